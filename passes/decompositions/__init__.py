@@ -1,0 +1,1 @@
+"""Decompositions, one module for each op family."""

@@ -1,0 +1,1 @@
+"""Legalization: what each target takes, and our own lowerings to it."""

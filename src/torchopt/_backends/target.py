@@ -1,0 +1,38 @@
+"""What `torch-legalize` needs to know about one target."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+
+from torchopt._ir.graph import Op
+from torchopt._ir.module import Module
+from torchopt._pipeline.context import PassContext
+from torchopt._rewrite.rewriter import Decline, Rewriter
+
+TARGET_NAMES = ("linalg", "tosa", "stablehlo")
+
+
+class Target:
+    """Each `_backends/NAME/__init__.py` defines `make_target(options)`, which returns one of these."""
+
+    name: str
+
+    def prepare(self, module: Module, ctx: PassContext) -> None:
+        """Work on the whole module before its ops are legalized."""
+
+    def library_takes(self, op: Op) -> bool:
+        """True only if the library's own pattern is known to be right for this op, with these operands."""
+        raise NotImplementedError
+
+    def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
+        """Replaces the op by target ops, or by Torch ops that are legalized in turn."""
+        raise NotImplementedError
+
+    def finish(self, module: Module, ctx: PassContext) -> None:
+        """Work on the whole module after every op was legalized."""
+
+
+def load_target(name: str, options: dict[str, bool]) -> Target:
+    make: Callable[[dict[str, bool]], Target] = importlib.import_module(f"torchopt._backends.{name}").make_target
+    return make(options)

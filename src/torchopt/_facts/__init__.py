@@ -1,0 +1,1 @@
+"""Dtypes, types and operator schemas, in plain Python."""

@@ -1,0 +1,186 @@
+"""MLIR types as interned Python objects, so that `is` compares them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from torchopt._facts.dtypes import DType, dtype_named
+
+Dim = int | None  # None is a size known only at run time
+Shape = tuple[Dim, ...]
+
+
+class Type:
+    """Any type. `kind` is a Torch type's mnemonic (`int`, `list`, `tensor`, ...), or `other`."""
+
+    __slots__ = ("kind", "params", "text")
+
+    def __init__(self, text: str, kind: str, params: tuple[Type, ...] = ()) -> None:
+        self.text = text
+        self.kind = kind
+        self.params = params
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class TensorType(Type):
+    """A Torch tensor type. Rules and decompositions see only `complete` ones."""
+
+    __slots__ = ("complete", "dtype_or_none", "mutable", "shape_or_none")
+
+    def __init__(self, text: str, shape: Shape | None, dtype: DType | None, mutable: bool) -> None:
+        super().__init__(text, "tensor")
+        self.shape_or_none = shape
+        self.dtype_or_none = dtype
+        self.mutable = mutable
+        self.complete = shape is not None and dtype is not None
+
+    @property
+    def shape(self) -> Shape:
+        if self.shape_or_none is None:
+            raise ValueError(f"{self.text} has no known rank")
+        return self.shape_or_none
+
+    @property
+    def dtype(self) -> DType:
+        if self.dtype_or_none is None:
+            raise ValueError(f"{self.text} has no known dtype")
+        return self.dtype_or_none
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape_or_none is not None and None not in self.shape_or_none
+
+    @property
+    def numel(self) -> Dim:
+        return product(self.shape)
+
+    def with_shape(self, shape: Iterable[Dim]) -> TensorType:
+        return tensor_type(shape, self.dtype_or_none)
+
+    def with_dtype(self, dtype: DType) -> TensorType:
+        return tensor_type(self.shape_or_none, dtype)
+
+    def describe(self) -> str:
+        """The short form for messages, such as `f32[2, ?]`."""
+        dtype = "unk" if self.dtype_or_none is None else self.dtype_or_none.name
+        return dtype + ("[*]" if self.shape_or_none is None else format_shape(self.shape_or_none))
+
+
+_BY_TEXT: dict[str, Type] = {}
+_TENSORS: dict[tuple[Shape | None, DType | None, bool], TensorType] = {}
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for size in sizes:
+        if size == 0:
+            return 0
+        total = None if size is None or total is None else total * size
+    return total
+
+
+def format_shape(shape: Iterable[object]) -> str:
+    return "[" + ", ".join(str(size) if isinstance(size, int) else "?" for size in shape) + "]"
+
+
+def tensor_type(shape: Iterable[Dim] | None, dtype: DType | None, mutable: bool = False) -> TensorType:
+    """The value tensor type with this shape and dtype; None stands for unknown."""
+    sizes = None if shape is None else tuple(shape)
+    key = (sizes, dtype, mutable)
+    found = _TENSORS.get(key)
+    if found is None:
+        text = "!torch.tensor" if mutable else "!torch.vtensor"
+        if sizes is not None or dtype is not None:
+            dims = "*" if sizes is None else "[" + ",".join("?" if s is None else f"{s:d}" for s in sizes) + "]"
+            text += f"<{dims},{'unk' if dtype is None else dtype.name}>"
+        found = _BY_TEXT[text] = _TENSORS[key] = TensorType(text, sizes, dtype, mutable)
+    return found
+
+
+def parse_type(text: str) -> Type:
+    """The type that MLIR prints as `text`."""
+    found = _BY_TEXT.get(text)
+    if found is None:
+        found = _BY_TEXT[text] = _parse(text)
+    return found
+
+
+def container_type(kind: str, *params: Type) -> Type:
+    """A `list`, `tuple`, `optional` or `dict` type."""
+    return parse_type(f"!torch.{kind}<{', '.join(p.text.removeprefix('!torch.') for p in params)}>")
+
+
+def _parse(text: str) -> Type:
+    if not text.startswith("!torch."):
+        return Type(text, "other")
+    kind, _, rest = text[len("!torch.") :].partition("<")
+    if kind in ("tensor", "vtensor"):
+        return _parse_tensor(text, _split_params(rest[:-1]), mutable=kind == "tensor")
+    if kind in ("list", "tuple", "optional", "dict", "union"):
+        params = (parse_type(p if p.startswith("!") else "!torch." + p) for p in _split_params(rest[:-1]))
+        return Type(text, kind, tuple(params))
+    return Type(text, kind)
+
+
+def _parse_tensor(text: str, params: list[str], mutable: bool) -> TensorType:
+    if not params:
+        return tensor_type(None, None, mutable)
+    shape = None if params[0] == "*" else tuple(None if s == "?" else int(s) for s in _split_params(params[0][1:-1]))
+    dtype = None if params[1] == "unk" else dtype_named(params[1])
+    has_encoding = len(params) > 2
+    return TensorType(text, shape, dtype, mutable) if has_encoding else tensor_type(shape, dtype, mutable)
+
+
+def _split_params(text: str) -> list[str]:
+    parts, depth, start, quoted = [], 0, 0, False
+    for at, char in enumerate(text):
+        if char == '"':
+            quoted = not quoted
+        elif quoted:
+            continue
+        elif char in "<[({":
+            depth += 1
+        elif char in "])}" or (char == ">" and text[at - 1] != "-"):
+            depth -= 1
+        elif char == "," and not depth:
+            parts.append(text[start:at].strip())
+            start = at + 1
+    return [*parts, text[start:].strip()] if text.strip() else []
+
+
+def meet(a: TensorType, b: TensorType) -> TensorType | None:
+    """All that either type says about one tensor, or None if they contradict each other."""
+    if a.dtype_or_none is not None and b.dtype_or_none not in (None, a.dtype_or_none):
+        return None
+    first, second = a.shape_or_none, b.shape_or_none
+    shape = second if first is None else first
+    if first is not None and second is not None and first != second:
+        if len(first) != len(second) or any(x != y and None not in (x, y) for x, y in zip(first, second)):
+            return None
+        shape = tuple(y if x is None else x for x, y in zip(first, second))
+    return tensor_type(shape, a.dtype_or_none or b.dtype_or_none)
+
+
+def join(a: TensorType, b: TensorType) -> TensorType:
+    """What holds for a tensor that has one type or the other."""
+    first, second = a.shape_or_none, b.shape_or_none
+    shape = None
+    if first is not None and second is not None and len(first) == len(second):
+        shape = tuple(x if x == y else None for x, y in zip(first, second))
+    return tensor_type(shape, a.dtype_or_none if a.dtype_or_none is b.dtype_or_none else None)
+
+
+INT = parse_type("!torch.int")
+FLOAT = parse_type("!torch.float")
+BOOL = parse_type("!torch.bool")
+NUMBER = parse_type("!torch.number")
+STR = parse_type("!torch.str")
+NONE = parse_type("!torch.none")
+DEVICE = parse_type("!torch.Device")
+UNKNOWN_TENSOR = tensor_type(None, None)

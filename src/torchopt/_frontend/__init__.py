@@ -1,0 +1,1 @@
+"""The partial evaluator behind torch-specialize."""

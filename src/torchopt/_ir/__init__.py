@@ -1,0 +1,1 @@
+"""The MLIR bindings, and the Python graph that our passes edit."""

@@ -1,0 +1,192 @@
+"""The data of tensor literals. It is read only on request, and numpy is imported only for arrays."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from torchopt._facts import dtypes
+from torchopt._facts.dtypes import DType
+from torchopt._facts.types import TensorType
+from torchopt._ir.bindings import ir
+from torchopt._ir.graph import Attr, Op, Operand, Value
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Number = bool | int | float
+LITERAL = "torch.vtensor.literal"
+_STRUCT_CODES = {
+    "i1": "?", "ui8": "B", "si8": "b", "si16": "h", "si32": "i", "si64": "q", "ui16": "H", "ui32": "I", "ui64": "Q",
+    "f16": "e", "f32": "f", "f64": "d",
+}  # fmt: skip
+# Bytecode hands over a blob of this size or more as one chunk that no other chunk can be mistaken for.
+_LARGE_BLOB = 1 << 16
+
+
+def literal_op(operand: Operand) -> Op | None:
+    """The `torch.vtensor.literal` that defines `operand`, if one does."""
+    producer = operand.producer if type(operand) is Value else None
+    return producer if producer is not None and producer.name == LITERAL else None
+
+
+def builtin_tensor_text(shape: Sequence[int | None], element: str) -> str:
+    return "tensor<" + "".join("?x" if size is None else f"{size}x" for size in shape) + element + ">"
+
+
+def round_to(value: Number, dtype: DType) -> Number:
+    """`value` as `dtype` stores it: floats round to nearest, and integers wrap."""
+    if dtype.kind == "bool":
+        return bool(value)
+    if dtype.kind == "int":
+        half = 1 << (dtype.bits - 1) if dtype.signed else 0
+        return (int(value) + half) % (1 << dtype.bits) - half
+    return _unpack(_pack([value], dtype), dtype)[0]
+
+
+def dense_attribute(values: Sequence[Number], shape: Sequence[int], dtype: DType, element: str | None = None) -> Attr:
+    """An attribute of `values` in row-major order; a single value fills the shape. `element` overrides the type."""
+    type_text = builtin_tensor_text(shape, element or dtype.name)
+    if 0 in shape:
+        return Attr(f"dense<> : {type_text}")
+    if dtype is dtypes.BOOL:
+        items = ["true" if value else "false" for value in values]
+        for size in reversed(shape) if len(items) > 1 else ():
+            items = ["[" + ",".join(items[at : at + size]) + "]" for at in range(0, len(items), size)]
+        return Attr(f"dense<{items[0]}> : {type_text}")
+    return Attr(f'dense<"0x{_pack(values, dtype).hex()}"> : {type_text}')
+
+
+def native_attribute(op: Op, context: Any) -> Any:
+    value = op.attributes["value"]
+    return ir.Attribute.parse(str(value), context) if type(value) is Attr else value
+
+
+def is_splat(attribute: Any) -> bool:
+    return isinstance(attribute, ir.DenseElementsAttr) and bool(attribute.is_splat)
+
+
+def read_bytes(attribute: Any, type_: TensorType) -> bytes | None:
+    """The stored elements, little-endian and a byte for each bool, or None if elided. A splat stores one."""
+    if type_.numel == 0:
+        return b""
+    if isinstance(attribute, ir.DenseElementsAttr):
+        return _dense_bytes(attribute, type_)
+    if not isinstance(attribute, ir.DenseResourceElementsAttr):
+        return None
+    size = (type_.numel or 0) * max(type_.dtype.bits // 8, 1)
+    holder = _holder(attribute)
+    if size >= _LARGE_BLOB:
+        chunks: list[bytes] = []
+        holder.operation.write_bytecode(SimpleNamespace(write=chunks.append))
+        return next((chunk for chunk in chunks if len(chunk) == size), None)
+    text = holder.operation.get_asm(binary=True)
+    start = text.rfind(b': "0x')
+    data = None if start < 0 else bytes.fromhex(text[start + 13 : text.index(b'"', start + 5)].decode())
+    return data if data is not None and len(data) == size else None
+
+
+def read_values(attribute: Any, type_: TensorType) -> list[Number] | None:
+    """Every element as a Python number, or None if the data is elided or of a dtype that Python lacks."""
+    if type_.dtype.name not in _STRUCT_CODES and type_.dtype is not dtypes.BFLOAT16:
+        return None
+    data = read_bytes(attribute, type_)
+    if data is None:
+        return None
+    values = _unpack(data, type_.dtype)
+    return values * (type_.numel or 0) if len(values) == 1 else values
+
+
+def read_array(attribute: Any, type_: TensorType) -> np.ndarray | None:
+    """A read-only array (bf16 as float32), or None if the data is elided or of a dtype that numpy lacks."""
+    import numpy as np
+
+    dtype = type_.dtype
+    if dtype.name not in _STRUCT_CODES and dtype not in (dtypes.BFLOAT16, dtypes.COMPLEX64, dtypes.COMPLEX128):
+        return None
+    data = read_bytes(attribute, type_)
+    if data is None:
+        return None
+    if dtype is dtypes.BFLOAT16:
+        flat = (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
+    else:
+        flat = np.frombuffer(data, dtype.torch_name)
+    shape = [size or 0 for size in type_.shape]
+    return np.broadcast_to(flat.reshape(()), shape) if flat.size == 1 else flat.reshape(shape)
+
+
+def array_attribute(array: np.ndarray, dtype: DType, context: Any) -> Any:
+    """A dense attribute with the array's values, converted to `dtype`."""
+    import numpy as np
+
+    if dtype is dtypes.BFLOAT16:
+        floats = np.array(array, np.float32, order="C")
+        bits = floats.view(np.uint32).astype(np.uint64)
+        stored = np.where(np.isnan(floats), 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.uint16)
+    else:
+        stored = np.array(array, dtype.torch_name, order="C")
+    with context, ir.Location.unknown():
+        type_ = ir.Type.parse(builtin_tensor_text(array.shape, dtype.name))
+        if stored.size == 0:
+            return ir.Attribute.parse(f"dense<> : {type_}")
+        return ir.DenseElementsAttr.get(stored.reshape(-1), type=type_)
+
+
+def _holder(attribute: Any) -> Any:
+    """An empty module that carries the attribute, since only printing reveals some data."""
+    holder = ir.Module.create(ir.Location.unknown(attribute.context))
+    holder.operation.attributes["torchopt.data"] = attribute
+    return holder
+
+
+def _dense_bytes(attribute: Any, type_: TensorType) -> bytes | None:
+    if type_.dtype.name in _STRUCT_CODES and not attribute.is_splat:
+        return memoryview(attribute).tobytes()
+    return _printed_bytes(str(attribute), type_.dtype)
+
+
+def _printed_bytes(text: str, dtype: DType) -> bytes | None:
+    body = text[len("dense<") : text.index(">")]
+    if body.startswith('"0x'):
+        return bytes.fromhex(body[3:-1])
+    part = dtypes.real_of(dtype)
+    if part.name not in _STRUCT_CODES and part is not dtypes.BFLOAT16:
+        return None
+    words = body.translate(str.maketrans("[](),", "     ")).split()
+    if dtype is dtypes.BOOL:
+        return bytes(word == "true" for word in words)
+    return b"".join(
+        int(word, 16).to_bytes(part.bits // 8, "little")
+        if word.startswith("0x")
+        else _pack([float(word) if part.is_float else int(word)], part)
+        for word in words
+    )
+
+
+def _pack(values: Sequence[Number], dtype: DType) -> bytes:
+    if dtype.is_complex:
+        return _pack([part for value in values for part in (value.real, value.imag)], dtypes.real_of(dtype))
+    if dtype is dtypes.BFLOAT16:
+        words = struct.unpack(f"<{len(values)}I", _pack(values, dtypes.FLOAT32))
+        rounded = [0x7FC0 if v != v else (w + 0x7FFF + ((w >> 16) & 1)) >> 16 for v, w in zip(values, words)]
+        return struct.pack(f"<{len(values)}H", *rounded)
+    code = _STRUCT_CODES[dtype.name]
+    if not dtype.is_float:
+        return struct.pack(f"<{len(values)}{code}", *(round_to(value, dtype) for value in values))
+    return b"".join(_pack_float(code, value) for value in values)
+
+
+def _pack_float(code: str, value: float) -> bytes:
+    try:
+        return struct.pack("<" + code, value)
+    except OverflowError:
+        return struct.pack("<" + code, math.copysign(math.inf, value))
+
+
+def _unpack(data: bytes, dtype: DType) -> list[Number]:
+    if dtype is dtypes.BFLOAT16:
+        return _unpack(b"".join(b"\0\0" + data[at : at + 2] for at in range(0, len(data), 2)), dtypes.FLOAT32)
+    return [value for (value,) in struct.iter_unpack("<" + _STRUCT_CODES[dtype.name], data)]

@@ -1,0 +1,62 @@
+"""A module that is native MLIR or a graph, whichever the last pass needed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._ir.bindings import ir, new_context
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from torchopt._ir.graph import Op
+
+
+class Module:
+    """The IR that a pass works on. Passes of ours that follow one another share one graph."""
+
+    def __init__(self, native: Any) -> None:
+        self._context = native.context
+        self._native = native
+        self._graph: Op | None = None
+
+    @classmethod
+    def parse(cls, text: str | bytes) -> Module:
+        return cls(ir.Module.parse(text, new_context()))
+
+    @property
+    def root(self) -> Op:
+        """The `builtin.module` op."""
+        if self._graph is None:
+            # Imported here because a pipeline of library passes never needs a graph.
+            from torchopt._ir.reader import read_graph
+
+            self._graph, self._native = read_graph(self._native), None
+        return self._graph
+
+    def functions(self) -> list[Op]:
+        """The `func.func` ops that have a body."""
+        return [op for op in self.root.regions[0] if op.name == "func.func" and op.regions]
+
+    def walk(self) -> list[Op]:
+        """Every op in the module, in order, each before the ops in its regions."""
+        return self.root.walk()
+
+    def _snapshot(self) -> Any:
+        """The native module as it is now, for reading only. The graph stays valid."""
+        if self._graph is None:
+            return self._native
+        from torchopt._ir.writer import write_module
+
+        return write_module(self._graph, self._context)
+
+    def _to_native(self) -> Any:
+        """The native module, for a library pass to edit. Every op of the graph becomes stale."""
+        if self._graph is not None:
+            self._native = self._snapshot()
+            for op in self._graph.walk():
+                op.block = None
+            self._graph = None
+        return self._native
+
+    def __str__(self) -> str:
+        return str(self._snapshot())

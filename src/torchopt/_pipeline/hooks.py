@@ -1,0 +1,37 @@
+"""How tools watch a pipeline run: dumps, timing, the numeric check and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torchopt._diagnostics.records import Diagnostic
+from torchopt._ir.module import Module
+
+
+class Step(NamedTuple):
+    """One pass of an expanded pipeline."""
+
+    name: str  # such as `canonicalize`
+    text: str  # module-anchored pipeline text that runs this pass alone, such as `func.func(canonicalize{...})`
+    origin: str  # "torchopt", "library" or "plugin"
+    depth: int = 0  # above 0 for a pass that another pass runs inside itself
+
+
+class Hook:
+    """Hooks run in the worker process. While any is installed, the runner runs library passes one at a time.
+
+    A hook reads the IR through `module._snapshot()` and never edits it.
+    """
+
+    def before_pipeline(self, module: Module, report: Callable[[Diagnostic], None]) -> None:
+        """An error given to `report`, now or in a later call, fails the run."""
+
+    def before_pass(self, step: Step, module: Module) -> None:
+        pass
+
+    def after_pass(self, step: Step, module: Module, failed: bool) -> None:
+        pass
+
+    def after_pipeline(self, module: Module, failed: bool) -> None:
+        pass

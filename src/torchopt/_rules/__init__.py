@@ -1,0 +1,1 @@
+"""Shape and dtype rules, one module for each op family."""

@@ -1,0 +1,20 @@
+"""The plugin API: all that a pass, pattern, type rule or decomposition needs. See `docs/plugins.md`."""
+
+from torchopt._facts import dtypes
+from torchopt._facts.dtypes import DType
+from torchopt._facts.types import TensorType, Type, parse_type, tensor_type
+from torchopt._ir.graph import Attr, Block, IRError, Op, Value
+from torchopt._ir.module import Module
+from torchopt._pipeline.context import PassContext
+from torchopt._pipeline.passes import Pass, Pipeline, option
+from torchopt._rewrite.builder import Builder
+from torchopt._rewrite.decompositions import Declined, decomposition
+from torchopt._rewrite.handles import Scalar, Tensor
+from torchopt._rewrite.rewriter import Decline, Rewriter, pattern
+from torchopt._rules.registry import TypeConflict, Undecidable, type_rule
+
+__all__ = [
+    "Attr", "Block", "Builder", "DType", "Decline", "Declined", "IRError", "Module", "Op", "Pass", "PassContext",
+    "Pipeline", "Rewriter", "Scalar", "Tensor", "TensorType", "Type", "TypeConflict", "Undecidable", "Value",
+    "decomposition", "dtypes", "option", "parse_type", "pattern", "tensor_type", "type_rule",
+]  # fmt: skip
