@@ -26,7 +26,10 @@ class Target:
         raise NotImplementedError
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
-        """Replaces the op by target ops, or by Torch ops that are legalized in turn."""
+        """Replaces the op by target ops, or by Torch ops that are legalized in turn.
+
+        It may also raise `Declined`. `Decline("")` means that the target has no lowering for such an op.
+        """
         raise NotImplementedError
 
     def finish(self, module: Module, ctx: PassContext) -> None:

@@ -1,0 +1,168 @@
+"""The engine of `torch-legalize`: one sweep that leaves only ops which the library's patterns get right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from torchopt._backends.input_check import check_input
+from torchopt._backends.target import Target
+from torchopt._diagnostics import codes
+from torchopt._facts.schemas import find_schema
+from torchopt._facts.types import TensorType
+from torchopt._ir.graph import IRError, Op, Operand, Value
+from torchopt._ir.module import Module
+from torchopt._pipeline.context import PassContext
+from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
+from torchopt._rewrite.decompositions import Declined, find_decomposition
+from torchopt._rewrite.rewriter import Decline, Rewriter
+from torchopt._rules.registry import TypeConflict, Undecidable
+
+TITLES = {"linalg": "linalg", "tosa": "TOSA", "stablehlo": "StableHLO"}
+ASSERT = "torch.runtime.assert"
+# Lowered with the op that holds them.
+_TERMINATORS = ("torch.prim.If.yield", "torch.prim.Loop.condition")
+_SHAPE_HINTS = ("torch.bind_symbolic_shape",)
+_MAX_DEPTH = 40
+
+
+class Failure(NamedTuple):
+    op: Op  # what could not be lowered: the user's op, or one that it was rewritten into
+    origin: Op
+    reason: str
+
+
+def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequence[str], drop_assertions: bool) -> None:
+    legal = {"torch." + name.removeprefix("torch.") for name in legal_ops}
+    if not check_input(module, ctx, legal):
+        return
+    for op in module.walk():
+        if op.name in _SHAPE_HINTS:
+            op.erase()
+        elif op.name == ASSERT and drop_assertions and target.name != "linalg":
+            _drop_assertion(op, ctx)
+    erase_dead_ops(module.root)
+    target.prepare(module, ctx)
+    sweep = _Sweep(module, target, legal, drop_assertions and target.name != "linalg", ctx)
+    for op in module.walk():
+        sweep.visit(op, op, 0)
+    if sweep.rewrites:
+        erase_dead_ops(module.root)
+        ctx.count("rewritten", sweep.rewrites)
+    # An op that only fed something which was rewritten away blocks nothing.
+    failures = {failure.origin: failure for failure in reversed(sweep.failures) if failure.op.block is not None}
+    for failure in reversed(failures.values()):
+        _report(failure, target, ctx)
+    if not failures:
+        target.finish(module, ctx)
+
+
+class _Sweep:
+    def __init__(
+        self, module: Module, target: Target, legal: set[str], drop_assertions: bool, ctx: PassContext
+    ) -> None:
+        self.module = module
+        self.target = target
+        self.legal = legal
+        self.drop_assertions = drop_assertions
+        self.ctx = ctx
+        self.failures: list[Failure] = []
+        self.rewrites = 0
+
+    def visit(self, op: Op, origin: Op, depth: int) -> None:
+        name = op.name
+        if op.block is None or not name.startswith("torch.") or name in _TERMINATORS:
+            return
+        if name in self.legal and op is origin:
+            op.operator = op.operator or name  # the library's patterns leave a `torch.operator` alone
+            return
+        if depth and is_dead(op):
+            op.erase()
+            return
+        if name == ASSERT and self.drop_assertions:
+            _drop_assertion(op, self.ctx)
+            return
+        if self.target.library_takes(op):
+            return
+        if depth > _MAX_DEPTH:
+            self.failures.append(Failure(op, origin, "rewriting it does not come to an end"))
+            return
+        rewriter = Rewriter(self.module, op)
+        reason = self.rewrite(op, rewriter)
+        if reason is not None:
+            self.failures.append(Failure(op, origin, reason))
+            return
+        self.rewrites += 1
+        for created in rewriter._created:
+            self.visit(created, origin, depth + 1)
+
+    def rewrite(self, op: Op, rewriter: Rewriter) -> str | None:
+        """Tries each way to replace the op. Returns None, or the most telling reason why none worked."""
+        reasons = []
+        for attempt in self.attempts(op, rewriter):
+            try:
+                declined = attempt()
+            except (Declined, Undecidable, TypeConflict, IRError) as error:
+                declined = Decline(str(error))
+            if declined is None:
+                return None
+            reasons.append(declined.reason)
+            rewriter._roll_back(0)
+        return next(filter(None, reasons), "it has neither a lowering nor a decomposition")
+
+    def attempts(self, op: Op, rewriter: Rewriter) -> Iterator[Callable[[], Decline | None]]:
+        yield lambda: self.target.lower(op, rewriter)
+        if ours := find_decomposition(op.name):
+            yield lambda: rewriter.decompose(op, ours)
+        if op.name.startswith(("torch.aten.", "torch.prims.")) and op.name not in PRIMITIVES:
+            from torchopt._rewrite.traced import traced_decomposition
+
+            if traced := traced_decomposition(op):
+                yield lambda: rewriter.decompose(op, traced)
+
+
+# PyTorch's decompositions bottom out in these too, so tracing one only costs the import of torch.
+PRIMITIVES = frozenset(
+    "torch.aten." + name
+    for name in (
+        "view", "permute", "broadcast_to", "slice.Tensor", "cat", "flip", "constant_pad_nd", "slice_scatter", "full",
+        "arange.start_step", "to.dtype", "where.self", "sum.dim_IntList", "amax", "amin", "argmax", "argmin", "cumsum",
+        "sort", "gather", "index_select", "scatter.src", "mm", "bmm", "convolution", "complex", "real", "imag", "item",
+        "size.int", "uniform", "unsqueeze", "squeeze.dim", "transpose.int",
+    )
+)  # fmt: skip
+
+
+def _drop_assertion(op: Op, ctx: PassContext) -> None:
+    if op.operands[0] is not True:
+        ctx.warn(op, f"dropped the run-time assertion {op.attributes['message']!r}", code=codes.ASSERTION_DROPPED)
+    op.erase()
+
+
+def _report(failure: Failure, target: Target, ctx: PassContext) -> None:
+    op, origin, reason = failure
+    if op.name == ASSERT and target.name != "linalg":
+        reason = f"{TITLES[target.name]} has no run-time assertions, and this one checks {op.attributes['message']!r}"
+        help = "set drop-assertions=true on the backend pipeline to compile without the check"
+    elif find_schema(origin.name) is None and not origin.name.startswith("torch.prim."):
+        help = (
+            "lower it with a pass of your own before the backend pipeline, or name it in that pipeline's "
+            "backend-legal-ops to lower it afterwards"
+        )
+    else:
+        help = "give it a decomposition in a plugin, or name it in backend-legal-ops and lower it yourself"
+    notes = [] if op is origin else [f"it is computed with {_describe(op)}, which is what cannot be lowered"]
+    message = f"cannot lower {_describe(origin)} to {TITLES[target.name]}: {reason}"
+    ctx.error(origin, message, code=codes.CANNOT_LOWER, notes=notes, help=help)
+
+
+def _describe(op: Op) -> str:
+    """Such as: `torch.aten.mm` (f32[2, 3], f32[3, 5]) -> f32[2, 5]."""
+    inputs, results = op.inputs(), ", ".join(map(_describe_value, op.results))
+    shown = ", ".join([*map(_describe_value, inputs[:6]), *(["..."] if len(inputs) > 6 else [])])
+    return f"`{op.name}` ({shown})" + (f" -> {results}" if results else "")
+
+
+def _describe_value(value: Operand) -> str:
+    assert isinstance(value, Value)
+    return value.type.describe() if isinstance(value.type, TensorType) else value.type.text.removeprefix("!torch.")
