@@ -17,7 +17,9 @@ Rule = Callable[..., Any]
 _F = TypeVar("_F", bound=Rule)
 
 # Modules of this package, the most used first. Each is imported only if those before it lack the op.
-FAMILIES: list[str] = []
+FAMILIES = [
+    "elementwise", "views", "products", "creation", "arranging", "reductions", "indexing", "windows", "normalization",
+]  # fmt: skip
 
 _RULES: dict[str, Rule] = {}
 _loaded = 0

@@ -1,0 +1,176 @@
+"""Ops that join, repeat, pad or shuffle elements into a new tensor."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+from torchopt._facts.dtypes import INT64
+from torchopt._facts.types import TensorType, format_shape, join, product, tensor_type
+from torchopt._rules.choices import rule
+from torchopt._rules.common import (
+    Int,
+    Ints,
+    at_least,
+    axes,
+    axis,
+    differ,
+    known,
+    positive,
+    quotient,
+    ranked,
+    replaced,
+    result_type,
+    shape_of,
+    size_of,
+    total,
+    unified,
+)
+from torchopt._rules.registry import TypeConflict
+from torchopt._rules.views import atleast_1d, atleast_2d, diagonal, identical, transpose, unsqueeze
+
+
+@rule("cat concat concatenate")
+def cat(tensors: list[TensorType], dim: Int) -> TensorType:
+    if not tensors:
+        raise TypeConflict("it needs at least one tensor")
+    dtype, rank = result_type(*tensors), max(len(at_least(x, 1, "each tensor")) for x in tensors)
+    # An empty tensor of rank 1 may be joined with tensors of any rank.
+    shapes = [x.shape for x in tensors if x.shape != (0,) and (rank == 1 or x.shape != (None,))]
+    if not shapes:
+        return tensor_type([0], dtype)
+    at = axis(dim, rank)
+    others = replaced(shapes[0], at, None)
+    for shape in shapes:
+        rest = replaced(shape, at, None)
+        if len(shape) != rank or any(map(differ, others, rest)):
+            listed = ", ".join(map(format_shape, shapes))
+            raise TypeConflict(f"cannot join {listed} along dimension {at}: the other sizes differ")
+        others = tuple(b if a is None else a for a, b in zip(others, rest))
+    return tensor_type(replaced(others, at, total(*(shape[at] for shape in shapes))), dtype)
+
+
+@rule("stack")
+def stack(tensors: list[TensorType], dim: Int) -> TensorType:
+    shape = reduce(unified, (x.shape for x in tensors)) if tensors else ()
+    return cat([unsqueeze(x.with_shape(shape), dim) for x in tensors], dim)
+
+
+@rule("hstack")
+def hstack(tensors: list[TensorType]) -> TensorType:
+    return cat(list(map(atleast_1d, tensors)), 1 if tensors and tensors[0].rank > 1 else 0)
+
+
+@rule("vstack row_stack")
+def vstack(tensors: list[TensorType]) -> TensorType:
+    return cat(list(map(atleast_2d, tensors)), 0)
+
+
+@rule("column_stack")
+def column_stack(tensors: list[TensorType]) -> TensorType:
+    return cat([x if x.rank > 1 else x.with_shape([x.numel, 1]) for x in tensors], 1)
+
+
+@rule("repeat")
+def repeat(x: TensorType, repeats: Ints) -> TensorType:
+    if len(repeats) < x.rank:
+        raise TypeConflict(f"cannot repeat {format_shape(x.shape)} by {format_shape(repeats)}: too few counts")
+    return x.with_shape(map(product, zip((1,) * (len(repeats) - x.rank) + x.shape, shape_of(repeats))))
+
+
+@rule("tile")
+def tile(x: TensorType, repeats: Ints) -> TensorType:
+    return repeat(x, [*[1] * (x.rank - len(repeats)), *repeats])
+
+
+@rule("repeat_interleave.Tensor")
+def repeated_indices(repeats: TensorType, output_size: Int | None) -> TensorType:
+    return repeats.with_shape([0 if repeats.shape == (0,) else known(output_size)])
+
+
+@rule("repeat_interleave.self_int repeat_interleave.self_Tensor")
+def repeat_interleave(x: TensorType, repeats: Int, dim: Int | None, output_size: Int | None) -> TensorType:
+    shape = (x.numel,) if dim is None else at_least(x, 1)
+    at = axis(dim or 0, len(shape))
+    size = product([shape[at], size_of(repeats)])
+    return x.with_shape(replaced(shape, at, known(output_size) if size is None else size))
+
+
+@rule("flip prims.rev")
+def flip(x: TensorType, dims: Ints) -> TensorType:
+    axes([dim for dim in dims if isinstance(dim, int)], x.rank)
+    return identical(x)
+
+
+@rule("fliplr flipud roll tril triu channel_shuffle fft_fftshift fft_ifftshift")
+def reordered(x: TensorType, *_: Any) -> TensorType:
+    return identical(x)
+
+
+@rule("rot90")
+def rot90(x: TensorType, turns: Int, dims: Ints) -> TensorType:
+    if len(dims) != 2:
+        raise TypeConflict(f"it rotates two dimensions, not {format_shape(dims)}")
+    a, b = axes(dims, len(at_least(x, 2)))
+    turned = transpose(x, a, b)
+    return join(x, turned) if not isinstance(turns, int) else turned if turns % 2 else identical(x)
+
+
+@rule(
+    "constant_pad_nd pad reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d "
+    "replication_pad3d _pad_circular"
+)
+def pad(x: TensorType, amounts: Ints, *_: Any) -> TensorType:
+    sizes = list(x.shape)
+    if len(amounts) % 2 or len(amounts) > 2 * len(sizes):
+        raise TypeConflict(f"cannot pad {format_shape(sizes)} by {format_shape(amounts)}: give one pair a dimension")
+    for index in range(len(amounts) // 2):
+        size = sizes[-1 - index] = total(sizes[-1 - index], *amounts[2 * index : 2 * index + 2])
+        if size is not None and size < 0:
+            raise TypeConflict(f"padding {format_shape(x.shape)} by {format_shape(amounts)} gives a negative size")
+    return x.with_shape(sizes)
+
+
+@rule("diag_embed")
+def diag_embed(x: TensorType, offset: Int, dim1: Int, dim2: Int) -> TensorType:
+    *batch, length = at_least(x, 1)
+    chosen, side = axes([dim1, dim2], x.rank + 1), total(length, abs(offset) if isinstance(offset, int) else None)
+    return x.with_shape([side if index in chosen else batch.pop(0) for index in range(x.rank + 1)])
+
+
+@rule("diag")
+def diag(x: TensorType, offset: Int) -> TensorType:
+    return (diag_embed if len(ranked(x, 1, 2)) == 1 else diagonal)(x, offset, 0, 1)
+
+
+@rule("pixel_shuffle")
+def pixel_shuffle(x: TensorType, factor: Int) -> TensorType:
+    *batch, channels, height, width = at_least(x, 3)
+    scale = positive(factor, "the factor")
+    channels = quotient(channels, product([scale, scale]), "the number of channels")
+    return x.with_shape((*batch, channels, product([height, scale]), product([width, scale])))
+
+
+@rule("pixel_unshuffle")
+def pixel_unshuffle(x: TensorType, factor: Int) -> TensorType:
+    *batch, channels, height, width = at_least(x, 3)
+    scale = positive(factor, "the factor")
+    plane = quotient(height, scale, "the height"), quotient(width, scale, "the width")
+    return x.with_shape((*batch, product([channels, scale, scale]), *plane))
+
+
+@rule("diff")
+def diff(x: TensorType, order: Int, dim: Int, before: TensorType | None, after: TensorType | None) -> TensorType:
+    if order == 0:
+        return identical(x)
+    joined = cat([part for part in (before, x, after) if part is not None], dim)
+    at = axis(dim, x.rank)
+    size, times = joined.shape[at], size_of(order)
+    return joined.with_shape(
+        replaced(joined.shape, at, None if size is None or times is None else max(size - times, 0))
+    )
+
+
+@rule("_shape_as_tensor")
+def shape_as_tensor(x: TensorType) -> TensorType:
+    return tensor_type([x.rank], INT64)

@@ -1,0 +1,214 @@
+"""What all families share: operands that may be unknown, arithmetic on sizes, broadcasting and promotion."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torchopt._facts import dtypes
+from torchopt._facts.dtypes import DType, promote_types
+from torchopt._facts.types import Dim, Shape, TensorType, Type, format_shape
+from torchopt._rules.choices import SCALAR_DTYPES, NeedsValue
+from torchopt._rules.registry import TypeConflict, Undecidable
+
+# A constant, or the type of a value known only at run time.
+Int = int | Type
+Flag = bool | Type
+Number = float | Type
+Ints = Sequence[Int]
+
+
+def known(value: Int | None) -> Dim:
+    return value if isinstance(value, int) else None
+
+
+def constant(value: Any) -> Any:
+    """An operand without whose value the result's rank or dtype is unknown."""
+    if isinstance(value, Type):
+        raise NeedsValue(value)
+    return value
+
+
+def flag(value: Flag | None) -> bool:
+    if isinstance(value, Type):
+        raise NeedsValue(value, (False, True))
+    return bool(value)
+
+
+def axis(dim: Int, rank: int) -> int:
+    """`dim` counted from the front. As in PyTorch, a tensor of rank 0 has the dimensions -1 and 0."""
+    count = rank or 1
+    if isinstance(dim, Type):
+        raise NeedsValue(dim, range(count))
+    if not -count <= dim < count:
+        raise TypeConflict(f"dimension {dim} is out of range: it must be between {-count} and {count - 1}")
+    return dim % count
+
+
+def axes(dims: Ints, rank: int) -> list[int]:
+    found: list[int] = []
+    for dim in dims:
+        if (index := axis(dim, rank)) in found:
+            raise TypeConflict(f"dimension {index} appears twice in {format_shape(dims)}")
+        found.append(index)
+    return found
+
+
+def size_of(value: Int) -> Dim:
+    if isinstance(value, int) and value < 0:
+        raise TypeConflict(f"a size cannot be negative, but one is {value}")
+    return known(value)
+
+
+def shape_of(sizes: Ints) -> Shape:
+    return tuple(map(size_of, sizes))
+
+
+def positive(value: Int, what: str) -> Dim:
+    if isinstance(value, int) and value <= 0:
+        raise TypeConflict(f"{what} must be positive, not {value}")
+    return known(value)
+
+
+def total(*terms: Int | None) -> Dim:
+    found = 0
+    for term in terms:
+        if not isinstance(term, int):
+            return None
+        found += term
+    return found
+
+
+def quotient(size: Dim, divisor: Dim, what: str) -> Dim:
+    """An exact division."""
+    if size is None or not divisor:
+        return None
+    if size % divisor:
+        raise TypeConflict(f"{what} is {size}, which is not a multiple of {divisor}")
+    return size // divisor
+
+
+def smaller(a: Dim, b: Dim) -> Dim:
+    return 0 if 0 in (a, b) else None if a is None or b is None else min(a, b)
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """True only if the sizes are provably different."""
+    return a != b and a is not None and b is not None
+
+
+def unified(a: Shape, b: Shape, problem: str = "the shapes {} and {} must be equal") -> Shape:
+    """All that is known about two shapes that must be equal."""
+    if a == b:
+        return a
+    if len(a) != len(b) or any(map(differ, a, b)):
+        raise TypeConflict(problem.format(format_shape(a), format_shape(b)))
+    return tuple(y if x is None else x for x, y in zip(a, b))
+
+
+def replaced(shape: Shape, index: int, *sizes: Dim) -> Shape:
+    """`shape` with any number of sizes in place of one."""
+    return (*shape[:index], *sizes, *shape[index + 1 :])
+
+
+def ranked(x: TensorType, *ranks: int, what: str = "the input") -> Shape:
+    """The shape of a tensor that must have one of these ranks."""
+    if x.rank not in ranks:
+        wanted = " or ".join(map(str, ranks))
+        raise TypeConflict(f"{what} must have rank {wanted}, but its shape is {format_shape(x.shape)}")
+    return x.shape
+
+
+def at_least(x: TensorType, rank: int, what: str = "the input") -> Shape:
+    if x.rank < rank:
+        raise TypeConflict(f"{what} must have rank {rank} or more, but its shape is {format_shape(x.shape)}")
+    return x.shape
+
+
+def broadcast(a: Shape, b: Shape) -> Shape:
+    if a == b or not b:
+        return a
+    long, short = (a, b) if len(a) >= len(b) else (b, a)
+    sizes = list(long)
+    for index, size in enumerate(short, len(long) - len(short)):
+        other = sizes[index]
+        if other == 1 or (other is None and size != 1):
+            sizes[index] = size
+        elif size != other and size != 1 and size is not None:
+            raise TypeConflict(f"cannot broadcast {format_shape(a)} with {format_shape(b)}")
+    return tuple(sizes)
+
+
+def broadcast_all(operands: Iterable[Any]) -> Shape:
+    """The shape that the tensors among the operands broadcast to."""
+    shape: Shape = ()
+    for operand in operands:
+        if type(operand) is TensorType:
+            shape = broadcast(shape, operand.shape) if shape else operand.shape
+    return shape
+
+
+def expanded_to(source: Shape, target: Shape) -> Shape:
+    """`target`, with what follows from the fact that `source` expands to it."""
+    extra = len(target) - len(source)
+    if extra < 0 or any(size != 1 and differ(size, wanted) for size, wanted in zip(source, target[extra:])):
+        raise TypeConflict(f"cannot expand {format_shape(source)} to {format_shape(target)}")
+    return target[:extra] + tuple(w if s in (1, None) else s for s, w in zip(source, target[extra:]))
+
+
+def scalar_dtype(value: Any) -> DType:
+    """The dtype that a number has in promotion: a Python float counts as f32."""
+    found = SCALAR_DTYPES.get(value.kind if isinstance(value, Type) else type(value).__name__)
+    if found is None:
+        raise Undecidable("whether a scalar operand is an int or a float is known only at run time")
+    return found
+
+
+def result_type(*operands: Any) -> DType:
+    """PyTorch's promotion: a tensor of rank 0, and after it a number, counts only if it is of a higher category."""
+    ranked_dtype = rank_0_dtype = None
+    numbers = []
+    for operand in operands:
+        if type(operand) is not TensorType:
+            if operand is not None:
+                numbers.append(operand)
+        elif operand.shape_or_none:
+            ranked_dtype = promote_types(ranked_dtype, operand.dtype) if ranked_dtype else operand.dtype
+        else:
+            rank_0_dtype = promote_types(rank_0_dtype, operand.dtype) if rank_0_dtype else operand.dtype
+    found = _outranking(ranked_dtype, rank_0_dtype) if ranked_dtype and rank_0_dtype else ranked_dtype or rank_0_dtype
+    for number in numbers:
+        if found is None:
+            found = scalar_dtype(number)
+        elif found.category < 2 or type(number) is complex:
+            found = _outranking(found, scalar_dtype(number))
+    if found is None:
+        raise TypeConflict("it needs at least one operand that is not None")
+    return found
+
+
+def _outranking(strong: DType, weak: DType) -> DType:
+    if weak.category <= strong.category:
+        return strong
+    return dtypes.complex_of(strong) if strong.is_float else weak
+
+
+def floating(dtype: DType) -> DType:
+    return dtypes.FLOAT32 if dtype.is_integral else dtype
+
+
+def dtype_of(code: Int | None, default: DType | None = None) -> DType:
+    """The dtype that a `dtype` operand names, or `default` if the operand is None."""
+    if code is None and default is not None:
+        return default
+    if constant(code) not in dtypes.BY_CODE:
+        raise Undecidable(f"the dtype with number {code} is not supported")
+    return dtypes.BY_CODE[constant(code)]
+
+
+def same_dtype(first: TensorType, *others: TensorType | None) -> DType:
+    """The dtype of operands that are not promoted."""
+    for other in others:
+        if other is not None and other.dtype is not first.dtype:
+            raise TypeConflict(f"the operands must have the same dtype, but they are {first.dtype} and {other.dtype}")
+    return first.dtype

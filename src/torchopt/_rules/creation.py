@@ -1,0 +1,206 @@
+"""Ops that make a tensor from sizes and numbers, random ones included, and `item`, which goes the other way."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from torchopt._facts import dtypes, types
+from torchopt._facts.dtypes import FLOAT32, FLOAT64, INT64, DType
+from torchopt._facts.types import Dim, Shape, TensorType, Type, tensor_type
+from torchopt._rules.choices import rule
+from torchopt._rules.common import (
+    Flag,
+    Int,
+    Ints,
+    Number,
+    dtype_of,
+    ranked,
+    result_type,
+    scalar_dtype,
+    shape_of,
+    size_of,
+    unified,
+)
+from torchopt._rules.registry import TypeConflict
+
+
+def _chosen_or_inferred(dtype: Int | None, *numbers: Any) -> DType:
+    return result_type(*numbers) if dtype is None else dtype_of(dtype)
+
+
+@rule("zeros ones empty.memory_format rand randn")
+def filled(sizes: Ints, dtype: Int | None, *_: Any) -> TensorType:
+    return tensor_type(shape_of(sizes), dtype_of(dtype, FLOAT32))
+
+
+@rule("empty_strided empty_permuted rand.generator randn.generator")
+def filled_with_extra(sizes: Ints, _extra: Any, dtype: Int | None, *_: Any) -> TensorType:
+    return filled(sizes, dtype)
+
+
+@rule("full")
+def full(sizes: Ints, value: Number, dtype: Int | None, *_: Any) -> TensorType:
+    return tensor_type(shape_of(sizes), _chosen_or_inferred(dtype, value))
+
+
+@rule("zeros_like ones_like empty_like rand_like randn_like")
+def like(x: TensorType, dtype: Int | None, *_: Any) -> TensorType:
+    return tensor_type(x.shape, dtype_of(dtype, x.dtype))
+
+
+@rule("full_like randint_like")
+def full_like(x: TensorType, _value: Number, dtype: Int | None, *_: Any) -> TensorType:
+    return like(x, dtype)
+
+
+@rule("new_zeros new_ones new_empty")
+def new(x: TensorType, sizes: Ints, dtype: Int | None, *_: Any) -> TensorType:
+    return tensor_type(shape_of(sizes), dtype_of(dtype, x.dtype))
+
+
+@rule("new_full new_empty_strided")
+def new_with_extra(x: TensorType, sizes: Ints, _extra: Any, dtype: Int | None, *_: Any) -> TensorType:
+    return new(x, sizes, dtype)
+
+
+@rule("scalar_tensor")
+def scalar_tensor(_value: Number, dtype: Int | None, *_: Any) -> TensorType:
+    return filled([], dtype)
+
+
+@rule("prim.NumToTensor.Scalar prim.NumToTensor.bool")
+def number_to_tensor(value: Number) -> TensorType:
+    dtype = scalar_dtype(value)
+    return tensor_type((), FLOAT64 if dtype is FLOAT32 else dtype)
+
+
+@rule("tensor tensor.int tensor.float tensor.bool as_tensor.list as_tensor.int as_tensor.float as_tensor.bool")
+def from_data(data: Any, dtype: Int | None, *_: Any) -> TensorType:
+    numbers: list[Any] = []
+
+    def measure(item: Any) -> Shape:
+        if not isinstance(item, list):
+            numbers.append(item)
+            return ()
+        inner = [measure(part) for part in item] or [()]
+        for shape in inner:
+            unified(inner[0], shape, "the rows of the data have the different shapes {} and {}")
+        return (len(item), *inner[0])
+
+    shape = measure(data)
+    return tensor_type(shape, _chosen_or_inferred(dtype, *(numbers or [0.0])))
+
+
+@rule("item ScalarImplicit")
+def item(x: TensorType) -> Type:
+    if any(size not in (1, None) for size in x.shape):
+        raise TypeConflict(f"only a tensor with one element can become a number, not {x.describe()}")
+    return {"float": types.FLOAT, "int": types.INT, "bool": types.INT}.get(x.dtype.kind, types.NUMBER)
+
+
+def _range_length(start: Number, end: Number, step: Number) -> Dim:
+    if isinstance(start, Type) or isinstance(end, Type) or isinstance(step, Type):
+        return None
+    if not all(map(math.isfinite, (start, end, step))) or step == 0 or (end - start) * step < 0:
+        raise TypeConflict(f"there is no range from {start} to {end} in steps of {step}")
+    if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
+        return -((start - end) // step)
+    return math.ceil((end - start) / step)
+
+
+@rule("arange.start_step")
+def arange(start: Number, end: Number, step: Number, dtype: Int | None, *_: Any) -> TensorType:
+    found = _chosen_or_inferred(dtype, *sorted((start, end, step), key=lambda x: x is types.NUMBER), 0)
+    return tensor_type([_range_length(start, end, step)], found)
+
+
+@rule("arange.start")
+def arange_from(start: Number, end: Number, dtype: Int | None, *_: Any) -> TensorType:
+    return arange(start, end, 1, dtype)
+
+
+@rule("arange")
+def arange_to(end: Number, dtype: Int | None, *_: Any) -> TensorType:
+    return arange(0, end, 1, dtype)
+
+
+@rule("prims.iota")
+def iota(length: Int, _start: Int, _step: Int, dtype: Int, *_: Any) -> TensorType:
+    return filled([length], dtype)
+
+
+@rule("linspace")
+def linspace(start: Number, end: Number, steps: Int, dtype: Int | None, *_: Any) -> TensorType:
+    return tensor_type([size_of(steps)], _chosen_or_inferred(dtype, 0.0, start, end))
+
+
+@rule("logspace")
+def logspace(start: Number, end: Number, steps: Int, _base: Number, dtype: Int | None, *_: Any) -> TensorType:
+    return linspace(start, end, steps, dtype)
+
+
+@rule("eye")
+def eye(size: Int, dtype: Int | None, *_: Any) -> TensorType:
+    return filled([size, size], dtype)
+
+
+@rule("eye.m")
+def eye_rectangular(rows: Int, columns: Int, dtype: Int | None, *_: Any) -> TensorType:
+    return filled([rows, columns], dtype)
+
+
+@rule("hann_window hamming_window blackman_window bartlett_window")
+def window(length: Int, dtype: Int | None, *_: Any) -> TensorType:
+    return filled([length], dtype)
+
+
+@rule("hann_window.periodic hamming_window.periodic blackman_window.periodic bartlett_window.periodic")
+def periodic_window(length: Int, _periodic: Flag, dtype: Int | None, *_: Any) -> TensorType:
+    return filled([length], dtype)
+
+
+def _lower_triangle(rows: Dim, columns: Dim, offset: Int) -> Dim:
+    if rows is None or columns is None or not isinstance(offset, int):
+        return None
+
+    def triangle(side: int) -> int:
+        return side * (side + 1) // 2 if side > 0 else 0
+
+    corner = rows + offset
+    return triangle(corner) - triangle(offset) - triangle(corner - columns) + triangle(offset - columns)
+
+
+@rule("tril_indices")
+def tril_indices(rows: Int, columns: Int, offset: Int, dtype: Int | None, *_: Any) -> TensorType:
+    return tensor_type([2, _lower_triangle(size_of(rows), size_of(columns), offset)], dtype_of(dtype, INT64))
+
+
+@rule("triu_indices")
+def triu_indices(rows: Int, columns: Int, offset: Int, dtype: Int | None, *_: Any) -> TensorType:
+    return tril_indices(columns, rows, -offset if isinstance(offset, int) else offset, dtype)
+
+
+@rule("uniform bernoulli bernoulli.p bernoulli.Tensor exponential normal_functional random random.from random.to")
+def random_like(x: TensorType, *_: Any) -> TensorType:
+    return like(x, None)
+
+
+@rule("randint")
+def randint(_high: Int, sizes: Ints, dtype: Int | None, *_: Any) -> TensorType:
+    return tensor_type(shape_of(sizes), dtype_of(dtype, INT64))
+
+
+@rule("randint.low")
+def randint_from(_low: Int, high: Int, sizes: Ints, dtype: Int | None, *_: Any) -> TensorType:
+    return randint(high, sizes, dtype)
+
+
+@rule("randperm")
+def randperm(length: Int, dtype: Int | None, *_: Any) -> TensorType:
+    return randint(length, [length], dtype)
+
+
+@rule("multinomial")
+def multinomial(x: TensorType, samples: Int, *_: Any) -> TensorType:
+    return tensor_type((*ranked(x, 1, 2)[:-1], size_of(samples)), dtypes.INT64)

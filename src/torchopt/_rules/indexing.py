@@ -1,0 +1,191 @@
+"""Ops that read or write at positions given by a tensor, and those whose sizes depend on the data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._facts import dtypes
+from torchopt._facts.dtypes import INT64
+from torchopt._facts.types import Shape, TensorType, format_shape, tensor_type
+from torchopt._rules.choices import rule
+from torchopt._rules.common import (
+    Flag,
+    Int,
+    axis,
+    broadcast,
+    constant,
+    differ,
+    expanded_to,
+    flag,
+    ranked,
+    replaced,
+    size_of,
+)
+from torchopt._rules.registry import TypeConflict
+
+
+def _check_integers(index: TensorType) -> None:
+    if not index.dtype.is_integral and index.numel not in (0, None):
+        raise TypeConflict(f"indices must be integers, not {index.dtype}")
+
+
+def _selected(x: TensorType, indices: list[TensorType | None]) -> Shape:
+    """The shape of `x[indices]`."""
+    indexed: list[int] = []
+    common: Shape = ()
+    at = 0
+    for index in indices:
+        if index is None:
+            at += 1
+            continue
+        _check_integers(index)
+        is_mask = index.dtype in (dtypes.BOOL, dtypes.UINT8)
+        width = index.rank if is_mask else 1
+        if is_mask and any(map(differ, index.shape, x.shape[at:])):
+            raise TypeConflict(f"a mask of shape {format_shape(index.shape)} does not fit {format_shape(x.shape)}")
+        common = broadcast(common, (0 if index.numel == 0 else None,) if is_mask else index.shape)
+        indexed += range(at, at + width)
+        at += width
+    if at > x.rank:
+        raise TypeConflict(f"{at} indices are too many for {format_shape(x.shape)}")
+    kept = tuple(size for dim, size in enumerate(x.shape) if dim not in indexed)
+    # The new dimensions take the place of the indexed ones if those are adjacent, and else come first.
+    place = indexed[0] if indexed and indexed[-1] - indexed[0] < len(indexed) else 0
+    return kept[:place] + common + kept[place:]
+
+
+@rule("index.Tensor index.Tensor_hacked_twin _unsafe_index.Tensor")
+def index(x: TensorType, indices: list[TensorType | None]) -> TensorType:
+    return x.with_shape(_selected(x, indices))
+
+
+@rule("index_put index_put.hacked_twin _index_put_impl _unsafe_index_put _unsafe_index_put.hacked_twin")
+def index_put(x: TensorType, indices: list[TensorType | None], values: TensorType, *_: Any) -> TensorType:
+    target = _selected(x, indices)
+    expanded_to(values.shape[max(values.rank - len(target), 0) :], target)  # leading sizes of 1 are dropped
+    return x.with_shape(x.shape)
+
+
+@rule("index_select")
+def index_select(x: TensorType, dim: Int, index: TensorType) -> TensorType:
+    at = axis(dim, x.rank)
+    ranked(index, 0, 1, what="the index")
+    _check_integers(index)
+    return x.with_shape(replaced(x.shape, at, index.numel) if x.rank else ())
+
+
+@rule("gather")
+def gather(x: TensorType, dim: Int, index: TensorType, _sparse_grad: Flag) -> TensorType:
+    axis(dim, x.rank)
+    _check_integers(index)
+    if max(x.rank, 1) != max(index.rank, 1) and index.numel not in (0, None):
+        raise TypeConflict(f"the index {format_shape(index.shape)} must have the rank of {format_shape(x.shape)}")
+    return x.with_shape(index.shape)
+
+
+@rule("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_add scatter_reduce.two")
+def scatter(x: TensorType, dim: Int, index: TensorType, *_: Any) -> TensorType:
+    gather(x, dim, index, False)
+    return x.with_shape(x.shape)
+
+
+@rule("index_add index_copy index_fill.int_Scalar index_fill.int_Tensor index_reduce")
+def write_slices(x: TensorType, dim: Int, index: TensorType, *_: Any) -> TensorType:
+    index_select(x, dim, index)
+    return x.with_shape(x.shape)
+
+
+@rule("take")
+def take(x: TensorType, index: TensorType) -> TensorType:
+    return x.with_shape(index.shape)
+
+
+@rule("put")
+def put(x: TensorType, *_: Any) -> TensorType:
+    return x.with_shape(x.shape)
+
+
+@rule("embedding")
+def embedding(weight: TensorType, indices: TensorType, *_: Any) -> TensorType:
+    _check_integers(indices)
+    return weight.with_shape((*indices.shape, ranked(weight, 2, what="the weight")[1]))
+
+
+@rule("embedding_dense_backward")
+def embedding_backward(grad: TensorType, _indices: TensorType, rows: Int, *_: Any) -> TensorType:
+    return grad.with_shape((size_of(rows), *grad.shape[-1:]))
+
+
+@rule("_embedding_bag _embedding_bag_forward_only embedding_bag embedding_bag.padding_idx")
+def embedding_bag(weight: TensorType, indices: TensorType, offsets: TensorType, *rest: Any) -> tuple[TensorType, ...]:
+    _scale_grad, mode, _sparse, _sample_weights, include_last_offset, *_ = rest
+    (bags,), width = ranked(offsets, 1, what="the offsets"), ranked(weight, 2, what="the weight")[1]
+    if bags and flag(include_last_offset):
+        bags -= 1
+    # The sizes of the three results that serve the backward pass depend on which kernel PyTorch picks.
+    bookkeeping = tensor_type([None], dtypes.promote_types(indices.dtype, offsets.dtype))
+    largest = bookkeeping.with_shape([bags, width]) if constant(mode) == 2 else bookkeeping
+    return weight.with_shape([bags, width]), bookkeeping, bookkeeping, largest
+
+
+@rule("one_hot")
+def one_hot(x: TensorType, classes: Int) -> TensorType:
+    return tensor_type((*x.shape, None if classes == -1 else size_of(classes)), INT64)
+
+
+@rule("bucketize.Tensor")
+def bucketize(x: TensorType, _boundaries: TensorType, out_int32: Flag, *_: Any) -> TensorType:
+    return tensor_type(x.shape, dtypes.INT32 if flag(out_int32) else INT64)
+
+
+@rule("searchsorted.Tensor")
+def searchsorted(boundaries: TensorType, x: TensorType, out_int32: Flag, *_: Any) -> TensorType:
+    return bucketize(x, boundaries, out_int32)
+
+
+@rule("masked_select")
+def masked_select(x: TensorType, mask: TensorType) -> TensorType:
+    return x.with_shape([0 if 0 in broadcast(x.shape, mask.shape) else None])
+
+
+@rule("nonzero argwhere")
+def nonzero(x: TensorType) -> TensorType:
+    return tensor_type([0 if x.numel == 0 else None, x.rank], INT64)
+
+
+@rule("nonzero_static")
+def nonzero_static(x: TensorType, size: Int, _fill: Int) -> TensorType:
+    return tensor_type([size_of(size), x.rank], INT64)
+
+
+@rule("bincount")
+def bincount(x: TensorType, weights: TensorType | None, minimum: Int) -> TensorType:
+    if x.shape == (0,):
+        return tensor_type([size_of(minimum)], INT64)
+    dtype = INT64 if weights is None else weights.dtype if weights.dtype is dtypes.FLOAT32 else dtypes.FLOAT64
+    return tensor_type([None], dtype)
+
+
+@rule("histc")
+def histc(x: TensorType, bins: Int, *_: Any) -> TensorType:
+    return x.with_shape([size_of(bins)])
+
+
+@rule("unique_consecutive")
+def unique(x: TensorType, inverse: Flag, counts: Flag, dim: Int | None) -> tuple[TensorType, ...]:
+    if dim is not None and x.rank:
+        at = axis(dim, x.rank)
+        shapes = replaced(x.shape, at, None), x.shape[at : at + 1], (None,)
+    else:
+        shapes = (None,), x.shape if flag(inverse) else (0,), (None if flag(counts) else 0,)
+    return x.with_shape(shapes[0]), tensor_type(shapes[1], INT64), tensor_type(shapes[2], INT64)
+
+
+@rule("unique_dim")
+def unique_along(x: TensorType, dim: Int, _sorted: Flag, inverse: Flag, counts: Flag) -> tuple[TensorType, ...]:
+    return unique(x, inverse, counts, dim)
+
+
+@rule("_unique2")
+def unique_elements(x: TensorType, _sorted: Flag, inverse: Flag, counts: Flag) -> tuple[TensorType, ...]:
+    return unique(x, inverse, counts, None)

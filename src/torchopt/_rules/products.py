@@ -1,0 +1,185 @@
+"""Matrix products and their relatives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._facts import dtypes
+from torchopt._facts.dtypes import DType
+from torchopt._facts.types import Dim, Shape, TensorType, format_shape, tensor_type
+from torchopt._rules.choices import rule
+from torchopt._rules.common import (
+    Flag,
+    Int,
+    Ints,
+    at_least,
+    axes,
+    axis,
+    broadcast,
+    differ,
+    dtype_of,
+    expanded_to,
+    flag,
+    ranked,
+    result_type,
+    same_dtype,
+    unified,
+)
+from torchopt._rules.registry import TypeConflict
+
+
+def product_dtype(a: TensorType, b: TensorType) -> DType:
+    """Products do not promote. The library fuses quantized ones, which accumulate in 32 bits."""
+    return dtypes.QINT32 if a.dtype.kind == b.dtype.kind == "quant" else same_dtype(a, b)
+
+
+def _product_shape(a: Shape, b: Shape) -> Shape:
+    if not a or not b or differ(a[-1], b[-2] if len(b) > 1 else b[0]):
+        problem = "inner sizes differ" if a and b else "both must have rank 1 or more"
+        raise TypeConflict(f"cannot multiply {format_shape(a)} by {format_shape(b)}: {problem}")
+    return broadcast(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
+
+
+def _ranked_product(a: TensorType, first_rank: int, b: TensorType, second_rank: int) -> Shape:
+    first, second = ranked(a, first_rank, what="the first operand"), ranked(b, second_rank, what="the second operand")
+    return _product_shape(first, second)
+
+
+@rule("matmul linalg_matmul")
+def matmul(a: TensorType, b: TensorType) -> TensorType:
+    return tensor_type(_product_shape(a.shape, b.shape), product_dtype(a, b))
+
+
+@rule("mm")
+def mm(a: TensorType, b: TensorType) -> TensorType:
+    return tensor_type(_ranked_product(a, 2, b, 2), product_dtype(a, b))
+
+
+@rule("_int_mm")
+def int_mm(a: TensorType, b: TensorType) -> TensorType:
+    return tensor_type(_ranked_product(a, 2, b, 2), dtypes.INT32)
+
+
+@rule("_scaled_mm _scaled_mm_v2")
+def scaled_mm(a: TensorType, b: TensorType, *rest: Any) -> TensorType:
+    out_dtype = rest[4] if len(rest) == 6 else rest[7]
+    return tensor_type(_ranked_product(a, 2, b, 2), dtype_of(out_dtype, a.dtype))
+
+
+@rule("bmm")
+def bmm(a: TensorType, b: TensorType) -> TensorType:
+    if a.rank == b.rank == 3 and differ(a.shape[0], b.shape[0]):
+        raise TypeConflict(f"cannot multiply {format_shape(a.shape)} by {format_shape(b.shape)}: batch sizes differ")
+    matrix = _ranked_product(a, 3, b, 3)[1:]
+    return tensor_type(unified(a.shape[:1], b.shape[:1]) + matrix, product_dtype(a, b))
+
+
+@rule("mv")
+def mv(a: TensorType, b: TensorType) -> TensorType:
+    return tensor_type(_ranked_product(a, 2, b, 1), product_dtype(a, b))
+
+
+@rule("dot vdot")
+def dot(a: TensorType, b: TensorType) -> TensorType:
+    return tensor_type(_ranked_product(a, 1, b, 1), product_dtype(a, b))
+
+
+@rule("outer ger")
+def outer(a: TensorType, b: TensorType) -> TensorType:
+    return tensor_type(ranked(a, 1) + ranked(b, 1), result_type(a, b))
+
+
+def _plus(addend: TensorType, product: TensorType) -> TensorType:
+    return product.with_shape(expanded_to(addend.shape, product.shape))
+
+
+@rule("addmm")
+def addmm(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+    return _plus(addend, mm(a, b))
+
+
+@rule("addmv")
+def addmv(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+    return _plus(addend, mv(a, b))
+
+
+@rule("baddbmm")
+def baddbmm(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+    return _plus(addend, bmm(a, b))
+
+
+@rule("addbmm")
+def addbmm(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+    batched = bmm(a, b)
+    return _plus(addend, batched.with_shape(batched.shape[1:]))
+
+
+@rule("linear")
+def linear(x: TensorType, weight: TensorType, bias: TensorType | None) -> TensorType:
+    found = matmul(x, weight.with_shape(ranked(weight, 1, 2, what="the weight")[::-1]))
+    return found if bias is None else found.with_shape(broadcast(found.shape, bias.shape))
+
+
+@rule("bilinear")
+def bilinear(first: TensorType, second: TensorType, weight: TensorType, bias: TensorType | None) -> TensorType:
+    batch = unified(at_least(first, 1)[:-1], at_least(second, 1)[:-1], "the batch sizes {} and {} differ")
+    return tensor_type((*batch, ranked(weight, 3, what="the weight")[0]), same_dtype(first, second, weight, bias))
+
+
+@rule("_trilinear")
+def trilinear(a: TensorType, b: TensorType, c: TensorType, *rest: Any) -> TensorType:
+    rank = a.rank + len(rest[0])
+    shape: Shape = ()
+    for x, added in zip((a, b, c), rest):
+        sizes = list(x.shape)
+        for index in sorted(axes(added, rank)):
+            sizes.insert(index, 1)
+        shape = broadcast(shape, tuple(sizes))
+    summed = axes(rest[3], rank)
+    return tensor_type([size for index, size in enumerate(shape) if index not in summed], result_type(a, b, c))
+
+
+@rule("linalg_cross")
+def cross(a: TensorType, b: TensorType, dim: Int) -> TensorType:
+    shape = broadcast(at_least(a, 1), b.shape)
+    at = axis(dim, len(shape))
+    return tensor_type(unified(shape, (*shape[:at], 3, *shape[at + 1 :])), same_dtype(a, b))
+
+
+@rule("einsum")
+def einsum(equation: str, tensors: list[TensorType], _path: Ints | None) -> TensorType:
+    inputs, arrow, output = equation.replace(" ", "").replace("...", ".").partition("->")
+    terms = inputs.split(",")
+    if len(terms) != len(tensors):
+        raise TypeConflict(f"the equation {equation!r} has {len(terms)} operands, but {len(tensors)} are given")
+    sizes: dict[str, Shape] = {".": ()}
+    for term, x in zip(terms, tensors):
+        hidden = x.rank - len(term.replace(".", ""))
+        if hidden < 0 or term.count(".") > 1 or (hidden and "." not in term):
+            raise TypeConflict(f"the subscripts {term!r} of {equation!r} do not fit {format_shape(x.shape)}")
+        at = 0
+        for label in term:
+            width = hidden if label == "." else 1
+            sizes[label] = broadcast(sizes.get(label, ()), x.shape[at : at + width])
+            at += width
+    if not arrow:
+        output = "." + "".join(sorted(label for label in sizes if label != "." and inputs.count(label) == 1))
+    if not set(output) <= set(sizes):
+        raise TypeConflict(f"the result of {equation!r} has a subscript that no operand has")
+    return tensor_type([size for label in output for size in sizes[label]], result_type(*tensors))
+
+
+@rule("scaled_dot_product_attention")
+def attention(query: TensorType, key: TensorType, value: TensorType, *rest: Any) -> TensorType:
+    queries, keys, values = (
+        at_least(query, 2, "the query"),
+        at_least(key, 2, "the key"),
+        at_least(value, 2, "the value"),
+    )
+    _product_shape(queries[-2:], keys[:-3:-1])
+    grouped: Flag = rest[-1]
+    heads: tuple[Dim, ...] = (1,)
+    batch = queries[:-2]
+    for shape in (keys, values):
+        batch = broadcast(batch, shape[:-3] + heads if flag(grouped) else shape[:-2])
+    return tensor_type((*batch, queries[-2], values[-1]), same_dtype(query, key, value))

@@ -1,0 +1,198 @@
+"""Reductions, scans and sorting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._facts import dtypes
+from torchopt._facts.dtypes import INT64, DType, real_of
+from torchopt._facts.types import Shape, TensorType, format_shape, tensor_type
+from torchopt._rules.choices import rule
+from torchopt._rules.common import (
+    Flag,
+    Int,
+    Ints,
+    Number,
+    axes,
+    axis,
+    broadcast,
+    dtype_of,
+    flag,
+    floating,
+    ranked,
+    replaced,
+    result_type,
+    size_of,
+)
+from torchopt._rules.registry import TypeConflict
+
+Dims = Int | Ints | None
+Pair = tuple[TensorType, TensorType]
+
+
+def reduced(shape: Shape, dims: Dims, keepdim: Flag) -> Shape:
+    """`shape` after a reduction. None or an empty list stands for all dimensions."""
+    listed = [] if dims is None else dims if isinstance(dims, list | tuple) else [dims]
+    chosen = axes(listed, len(shape)) or range(len(shape))
+    if flag(keepdim):
+        return tuple(1 if index in chosen else size for index, size in enumerate(shape))
+    return tuple(size for index, size in enumerate(shape) if index not in chosen)
+
+
+def _accumulated(x: TensorType, dtype: Int | None) -> DType:
+    return dtype_of(dtype, INT64 if x.dtype.is_integral else x.dtype)
+
+
+@rule("sum.dim_IntList prod.dim_int nansum")
+def sum_over(x: TensorType, dims: Dims, keepdim: Flag, dtype: Int | None) -> TensorType:
+    return tensor_type(reduced(x.shape, dims, keepdim), _accumulated(x, dtype))
+
+
+@rule("sum prod")
+def sum_all(x: TensorType, dtype: Int | None) -> TensorType:
+    return sum_over(x, None, False, dtype)
+
+
+@rule("trace")
+def trace(x: TensorType) -> TensorType:
+    ranked(x, 2)
+    return sum_all(x, None)
+
+
+@rule("mean.dim nanmean")
+def mean_over(x: TensorType, dims: Dims, keepdim: Flag, dtype: Int | None) -> TensorType:
+    return tensor_type(reduced(x.shape, dims, keepdim), dtype_of(dtype, x.dtype))
+
+
+@rule("mean")
+def mean_all(x: TensorType, dtype: Int | None) -> TensorType:
+    return mean_over(x, None, False, dtype)
+
+
+@rule("prims.sum prims.prod prims.amax prims.amin")
+def primitive_reduction(x: TensorType, dims: Ints | None, dtype: Int | None) -> TensorType:
+    return tensor_type(x.shape if dims == [] else reduced(x.shape, dims, False), dtype_of(dtype, x.dtype))
+
+
+@rule("prims.var")
+def primitive_variance(x: TensorType, dims: Ints | None, _correction: Number, dtype: Int | None) -> TensorType:
+    return primitive_reduction(x.with_dtype(real_of(x.dtype)), dims, dtype)
+
+
+@rule("amax amin max min median nanmedian")
+def extreme(x: TensorType, dims: Dims = None, keepdim: Flag = False) -> TensorType:
+    return x.with_shape(reduced(x.shape, dims, keepdim))
+
+
+@rule("aminmax")
+def extremes(x: TensorType, dim: Int | None, keepdim: Flag) -> Pair:
+    return extreme(x, dim, keepdim), extreme(x, dim, keepdim)
+
+
+@rule("argmax argmin count_nonzero count_nonzero.dim_IntList")
+def position(x: TensorType, dims: Dims, keepdim: Flag = False) -> TensorType:
+    return tensor_type(reduced(x.shape, dims, keepdim), INT64)
+
+
+@rule("max.dim min.dim median.dim nanmedian.dim mode")
+def extreme_and_position(x: TensorType, dim: Int, keepdim: Flag) -> Pair:
+    return extreme(x, dim, keepdim), position(x, dim, keepdim)
+
+
+@rule("kthvalue")
+def kthvalue(x: TensorType, _k: Int, dim: Int, keepdim: Flag) -> Pair:
+    return extreme_and_position(x, dim, keepdim)
+
+
+@rule("all all.dim all.dims any any.dim any.dims")
+def truth(x: TensorType, dims: Dims = None, keepdim: Flag = False) -> TensorType:
+    shape = x.shape if dims == [] else reduced(x.shape, dims, keepdim)
+    return tensor_type(shape, x.dtype if x.dtype is dtypes.UINT8 else dtypes.BOOL)
+
+
+@rule("logsumexp")
+def logsumexp(x: TensorType, dims: Ints, keepdim: Flag) -> TensorType:
+    return tensor_type(reduced(x.shape, dims, keepdim), floating(x.dtype))
+
+
+@rule("var.dim var.correction std.dim std.correction")
+def spread(x: TensorType, dims: Dims, _correction: Any, keepdim: Flag) -> TensorType:
+    return tensor_type(reduced(x.shape, dims, keepdim), real_of(x.dtype))
+
+
+@rule("var std norm.Scalar")
+def spread_of_all(x: TensorType, _setting: Any) -> TensorType:
+    return spread(x, None, None, False)
+
+
+@rule("var_mean.dim var_mean.correction std_mean.dim std_mean.correction")
+def spread_and_mean(x: TensorType, dims: Dims, correction: Any, keepdim: Flag) -> Pair:
+    return spread(x, dims, correction, keepdim), extreme(x, dims, keepdim)
+
+
+@rule("var_mean std_mean")
+def spread_and_mean_of_all(x: TensorType, unbiased: Flag) -> Pair:
+    return spread_and_mean(x, None, unbiased, False)
+
+
+@rule("linalg_vector_norm linalg_norm linalg_norm.ord_str norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype")
+def norm(x: TensorType, _order: Any, dims: Dims, keepdim: Flag, dtype: Int | None = None) -> TensorType:
+    return tensor_type(reduced(x.shape, dims, keepdim), real_of(dtype_of(dtype, x.dtype)))
+
+
+@rule("frobenius_norm.dim")
+def frobenius_norm(x: TensorType, dims: Ints, keepdim: Flag) -> TensorType:
+    return norm(x, 2, dims, keepdim)
+
+
+@rule("dist")
+def distance(x: TensorType, other: TensorType, _order: Number) -> TensorType:
+    broadcast(x.shape, other.shape)
+    return tensor_type((), real_of(result_type(x, other)))
+
+
+@rule("cosine_similarity")
+def cosine_similarity(x: TensorType, other: TensorType, dim: Int, _eps: Number) -> TensorType:
+    return tensor_type(reduced(broadcast(x.shape, other.shape), dim, False), result_type(x, other))
+
+
+@rule("cumsum cumprod")
+def scan(x: TensorType, dim: Int, dtype: Int | None) -> TensorType:
+    axis(dim, x.rank)
+    return tensor_type(x.shape, _accumulated(x, dtype))
+
+
+@rule("logcumsumexp")
+def logcumsumexp(x: TensorType, dim: Int) -> TensorType:
+    return sort(x, dim)[0]
+
+
+@rule("renorm")
+def renorm(x: TensorType, _order: Number, dim: Int, _limit: Number) -> TensorType:
+    return sort(x, dim)[0]
+
+
+@rule("sort cummax cummin")
+def sort(x: TensorType, dim: Int, *_: Any) -> Pair:
+    axis(dim, x.rank)
+    return x.with_shape(x.shape), x.with_dtype(INT64)
+
+
+@rule("sort.stable")
+def stable_sort(x: TensorType, _stable: Flag | None, dim: Int, _descending: Flag) -> Pair:
+    return sort(x, dim)
+
+
+@rule("argsort")
+def argsort(x: TensorType, dim: Int, _descending: Flag) -> TensorType:
+    return sort(x, dim)[1]
+
+
+@rule("topk")
+def topk(x: TensorType, k: Int, dim: Int, *_: Any) -> Pair:
+    at, count = axis(dim, x.rank), size_of(k)
+    if not x.rank:
+        return sort(x, dim)
+    if count is not None and (size := x.shape[at]) is not None and count > size:
+        raise TypeConflict(f"cannot take the top {count} in dimension {at} of {format_shape(x.shape)}")
+    return sort(x.with_shape(replaced(x.shape, at, count)), at)
