@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._ir.module import Module
+
+if TYPE_CHECKING:
+    from torchopt._pipeline.plan import Scheduled
 
 
 class Step(NamedTuple):
@@ -19,7 +22,7 @@ class Step(NamedTuple):
 
 
 class Hook:
-    """Hooks run in the worker process. While any is installed, the runner runs library passes one at a time.
+    """Hooks run in the worker process. While any is installed, each pass finishes on all functions before the next.
 
     A hook reads the IR through `module._snapshot()` and never edits it.
     """
@@ -34,4 +37,17 @@ class Hook:
         pass
 
     def after_pipeline(self, module: Module, failed: bool) -> None:
+        pass
+
+
+class Probe:
+    """Watches each call of a pass, without changing the order of the calls: dumps, timing and progress.
+
+    `target` is the `Module` for a pass of ours, and the native module or function for one of the library's.
+    """
+
+    def before(self, item: Scheduled, target: Any, depth: int) -> None:
+        pass
+
+    def after(self, item: Scheduled, target: Any, failed: bool, statistics: dict[str, int]) -> None:
         pass
