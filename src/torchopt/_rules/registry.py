@@ -19,6 +19,7 @@ _F = TypeVar("_F", bound=Rule)
 # Modules of this package, the most used first. Each is imported only if those before it lack the op.
 FAMILIES = [
     "elementwise", "views", "products", "creation", "arranging", "reductions", "indexing", "windows", "normalization",
+    "losses", "quantized", "spectral", "factorizations", "recurrent",
 ]  # fmt: skip
 
 _RULES: dict[str, Rule] = {}
