@@ -1,0 +1,233 @@
+"""Size arithmetic and movement for decompositions. Each helper builds no op where it would change nothing.
+
+A size is an int or a `Scalar`. A `Scalar` never equals an int, so `size == 1` means "known to be 1".
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torchopt.api import Builder, Declined, DType, Scalar, Tensor, dtypes
+
+Size = Any
+Sizes = Sequence[Any]
+
+
+def axis(dim: int, rank: int) -> int:
+    """`dim` counted from the front. As in PyTorch, a tensor of rank 0 has the axes 0 and -1."""
+    dim, rank = operator.index(dim), max(rank, 1)
+    if not -rank <= dim < rank:
+        raise Declined(f"axis {dim} is out of range for rank {rank}")
+    return dim % rank
+
+
+def per_axis(values: Sizes, count: int) -> list[Any]:
+    """A stride, padding or the like for each of `count` axes; a single value stands for all."""
+    if isinstance(values, Scalar):
+        raise Declined("the length of a list of sizes is known only at run time")
+    if len(values) not in (1, count):
+        raise Declined(f"needs 1 or {count} values where there are {len(values)}")
+    return list(values) * (count // len(values))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    sizes = list(sizes)
+    total = 1
+    for size in sorted(sizes, key=lambda size: isinstance(size, Scalar)) if 0 not in sizes else [0]:
+        total = total * size
+    return total
+
+
+def smaller(a: Size, b: Size) -> Size:
+    return min(a, b) if are_static(a, b) else _run_time_op("prim.min.int", a, b)
+
+
+def larger(a: Size, b: Size) -> Size:
+    return max(a, b) if are_static(a, b) else _run_time_op("prim.max.int", a, b)
+
+
+def _run_time_op(name: str, a: Size, b: Size) -> Scalar:
+    return (a if isinstance(a, Scalar) else b).builder.op(name, a, b)
+
+
+def are_static(*sizes: Size) -> bool:
+    return not any(isinstance(size, Scalar) for size in sizes)
+
+
+def ceil_div(a: Size, b: Size) -> Size:
+    return (a + (b - 1)) // b
+
+
+def _origin(size: Size) -> Any:
+    """Equal for two sizes that are the same constant, or were read from the same axis of one tensor."""
+    if not isinstance(size, Scalar):
+        return size
+    op = size.value.producer
+    return tuple(op.operands) if op is not None and op.name == "torch.aten.size.int" else size.value
+
+
+def same_size(a: Size, b: Size) -> bool:
+    return bool(_origin(a) == _origin(b))
+
+
+def _has_sizes(x: Tensor, sizes: Sizes) -> bool:
+    own = [(x.value, dim) if size is None else size for dim, size in enumerate(x.shape)]
+    return own == [_origin(size) for size in sizes]
+
+
+def broadcast_sizes(*shapes: Sizes) -> list[Size]:
+    rank = max(map(len, shapes), default=0)
+    result: list[Size] = [1] * rank
+    for shape in shapes:
+        for dim, size in enumerate(shape, rank - len(shape)):
+            known = result[dim]
+            if known == 1 or (size != 1 and are_static(size)):
+                result[dim] = size
+            elif isinstance(known, Scalar) and size != 1 and not same_size(known, size):
+                result[dim] = known + known.builder.op("aten.Int.bool", known.eq(1)) * (size - 1)
+    return result
+
+
+def reshape(x: Tensor, sizes: Sizes) -> Tensor:
+    return x if _has_sizes(x, sizes) else x.builder.op("aten.view", x, list(sizes))
+
+
+def expand(x: Tensor, sizes: Sizes) -> Tensor:
+    return x if _has_sizes(x, sizes) else x.builder.op("aten.broadcast_to", x, list(sizes))
+
+
+def sizes_with(x: Tensor, dim: int, *new: Size, replacing: int = 1) -> list[Size]:
+    """The sizes of `x`, with `new` in place of `replacing` axes from `dim` on."""
+    return [*map(x.size, range(dim)), *new, *map(x.size, range(dim + replacing, x.rank))]
+
+
+def split_axis(x: Tensor, dim: int, sizes: Sizes) -> Tensor:
+    return x if len(sizes) == 1 else reshape(x, sizes_with(x, dim, *sizes))
+
+
+def merge_axes(x: Tensor, dim: int, count: int) -> Tensor:
+    if count == 1:
+        return x
+    return reshape(x, sizes_with(x, dim, product(map(x.size, range(dim, dim + count))), replacing=count))
+
+
+def flatten(x: Tensor) -> Tensor:
+    return merge_axes(x, 0, x.rank)
+
+
+def permute(x: Tensor, order: Iterable[int]) -> Tensor:
+    order = list(order)
+    return x if order == sorted(order) else x.builder.op("aten.permute", x, order)
+
+
+def swap_axes(x: Tensor, first: int, second: int) -> Tensor:
+    first, second = axis(first, x.rank), axis(second, x.rank)
+    return x if first == second else x.builder.op("aten.transpose.int", x, first, second)
+
+
+def move_axes(x: Tensor, sources: Sequence[int], targets: Sequence[int]) -> Tensor:
+    placed = {axis(target, x.rank): axis(source, x.rank) for source, target in zip(sources, targets)}
+    others = (dim for dim in range(x.rank) if dim not in placed.values())
+    return permute(x, [placed[dim] if dim in placed else next(others) for dim in range(x.rank)])
+
+
+def with_size(x: Tensor, dim: int, size: Size) -> Tensor:
+    """`x` with a type that shows what we know about one of its sizes."""
+    if x.shape[dim] is not None or not are_static(size):
+        return x
+    return x.builder.cast(x, x.type.with_shape((*x.shape[:dim], size, *x.shape[dim + 1 :])))
+
+
+def narrow(x: Tensor, dim: int, start: Size, length: Size) -> Tensor:
+    if start == 0 and length == x.shape[dim]:
+        return x
+    return with_size(x.builder.op("aten.slice.Tensor", x, dim, start, start + length, 1), dim, length)
+
+
+def pick(x: Tensor, dim: int, index: Size) -> Tensor:
+    """One non-negative `index` along `dim`, without that axis."""
+    return x.builder.op("aten.squeeze.dim", narrow(x, dim, index, 1), dim)
+
+
+def join(parts: Sequence[Tensor], dim: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else parts[0].builder.op("aten.cat", list(parts), dim)
+
+
+def stack(parts: Sequence[Tensor], dim: int) -> Tensor:
+    return join([part.unsqueeze(dim) for part in parts], dim)
+
+
+def pad_axes(x: Tensor, amounts: dict[int, tuple[Size, Size]], value: Any = 0) -> Tensor:
+    """Pads each axis in `amounts` by (before, after)."""
+    padded = [dim for dim, pair in amounts.items() if pair != (0, 0)]
+    if not padded:
+        return x
+    flat = [amount for dim in reversed(range(min(padded), x.rank)) for amount in amounts.get(dim, (0, 0))]
+    return x.builder.op("aten.constant_pad_nd", x, flat, value)
+
+
+def repeat_each(x: Tensor, dim: int, times: Size) -> Tensor:
+    """Each element along `dim`, `times` times in a row."""
+    if times == 1:
+        return x
+    copies = expand(x.unsqueeze(dim + 1), sizes_with(x, dim + 1, times, replacing=0))
+    return merge_axes(copies, dim, 2)
+
+
+def along(x: Tensor, dim: int, rank: int) -> Tensor:
+    """`x` with unit axes behind it, so that its first axis broadcasts along axis `dim` of a tensor of `rank`."""
+    missing = rank - dim - x.rank
+    return reshape(x, [*x.sizes(), *[1] * missing]) if missing else x
+
+
+def iota(aten: Builder, length: Size, dtype: DType = dtypes.INT64) -> Tensor:
+    return aten.op("aten.arange.start_step", 0, length, 1, dtype)
+
+
+def filled(aten: Builder, sizes: Sizes, value: Any, dtype: DType) -> Tensor:
+    if isinstance(value, Scalar) and value.value.type.kind == "bool":
+        value = aten.op("aten.Int.bool", value)
+    return aten.op("aten.full", list(sizes), value, dtype)
+
+
+def choose(condition: Tensor, chosen: Any, otherwise: Any) -> Tensor:
+    """`where`, for which one side may be a number. It takes the other side's dtype."""
+    aten, dtype = condition.builder, (chosen if isinstance(chosen, Tensor) else otherwise).dtype
+    sides = (side if isinstance(side, Tensor) else filled(aten, [], side, dtype) for side in (chosen, otherwise))
+    return aten.op("aten.where.self", condition, *sides)
+
+
+def scaled(x: Tensor, factor: Any) -> Tensor:
+    return x if factor == 1 else x * factor
+
+
+def shifted(x: Tensor, offset: Any) -> Tensor:
+    return x if offset is None or offset == 0 else x + offset
+
+
+def total(x: Tensor, dims: Iterable[int], keepdim: bool = False) -> Tensor:
+    """The sum over `dims`, in the dtype of `x`. No axes means no sum, whereas PyTorch would sum over all."""
+    dims = list(dims)
+    return x.builder.op("aten.sum.dim_IntList", x, dims, keepdim).to(x.dtype) if dims else x
+
+
+def dtype_or(code: int | None, default: DType) -> DType:
+    return default if code is None else dtypes.BY_CODE[operator.index(code)]
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The dtype in which PyTorch computes for operands of `dtype`."""
+    return dtypes.FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
+
+
+def widened(x: Tensor) -> Tensor:
+    return x.to(working_dtype(x.dtype))
+
+
+def value_range(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value of `dtype`."""
+    if dtype.is_float:
+        return float("-inf"), float("inf")
+    return (-(2 ** (dtype.bits - 1)), 2 ** (dtype.bits - 1) - 1) if dtype.signed else (0, 2**dtype.bits - 1)

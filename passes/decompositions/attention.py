@@ -1,0 +1,211 @@
+"""Softmax, dropout and attention."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from torchopt.api import Builder, Declined, Scalar, Tensor, decomposition, dtypes
+
+from ._shapes import (
+    Size,
+    Sizes,
+    are_static,
+    axis,
+    choose,
+    dtype_or,
+    filled,
+    iota,
+    merge_axes,
+    narrow,
+    repeat_each,
+    reshape,
+    scaled,
+    split_axis,
+    swap_axes,
+    total,
+    widened,
+)
+
+Maybe = Tensor | None
+
+
+def _softmax(x: Tensor, dim: int, log: bool = False, zero_masked_rows: bool = False) -> Tensor:
+    if 0 in x.shape:
+        return x
+    dims = [axis(dim, x.rank)] if x.rank else []
+    wide = widened(x)
+    peak = wide.amax(dims, True) if dims else wide
+    lowered = wide - peak
+    powers = lowered.exp()
+    sums = total(powers, dims, keepdim=True)
+    result = lowered - sums.log() if log else powers / sums
+    return (choose(peak.eq(-math.inf), 0, result) if zero_masked_rows else result).to(x.dtype)
+
+
+@decomposition("aten.softmax.int", "aten.special_softmax")
+def softmax(aten: Builder, x: Tensor, dim: int, dtype: int | None) -> Tensor:
+    return _softmax(x.to(dtype_or(dtype, x.dtype)), dim)
+
+
+@decomposition("aten.log_softmax.int", "aten.special_log_softmax")
+def log_softmax(aten: Builder, x: Tensor, dim: int, dtype: int | None) -> Tensor:
+    return _softmax(x.to(dtype_or(dtype, x.dtype)), dim, log=True)
+
+
+@decomposition("aten._safe_softmax")
+def safe_softmax(aten: Builder, x: Tensor, dim: int, dtype: int | None) -> Tensor:
+    return _softmax(x.to(dtype_or(dtype, x.dtype)), dim, zero_masked_rows=True)
+
+
+@decomposition("aten._softmax")
+def softmax_kernel(aten: Builder, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return _softmax(widened(x) if half_to_float else x, dim)
+
+
+@decomposition("aten._log_softmax")
+def log_softmax_kernel(aten: Builder, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return _softmax(widened(x) if half_to_float else x, dim, log=True)
+
+
+def _row_sums(x: Tensor, dim: int) -> Tensor:
+    return total(x, [axis(dim, x.rank)] if x.rank else [], keepdim=True)
+
+
+@decomposition("aten._softmax_backward_data")
+def softmax_backward(aten: Builder, grad: Tensor, output: Tensor, dim: int, dtype: int) -> Tensor:
+    grad, output = widened(grad), widened(output)
+    return (output * (grad - _row_sums(grad * output, dim))).to(dtype_or(dtype, grad.dtype))
+
+
+@decomposition("aten._log_softmax_backward_data")
+def log_softmax_backward(aten: Builder, grad: Tensor, output: Tensor, dim: int, dtype: int) -> Tensor:
+    grad = widened(grad)
+    return (grad - widened(output).exp() * _row_sums(grad, dim)).to(dtype_or(dtype, grad.dtype))
+
+
+def _survivors(aten: Builder, sizes: Sizes, rate: Any) -> Tensor:
+    return aten.op("aten.uniform", filled(aten, sizes, 0, dtypes.FLOAT32), 0.0, 1.0) >= rate
+
+
+def _rescaled(x: Tensor, kept: Tensor, rate: Any) -> Tensor:
+    return x * choose(kept, filled(x.builder, [], 0 if rate == 1 else 1 / (1 - rate), x.dtype), 0)
+
+
+def _dropout(per_channel: bool, keeps_moments: bool) -> Any:
+    def dropout(aten: Builder, x: Tensor, rate: Any, training: Any) -> Tensor:
+        if isinstance(training, Scalar):
+            return aten.branch(training, lambda: [dropout(aten, x, rate, True)], lambda: [x])[0]
+        if not training or rate == 0:
+            return x
+        kept = _survivors(aten, [x.size(dim) if dim < 2 or not per_channel else 1 for dim in range(x.rank)], rate)
+        if not keeps_moments or rate == 1:
+            return _rescaled(x, kept, rate)
+        if not are_static(rate):
+            raise Declined("the rate is known only at run time")
+        floor = -1.7580993408473766  # where SELU saturates
+        gain = 1 / math.sqrt((floor * floor * rate + 1) * (1 - rate))
+        return (choose(kept, x, floor) - floor * rate) * gain
+
+    return dropout
+
+
+dropout = decomposition("aten.dropout")(_dropout(per_channel=False, keeps_moments=False))
+decomposition("aten.feature_dropout")(_dropout(per_channel=True, keeps_moments=False))
+decomposition("aten.alpha_dropout")(_dropout(per_channel=False, keeps_moments=True))
+decomposition("aten.feature_alpha_dropout")(_dropout(per_channel=True, keeps_moments=True))
+
+
+@decomposition("aten.native_dropout")
+def native_dropout(aten: Builder, x: Tensor, rate: Any, training: bool | None) -> tuple[Tensor, Tensor]:
+    if (training is not None and not training) or rate == 0:
+        return x, filled(aten, x.sizes(), 1, dtypes.BOOL)
+    kept = _survivors(aten, x.sizes(), rate)
+    return _rescaled(x, kept, rate), kept
+
+
+@decomposition("aten.native_dropout_backward")
+def dropout_backward(aten: Builder, grad: Tensor, kept: Tensor, scale: Any) -> Tensor:
+    return grad * kept * scale
+
+
+def _scores(query: Tensor, key: Tensor, mask: Maybe, causal: bool, scale: Any) -> Tensor:
+    aten, depth = query.builder, query.size(-1)
+    scores = widened(query) @ swap_axes(widened(key), -2, -1)
+    if scale is None and are_static(depth):
+        scale = 1 / math.sqrt(depth or 1)
+    elif scale is None:
+        scale = filled(aten, [], depth, scores.dtype).rsqrt()
+    scores = scaled(scores, scale)
+    if causal:
+        scores = choose(iota(aten, query.size(-2)).unsqueeze(1) >= iota(aten, key.size(-2)), scores, -math.inf)
+    if mask is None:
+        return scores
+    return choose(mask, scores, -math.inf) if mask.dtype is dtypes.BOOL else scores + mask.to(scores.dtype)
+
+
+def _for_each_query_head(x: Tensor, query: Tensor) -> Tensor:
+    return repeat_each(x, x.rank - 3, query.size(-3) // x.size(-3))
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Maybe, rate: Any, causal: bool, scale: Any, grouped: bool
+) -> Tensor:
+    if grouped:
+        key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
+    weights = _softmax(_scores(query, key, mask, causal, scale), -1, zero_masked_rows=mask is not None)
+    return (dropout(query.builder, weights, rate, True) @ widened(value)).to(query.dtype)
+
+
+@decomposition("aten.scaled_dot_product_attention")
+def attention(aten: Builder, *operands: Any) -> Tensor:
+    return _attend(*operands)
+
+
+@decomposition("aten._scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(aten: Builder, query: Tensor, key: Tensor, value: Tensor, *operands: Any) -> tuple[Tensor, Tensor]:
+    rate, causal, mask, scale = operands
+    key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
+    log_sums = _scores(query, key, mask, causal, scale).logsumexp([-1])
+    return _attend(query, key, value, mask, rate, causal, scale, False), choose(log_sums.eq(-math.inf), 0, log_sums)
+
+
+@decomposition("aten._native_multi_head_attention")
+def multi_head_attention(
+    aten: Builder, query: Tensor, key: Tensor, value: Tensor, width: Size, heads: Size, *operands: Any
+) -> tuple[Tensor, Maybe]:
+    in_weight, in_bias, out_weight, out_bias, mask, need_weights, average_weights, mask_type = operands
+
+    def projected(x: Tensor, part: int) -> Tensor:
+        x = x.linear(narrow(in_weight, 0, part * width, width), narrow(in_bias, 0, part * width, width))
+        return swap_axes(split_axis(x, 2, [heads, width // heads]), 1, 2)
+
+    if mask is not None:
+        mask = ~mask.to(dtypes.BOOL)  # here a true element hides its key
+        if mask.rank == 2 and mask_type != 0:
+            mask = reshape(mask, [mask.size(0), 1, 1, mask.size(1)])
+    weights = _softmax(_scores(projected(query, 0), projected(key, 1), mask, False, None), -1).to(query.dtype)
+    result = merge_axes(swap_axes(weights @ projected(value, 2), 1, 2), 2, 2).linear(out_weight, out_bias)
+    if not need_weights:
+        return result, None
+    return result, total(weights, [1]) / heads if average_weights else weights
+
+
+@decomposition("aten._transformer_encoder_layer_fwd")
+def encoder_layer(aten: Builder, x: Tensor, width: Size, heads: Size, *operands: Any) -> Tensor:
+    projections, (use_gelu, norm_first, eps), (mask, mask_type) = operands[:4], operands[4:7], operands[15:]
+    norms, feeds = operands[7:11], operands[11:15]
+
+    def attend(x: Tensor) -> Tensor:
+        return multi_head_attention(aten, x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        hidden = x.linear(*feeds[:2])
+        return (hidden.gelu() if use_gelu else hidden.relu()).linear(*feeds[2:])
+
+    for block, norm in ((attend, norms[:2]), (feed_forward, norms[2:])):
+        if norm_first:
+            x = x + block(x.layer_norm([width], *norm, eps))
+        else:
+            x = (x + block(x)).layer_norm([width], *norm, eps)
+    return x
