@@ -69,13 +69,22 @@ def is_splat(attribute: Any) -> bool:
     return isinstance(attribute, ir.DenseElementsAttr) and bool(attribute.is_splat)
 
 
+def is_resource(attribute: Any) -> bool:
+    """The bindings do not downcast this kind of attribute, so `isinstance` misses it."""
+    try:
+        ir.DenseResourceElementsAttr(attribute)
+    except ValueError:
+        return False
+    return True
+
+
 def read_bytes(attribute: Any, type_: TensorType) -> bytes | None:
     """The stored elements, little-endian and a byte for each bool, or None if elided. A splat stores one."""
     if type_.numel == 0:
         return b""
     if isinstance(attribute, ir.DenseElementsAttr):
         return _dense_bytes(attribute, type_)
-    if not isinstance(attribute, ir.DenseResourceElementsAttr):
+    if not is_resource(attribute):
         return None
     size = (type_.numel or 0) * max(type_.dtype.bits // 8, 1)
     holder = _holder(attribute)
