@@ -36,6 +36,7 @@ class Kernel:
         self._copies_first = copies_first
         self._needs_contiguous = base_name(name) in _NEED_CONTIGUOUS
         self._is_reshape = name == "aten._reshape_alias"
+        self._is_convolution = name == "aten.convolution"
         self._written = [i for i, p in enumerate(self._parameters) if p.alias_info and p.alias_info.is_write]
         self._tensors = [i for i, p in enumerate(self._parameters) if str(p.type) == "Tensor"]
         self.is_uninitialized = base_name(name) in _UNINITIALIZED
@@ -54,6 +55,8 @@ class Kernel:
             operands[0] = operands[0].clone(memory_format=torch.contiguous_format)
         if self._is_reshape and is_value_tensor[0]:
             return operands[0].reshape(operands[1])
+        if self._is_convolution and not operands[7]:
+            operands[7] = [0]  # the library leaves `output_padding` empty
         named = {p.name: value for p, value in zip(self._parameters, operands) if p.kwarg_only}
         return self._function(*operands[: len(operands) - len(named)], **named)
 

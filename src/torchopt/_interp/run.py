@@ -48,7 +48,7 @@ def execute(
     filler: int = 0,
     seed: int = 0,
 ) -> Outcome:
-    """Calls an entry `calls` times, each with the state that the last left. Compiled code needs `isolated` around it."""
+    """Calls an entry `calls` times, each with the state that the last left. Use `isolated` for compiled code."""
     entries = find_entries(root)
     name = choose_entry(entries, entry_name)
     entry, done = entries[name], []
