@@ -85,7 +85,7 @@ def tile(x: TensorType, repeats: Ints) -> TensorType:
 
 @rule("repeat_interleave.Tensor")
 def repeated_indices(repeats: TensorType, output_size: Int | None) -> TensorType:
-    return repeats.with_shape([0 if repeats.shape == (0,) else known(output_size)])
+    return repeats.with_shape([0 if repeats.shape == (0,) else size_of(output_size)])
 
 
 @rule("repeat_interleave.self_int repeat_interleave.self_Tensor")
@@ -93,7 +93,7 @@ def repeat_interleave(x: TensorType, repeats: Int, dim: Int | None, output_size:
     shape = (x.numel,) if dim is None else at_least(x, 1)
     at = axis(dim or 0, len(shape))
     size = product([shape[at], size_of(repeats)])
-    return x.with_shape(replaced(shape, at, known(output_size) if size is None else size))
+    return x.with_shape(replaced(shape, at, size_of(output_size) if size is None else size))
 
 
 @rule("flip prims.rev")

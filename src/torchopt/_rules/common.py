@@ -54,7 +54,7 @@ def axes(dims: Ints, rank: int) -> list[int]:
     return found
 
 
-def size_of(value: Int) -> Dim:
+def size_of(value: Int | None) -> Dim:
     if isinstance(value, int) and value < 0:
         raise TypeConflict(f"a size cannot be negative, but one is {value}")
     return known(value)

@@ -79,7 +79,7 @@ def predicate(x: TensorType) -> TensorType:
     "bitwise_right_shift.Tensor_Scalar __lshift__.Tensor __lshift__.Scalar __rshift__.Tensor __rshift__.Scalar "
     "heaviside gcd lcm hypot nextafter logaddexp logaddexp2 igamma igammac lerp.Scalar sigmoid_backward tanh_backward "
     "gelu_backward hardtanh_backward leaky_relu_backward softplus_backward threshold_backward log_sigmoid_backward "
-    "rrelu_with_noise_backward native_dropout_backward"
+    "rrelu_with_noise_backward"
 )
 def promoting(x: Any, other: Any, *_: Any) -> TensorType:
     if x is other and type(x) is TensorType and not x.mutable:
@@ -148,6 +148,11 @@ def masked_fill(x: TensorType, mask: TensorType, _value: Any) -> TensorType:
 @rule("complex polar")
 def make_complex(first: TensorType, second: TensorType) -> TensorType:
     return tensor_type(broadcast_all((first, second)), dtypes.complex_of(same_dtype(first, second)))
+
+
+@rule("native_dropout_backward")
+def dropout_backward(grad: TensorType, mask: TensorType, _scale: Any) -> TensorType:
+    return binary_floating(grad, mask)
 
 
 @rule("elu_backward")

@@ -33,6 +33,8 @@ def _statistics_dtype(x: TensorType, *parameters: Any) -> DType:
 
 @rule("batch_norm instance_norm")
 def per_channel(x: TensorType, *parameters: Any) -> TensorType:
+    if x.shape in ((0,), (None,)):  # PyTorch checks nothing about an empty input
+        return x.with_shape(x.shape)
     shape = at_least(x, 2)
     for parameter in parameters[:4]:
         if isinstance(parameter, TensorType) and parameter.numel is not None:

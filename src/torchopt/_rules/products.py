@@ -166,7 +166,12 @@ def einsum(equation: str, tensors: list[TensorType], _path: Ints | None) -> Tens
         output = "." + "".join(sorted(label for label in sizes if label != "." and inputs.count(label) == 1))
     if not set(output) <= set(sizes):
         raise TypeConflict(f"the result of {equation!r} has a subscript that no operand has")
-    return tensor_type([size for label in output for size in sizes[label]], result_type(*tensors))
+    dtype = result_type(*tensors)
+    # A subscript of one operand alone is reduced with `sum`, which widens integers.
+    alone = [label for label in sizes if label not in output and sum(label in term for term in terms) == 1]
+    if dtype.is_integral and any(size != 1 or len(terms) == 1 for label in alone for size in sizes[label]):
+        dtype = dtypes.INT64
+    return tensor_type([size for label in output for size in sizes[label]], dtype)
 
 
 @rule("scaled_dot_product_attention")
