@@ -1,1 +1,36 @@
-"""An optimizer for PyTorch programs in MLIR."""
+"""An optimizer for PyTorch programs in MLIR. See `docs/python-api.md`."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from torchopt._compile.errors import CompileError
+    from torchopt._compile.models import OutputType, compile
+    from torchopt._compile.pipelines import run_pipeline_with_repro_report
+    from torchopt._importers.placeholders import TensorPlaceholder
+    from torchopt._version import VERSION as __version__
+
+__all__ = [
+    "CompileError", "OutputType", "TensorPlaceholder", "__version__", "compile", "run_pipeline_with_repro_report"
+]  # fmt: skip
+
+# Every command imports this package, so each name loads on first use.
+_HOMES = {
+    "CompileError": "_compile.errors",
+    "OutputType": "_compile.models",
+    "TensorPlaceholder": "_importers.placeholders",
+    "compile": "_compile.models",
+    "run_pipeline_with_repro_report": "_compile.pipelines",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name == "__version__":
+            return import_module("torchopt._version").VERSION
+        if name not in _HOMES:
+            raise AttributeError(f"module 'torchopt' has no attribute {name!r}")
+        return getattr(import_module(f"torchopt.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

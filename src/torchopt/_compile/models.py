@@ -1,0 +1,139 @@
+"""`torchopt.compile`: from a model to MLIR. Torch is imported only once it is called."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from torchopt._compile.errors import CompileError, warn
+
+if TYPE_CHECKING:
+    from torchopt._importers.examples import Call
+
+_CAPTURES = ("export", "script", "trace")
+_OP_NAME = re.compile(r"[\w.]+")
+
+
+class OutputType(enum.Enum):
+    """How far `compile` lowers a model."""
+
+    RAW = "raw"
+    TORCH = "torch"
+    LINALG_ON_TENSORS = "linalg-on-tensors"
+    TOSA = "tosa"
+    STABLEHLO = "stablehlo"
+
+    @classmethod
+    def get(cls, spec: str | OutputType) -> OutputType:
+        """The member for a name in any case, with dashes or underscores."""
+        for member in cls:
+            if spec is member or str(spec).lower().replace("_", "-") == member.value:
+                return member
+        raise ValueError(f"output_type must be one of {', '.join(member.value for member in cls)}, not {spec!r}")
+
+
+def compile(
+    model: Any,
+    example_args: Any = (),
+    output_type: str | OutputType = OutputType.TORCH,
+    *,
+    capture: str | None = None,
+    use_tracing: bool | None = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    methods: Mapping[str, Any] | None = None,
+    backend_legal_ops: Iterable[str] | None = None,
+    return_mutated_inputs: bool = False,
+    drop_assertions: bool = False,
+    check_numerics: bool = False,
+    verbose: bool = False,
+) -> Any:
+    """Compiles a module, a function, a TorchScript program or an ExportedProgram to a `torch_mlir.ir.Module`.
+
+    The result's entry is `forward`. It takes the tensors in `example_args` and `example_kwargs`, depth first; any
+    other value in them becomes a constant. `docs/python-api.md` describes every option.
+
+    Raises `CompileError` if the model is refused, and ValueError or TypeError for a wrong call.
+    """
+    from torchopt._compile.pipelines import run_pipeline
+    from torchopt._importers.capture import import_model
+    from torchopt._importers.examples import Call
+    from torchopt._importers.refusal import CannotImport
+
+    output = OutputType.get(output_type)
+    calls = {"forward": Call(_as_arguments(example_args), example_kwargs or {})}
+    calls |= {name: Call(_as_arguments(arguments)) for name, arguments in (methods or {}).items()}
+    capture = _chosen_capture(capture, use_tracing)
+    _check_request(model, calls, capture, dynamic_shapes)
+    options = _frontend_options(backend_legal_ops, return_mutated_inputs)
+    try:
+        imported = import_model(model, calls, capture, dynamic_shapes)
+    except CannotImport as refusal:
+        raise CompileError("Importing the model", [refusal.diagnostic]) from refusal.__cause__
+    warn(imported.warnings, stacklevel=2)
+    module = imported.module
+    _show(verbose, "Raw Torch IR", module)
+    stages = [] if output is OutputType.RAW else [("Torch backend IR", imported.frontend + options)]
+    if output not in (OutputType.RAW, OutputType.TORCH):
+        backend = f"torch-backend-to-{output.value}-backend-pipeline"
+        stages.append((f"{output.value} IR", backend + ("{drop-assertions=true}" if drop_assertions else "")))
+    for stage, pipeline in stages:
+        module = run_pipeline(module, f"builtin.module({pipeline})", f"Lowering to {stage}")
+        _show(verbose, stage, module)
+    return module
+
+
+def _as_arguments(example: Any) -> tuple[Any, ...]:
+    """A plain tuple or list has the arguments. Anything else is the only one."""
+    return tuple(example) if type(example) in (tuple, list) else (example,)
+
+
+def _chosen_capture(capture: str | None, use_tracing: bool | None) -> str | None:
+    if capture is not None and capture not in _CAPTURES:
+        raise ValueError(f"capture must be one of {', '.join(_CAPTURES)}, not {capture!r}")
+    implied = None if use_tracing is None else "trace" if use_tracing else "script"
+    if capture and implied and capture != implied:
+        raise ValueError(f"capture={capture!r} contradicts use_tracing={use_tracing}")
+    return capture or implied
+
+
+def _check_request(model: Any, calls: Mapping[str, Call], capture: str | None, dynamic_shapes: Any) -> None:
+    import torch
+
+    from torchopt._importers.examples import dynamic_axes
+
+    is_exported = isinstance(model, torch.export.ExportedProgram)
+    is_scripted = isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+    uses_torchscript = is_scripted or capture in ("script", "trace")
+    has_dynamic_sizes = any(map(dynamic_axes, calls["forward"].tensors()))
+    if not (is_exported or callable(model)) or isinstance(model, type):
+        raise TypeError(f"the model must be a module, a function or an ExportedProgram, not {model!r:.80}")
+    if is_exported and (uses_torchscript or has_dynamic_sizes or dynamic_shapes is not None):
+        raise ValueError("an ExportedProgram is taken as it is: its capture and its dynamic sizes are settled")
+    if is_scripted and capture == "export":
+        raise ValueError("a TorchScript program cannot be exported: leave `capture` out to take it as it is")
+    if dynamic_shapes is not None and (uses_torchscript or has_dynamic_sizes):
+        raise ValueError("`dynamic_shapes` is for export, with no dynamic TensorPlaceholder among the examples")
+    if len(calls) > 1 and (is_exported or capture == "export" or dynamic_shapes is not None):
+        raise ValueError("export captures one method: `methods` needs script or trace")
+    if len(calls) > 1 and not isinstance(model, torch.nn.Module):
+        raise ValueError("`methods` needs a module, not a function")
+
+
+def _frontend_options(backend_legal_ops: Iterable[str] | None, return_mutated_inputs: bool) -> str:
+    if isinstance(backend_legal_ops, str):
+        raise TypeError("backend_legal_ops must be a list of op names, not one string")
+    names = list(backend_legal_ops or ())
+    for name in names:
+        if not isinstance(name, str) or not _OP_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} in backend_legal_ops is not an op name such as 'aten.linear'")
+    options = [f"backend-legal-ops={','.join(names)}"] if names else []
+    options += ["return-mutated-inputs=true"] if return_mutated_inputs else []
+    return "{" + " ".join(options) + "}" if options else ""
+
+
+def _show(verbose: bool, stage: str, module: Any) -> None:
+    if verbose:
+        print(f"// ----- {stage} -----\n{module.operation.get_asm(large_elements_limit=16, large_resource_limit=0)}")

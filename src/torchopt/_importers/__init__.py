@@ -1,0 +1,1 @@
+"""From PyTorch programs to raw Torch IR."""

@@ -1,0 +1,48 @@
+"""How an importer says that it cannot take a program, or takes it with a reservation."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from torchopt._diagnostics import codes
+from torchopt._diagnostics.records import Diagnostic, Note, Position
+from torchopt._importers.source_lines import model_frames, script_stack
+
+
+def finding(
+    severity: str, message: str, stack: Iterable[Position] = (), notes: Sequence[str] = (), help: str = ""
+) -> Diagnostic:
+    """`stack` starts with the innermost Python line."""
+    frames = tuple((position,) for position in stack)
+    return Diagnostic(severity, codes.CANNOT_IMPORT, message, frames, tuple(map(Note, notes)), help)
+
+
+class CannotImport(Exception):
+    def __init__(self, message: str, stack: Iterable[Position] = (), notes: Sequence[str] = (), help: str = "") -> None:
+        super().__init__(message)
+        self.diagnostic = finding("error", message, stack, notes, help)
+
+
+@contextmanager
+def refusing(what: str, help: str = "") -> Iterator[None]:
+    """Turns whatever PyTorch or the model raises into a refusal at the model's line."""
+    try:
+        yield
+    except CannotImport:
+        raise
+    except Exception as error:
+        raise CannotImport(f"{what}: {_summary(error)}", _stack_of(error), help=help) from error
+
+
+def _summary(error: Exception) -> str:
+    """PyTorch's messages go on for pages. The first paragraph has the cause."""
+    paragraph = str(error).strip().partition("\n\n")[0].partition('  File "')[0]
+    return " ".join(paragraph.split()).rstrip(":") or type(error).__name__
+
+
+def _stack_of(error: Exception) -> list[Position]:
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    stack = model_frames([Position(at.filename, at.lineno or 0, (at.colno or 0) + 1) for at in frames])
+    return script_stack(str(error)) if "<--- HERE" in str(error) else stack

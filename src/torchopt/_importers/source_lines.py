@@ -1,0 +1,59 @@
+"""Python source positions, out of the texts in which PyTorch keeps them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torchopt._diagnostics.records import Position
+from torchopt._ir.bindings import ir
+
+_FILE_AND_LINE = re.compile(r'File "(.*)", line (\d+)')
+_HIGHLIGHT = re.compile(r"^( *)~+(?: <--- HERE)?$", re.MULTILINE)
+_TRACED_FRAME = re.compile(r"^(.*)\((\d+)\): \S+$", re.MULTILINE)
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_TRACER = _TORCH + os.path.join("jit", "_trace.py")
+_LAYERS = _TORCH + "nn" + os.sep
+_MODULE_CALL = _LAYERS + os.path.join("modules", "module.py")
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def script_stack(source_range: str) -> list[Position]:
+    """The lines behind a TorchScript node or error, innermost first: one if scripted, several if traced."""
+    text = source_range.partition("\nSerialized ")[0]
+    if found := _FILE_AND_LINE.search(text):
+        highlight = _HIGHLIGHT.search(text, found.end())
+        return [Position(found[1], int(found[2]), len(highlight[1]) + 1 if highlight else 0)]
+    stack = []
+    for file, line in _TRACED_FRAME.findall(text):
+        if file == _TRACER:
+            break
+        stack.append(Position(file, int(line), 0))
+    return model_frames(stack)
+
+
+def traceback_stack(text: str) -> list[Position]:
+    """The lines in a formatted Python stack, innermost first."""
+    return model_frames([Position(file, int(line), 0) for file, line in reversed(_FILE_AND_LINE.findall(text))])
+
+
+def model_frames(stack: Sequence[Position]) -> list[Position]:
+    """Drops the frames of the machinery that calls and captures a model."""
+    return [at for at in stack if is_users(at.file) or (at.file.startswith(_LAYERS) and at.file != _MODULE_CALL)]
+
+
+def is_users(file: str) -> bool:
+    return not file.startswith((_TORCH, _OURS, contextlib.__file__, "<eval_with_key>"))
+
+
+def location_of(stack: Sequence[Position]) -> Any:
+    """A native location in the current context."""
+    frames = [ir.Location.file(at.file.encode(errors="replace").decode(), at.line, at.column) for at in stack]
+    if len(frames) > 1:
+        return ir.Location.callsite(frames[0], frames[1:])
+    return frames[0] if frames else ir.Location.unknown()

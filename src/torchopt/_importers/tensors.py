@@ -1,0 +1,81 @@
+"""PyTorch tensors as MLIR types and attributes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+
+from torchopt._facts import dtypes
+from torchopt._facts.types import TensorType, tensor_type
+from torchopt._importers.placeholders import TensorPlaceholder
+from torchopt._importers.refusal import CannotImport
+from torchopt._ir.bindings import ir
+from torchopt._ir.literals import builtin_tensor_text
+
+DTYPES = {getattr(torch, dtype.torch_name): dtype for dtype in dtypes.BY_CODE.values()}
+# From here on weights go into resources, which MLIR neither hashes nor copies.
+_RESOURCE_ELEMENTS = 256
+
+
+def type_for(tensor: torch.Tensor | TensorPlaceholder, mutable: bool = False) -> TensorType:
+    if tensor.dtype not in DTYPES:
+        raise CannotImport(f"the Torch dialect has no element type for `{tensor.dtype}`")
+    return tensor_type((None if size < 0 else size for size in tensor.shape), DTYPES[tensor.dtype], mutable)
+
+
+def elements_attribute(tensor: torch.Tensor, name: str) -> Any:
+    """A copy of the tensor's data in the current context. `name` is what messages and resources call it."""
+    if tensor.is_meta or tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        kind = "has no data" if tensor.is_meta else "is not a plain dense tensor"
+        raise CannotImport(f"cannot import the tensor `{name}`: it {kind}")
+    dtype = type_for(tensor).dtype
+    type_ = ir.Type.parse(builtin_tensor_text(tensor.shape, dtype.name))
+    if tensor.numel() == 0:
+        return ir.Attribute.parse(f"dense<> : {type_}")
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
+    flat.view(tensor.shape).copy_(tensor.detach())
+    if dtype is dtypes.BOOL:
+        return ir.DenseElementsAttr.get(flat.numpy(), type=type_)
+    data = flat.view(torch.uint8).numpy()
+    if dtype.is_float and flat.numel() >= _RESOURCE_ELEMENTS:
+        key = re.sub(r"[^\w.]", "_", name if name[:1].isalpha() else f"_{name}", flags=re.ASCII)
+        return ir.DenseResourceElementsAttr.get_from_buffer(data, key, type_, alignment=flat.element_size())
+    return ir.DenseElementsAttr.get(data, type=type_)
+
+
+def identity(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that show the same memory in the same way."""
+    if not _has_memory(tensor):
+        return id(tensor)
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
+
+
+def overlapping(tensors: Mapping[str, torch.Tensor]) -> list[tuple[str, str]]:
+    """Pairs of names whose tensors may share memory. Each tensor that overlaps another is in some pair."""
+    spans = sorted((*_span(tensor), name) for name, tensor in tensors.items() if _has_memory(tensor))
+    pairs, reach, holder = [], 0, ""
+    for start, end, name in spans:
+        if start < reach:
+            pairs.append((holder, name))
+        if end > reach:
+            reach, holder = end, name
+    return pairs
+
+
+def refuse_written_overlap(first: str, second: str) -> CannotImport:
+    return CannotImport(
+        f"`{first}` and `{second}` share memory, and the model may write to it",
+        help="keep one tensor in the module, and take the view of it inside `forward`",
+    )
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested) and tensor.numel() > 0
+
+
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
