@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from torchopt.api import Tensor, dtypes
 
+from ._numeric import scaled, select, sum_over
 from ._shapes import (
     Size,
     along,
     are_static,
-    choose,
     expand,
     filled,
     flatten,
     iota,
     merge_axes,
     narrow,
-    scaled,
     sizes_with,
     split_axis,
-    total,
 )
 
 
@@ -49,7 +47,7 @@ def from_front(positions: Tensor, length: Size) -> Tensor:
     known = positions.builder.values_of(positions) if (positions.type.numel or 65) <= 64 else None
     if known is not None and min(known) >= 0:
         return positions
-    return choose(positions < 0, positions + length, positions)
+    return select(positions < 0, positions + length, positions)
 
 
 def window_positions(x: Tensor, count: Size, kernel: Size, stride: Size, dilation: Size = 1) -> Tensor:
@@ -75,10 +73,10 @@ def true_positions(mask: Tensor, count: Size | None = None, filler: int = 0) -> 
     aten, length = mask.builder, mask.size(0)
     room = length if count is None else count
     # All that is not wanted lands in one spare slot, so that only the last step has a size that depends on data.
-    slots = choose(mask, ranks(mask) if count is None else ranks(mask).clamp(None, count), room)
+    slots = select(mask, ranks(mask) if count is None else ranks(mask).clamp(None, count), room)
     packed = place(filled(aten, [room + 1], filler, dtypes.INT64), 0, slots, iota(aten, length))
     if count is None:
-        count = aten.op("aten.Int.Tensor", total(mask.to(dtypes.INT64), [0]))
+        count = aten.op("aten.Int.Tensor", sum_over(mask.to(dtypes.INT64), [0]))
     return narrow(packed, 0, 0, count)
 
 

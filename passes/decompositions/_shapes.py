@@ -11,6 +11,8 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, DType, Scalar, Tensor, dtypes
 
+from ._numeric import widened
+
 Size = Any
 Sizes = Sequence[Any]
 
@@ -192,38 +194,13 @@ def filled(aten: Builder, sizes: Sizes, value: Any, dtype: DType) -> Tensor:
     return aten.op("aten.full", list(sizes), value, dtype)
 
 
-def choose(condition: Tensor, chosen: Any, otherwise: Any) -> Tensor:
-    """`where`, for which one side may be a number. It takes the other side's dtype."""
-    aten, dtype = condition.builder, (chosen if isinstance(chosen, Tensor) else otherwise).dtype
-    sides = (side if isinstance(side, Tensor) else filled(aten, [], side, dtype) for side in (chosen, otherwise))
-    return aten.op("aten.where.self", condition, *sides)
-
-
-def scaled(x: Tensor, factor: Any) -> Tensor:
-    return x if factor == 1 else x * factor
-
-
 def shifted(x: Tensor, offset: Any) -> Tensor:
     return x if offset is None or offset == 0 else x + offset
 
 
-def total(x: Tensor, dims: Iterable[int], keepdim: bool = False) -> Tensor:
-    """The sum over `dims`, in the dtype of `x`. No axes means no sum, whereas PyTorch would sum over all."""
-    dims = list(dims)
-    return x.builder.op("aten.sum.dim_IntList", x, dims, keepdim).to(x.dtype) if dims else x
-
-
-def dtype_or(code: int | None, default: DType) -> DType:
-    return default if code is None else dtypes.BY_CODE[operator.index(code)]
-
-
-def working_dtype(dtype: DType) -> DType:
-    """The dtype in which PyTorch computes for operands of `dtype`."""
-    return dtypes.FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
-
-
-def widened(x: Tensor) -> Tensor:
-    return x.to(working_dtype(x.dtype))
+def unhalved(x: Tensor) -> Tensor:
+    """`x` in the dtype in which PyTorch computes with it."""
+    return x.to(widened(x.dtype))
 
 
 def value_range(dtype: DType) -> tuple[Any, Any]:

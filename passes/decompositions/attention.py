@@ -7,24 +7,21 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, Scalar, Tensor, decomposition, dtypes
 
+from ._numeric import dtype_or, scaled, select, sum_over
 from ._shapes import (
     Size,
     Sizes,
     are_static,
     axis,
-    choose,
-    dtype_or,
     filled,
     iota,
     merge_axes,
     narrow,
     repeat_each,
     reshape,
-    scaled,
     split_axis,
     swap_axes,
-    total,
-    widened,
+    unhalved,
 )
 
 Maybe = Tensor | None
@@ -34,13 +31,13 @@ def _softmax(x: Tensor, dim: int, log: bool = False, zero_masked_rows: bool = Fa
     if 0 in x.shape:
         return x
     dims = [axis(dim, x.rank)] if x.rank else []
-    wide = widened(x)
+    wide = unhalved(x)
     peak = wide.amax(dims, True) if dims else wide
     lowered = wide - peak
     powers = lowered.exp()
-    sums = total(powers, dims, keepdim=True)
+    sums = sum_over(powers, dims, keepdim=True)
     result = lowered - sums.log() if log else powers / sums
-    return (choose(peak.eq(-math.inf), 0, result) if zero_masked_rows else result).to(x.dtype)
+    return (select(peak.eq(-math.inf), 0, result) if zero_masked_rows else result).to(x.dtype)
 
 
 @decomposition("aten.softmax.int", "aten.special_softmax")
@@ -60,28 +57,28 @@ def safe_softmax(aten: Builder, x: Tensor, dim: int, dtype: int | None) -> Tenso
 
 @decomposition("aten._softmax")
 def softmax_kernel(aten: Builder, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return _softmax(widened(x) if half_to_float else x, dim)
+    return _softmax(unhalved(x) if half_to_float else x, dim)
 
 
 @decomposition("aten._log_softmax")
 def log_softmax_kernel(aten: Builder, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return _softmax(widened(x) if half_to_float else x, dim, log=True)
+    return _softmax(unhalved(x) if half_to_float else x, dim, log=True)
 
 
 def _row_sums(x: Tensor, dim: int) -> Tensor:
-    return total(x, [axis(dim, x.rank)] if x.rank else [], keepdim=True)
+    return sum_over(x, [axis(dim, x.rank)] if x.rank else [], keepdim=True)
 
 
 @decomposition("aten._softmax_backward_data")
 def softmax_backward(aten: Builder, grad: Tensor, output: Tensor, dim: int, dtype: int) -> Tensor:
-    grad, output = widened(grad), widened(output)
+    grad, output = unhalved(grad), unhalved(output)
     return (output * (grad - _row_sums(grad * output, dim))).to(dtype_or(dtype, grad.dtype))
 
 
 @decomposition("aten._log_softmax_backward_data")
 def log_softmax_backward(aten: Builder, grad: Tensor, output: Tensor, dim: int, dtype: int) -> Tensor:
-    grad = widened(grad)
-    return (grad - widened(output).exp() * _row_sums(grad, dim)).to(dtype_or(dtype, grad.dtype))
+    grad = unhalved(grad)
+    return (grad - unhalved(output).exp() * _row_sums(grad, dim)).to(dtype_or(dtype, grad.dtype))
 
 
 def _survivors(aten: Builder, sizes: Sizes, rate: Any) -> Tensor:
@@ -89,7 +86,7 @@ def _survivors(aten: Builder, sizes: Sizes, rate: Any) -> Tensor:
 
 
 def _rescaled(x: Tensor, kept: Tensor, rate: Any) -> Tensor:
-    return x * choose(kept, filled(x.builder, [], 0 if rate == 1 else 1 / (1 - rate), x.dtype), 0)
+    return x * select(kept, filled(x.builder, [], 0 if rate == 1 else 1 / (1 - rate), x.dtype), 0)
 
 
 def _dropout(per_channel: bool, keeps_moments: bool) -> Any:
@@ -105,7 +102,7 @@ def _dropout(per_channel: bool, keeps_moments: bool) -> Any:
             raise Declined("the rate is known only at run time")
         floor = -1.7580993408473766  # where SELU saturates
         gain = 1 / math.sqrt((floor * floor * rate + 1) * (1 - rate))
-        return (choose(kept, x, floor) - floor * rate) * gain
+        return (select(kept, x, floor) - floor * rate) * gain
 
     return dropout
 
@@ -131,17 +128,17 @@ def dropout_backward(aten: Builder, grad: Tensor, kept: Tensor, scale: Any) -> T
 
 def _scores(query: Tensor, key: Tensor, mask: Maybe, causal: bool, scale: Any) -> Tensor:
     aten, depth = query.builder, query.size(-1)
-    scores = widened(query) @ swap_axes(widened(key), -2, -1)
+    scores = unhalved(query) @ swap_axes(unhalved(key), -2, -1)
     if scale is None and are_static(depth):
         scale = 1 / math.sqrt(depth or 1)
     elif scale is None:
         scale = filled(aten, [], depth, scores.dtype).rsqrt()
     scores = scaled(scores, scale)
     if causal:
-        scores = choose(iota(aten, query.size(-2)).unsqueeze(1) >= iota(aten, key.size(-2)), scores, -math.inf)
+        scores = select(iota(aten, query.size(-2)).unsqueeze(1) >= iota(aten, key.size(-2)), scores, -math.inf)
     if mask is None:
         return scores
-    return choose(mask, scores, -math.inf) if mask.dtype is dtypes.BOOL else scores + mask.to(scores.dtype)
+    return select(mask, scores, -math.inf) if mask.dtype is dtypes.BOOL else scores + mask.to(scores.dtype)
 
 
 def _for_each_query_head(x: Tensor, query: Tensor) -> Tensor:
@@ -154,7 +151,7 @@ def _attend(
     if grouped:
         key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
     weights = _softmax(_scores(query, key, mask, causal, scale), -1, zero_masked_rows=mask is not None)
-    return (dropout(query.builder, weights, rate, True) @ widened(value)).to(query.dtype)
+    return (dropout(query.builder, weights, rate, True) @ unhalved(value)).to(query.dtype)
 
 
 @decomposition("aten.scaled_dot_product_attention")
@@ -167,7 +164,7 @@ def flash_attention(aten: Builder, query: Tensor, key: Tensor, value: Tensor, *o
     rate, causal, mask, scale = operands
     key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
     log_sums = _scores(query, key, mask, causal, scale).logsumexp([-1])
-    return _attend(query, key, value, mask, rate, causal, scale, False), choose(log_sums.eq(-math.inf), 0, log_sums)
+    return _attend(query, key, value, mask, rate, causal, scale, False), select(log_sums.eq(-math.inf), 0, log_sums)
 
 
 @decomposition("aten._native_multi_head_attention")
@@ -188,7 +185,7 @@ def multi_head_attention(
     result = merge_axes(swap_axes(weights @ projected(value, 2), 1, 2), 2, 2).linear(out_weight, out_bias)
     if not need_weights:
         return result, None
-    return result, total(weights, [1]) / heads if average_weights else weights
+    return result, sum_over(weights, [1]) / heads if average_weights else weights
 
 
 @decomposition("aten._transformer_encoder_layer_fwd")

@@ -6,7 +6,8 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, Tensor, decomposition
 
-from ._shapes import Size, Sizes, merge_axes, narrow, pad_axes, per_axis, permute, split_axis, swap_axes, total
+from ._numeric import sum_over
+from ._shapes import Size, Sizes, merge_axes, narrow, pad_axes, per_axis, permute, split_axis, swap_axes
 
 Maybe = Tensor | None
 
@@ -95,7 +96,7 @@ def convolution_backward(aten: Builder, grad: Tensor, x: Tensor, weight: Tensor,
         result = conv(aten, image, swap_axes(kernel, 0, 1), None, dilation, padding, stride, groups)
         return cropped(swap_axes(result, 0, 1), weight)
 
-    gradients = (of_input, of_weight, lambda: total(grad, [0, *spatial]))
+    gradients = (of_input, of_weight, lambda: sum_over(grad, [0, *spatial]))
     return tuple(build() if needed else None for build, needed in zip(gradients, wanted))
 
 

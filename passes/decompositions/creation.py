@@ -7,23 +7,9 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, DType, Scalar, Tensor, decomposition, dtypes
 
+from ._numeric import dtype_or, select, widened
 from ._positions import coordinates, true_positions
-from ._shapes import (
-    Size,
-    Sizes,
-    are_static,
-    choose,
-    dtype_or,
-    expand,
-    filled,
-    flatten,
-    iota,
-    join,
-    larger,
-    reshape,
-    stack,
-    working_dtype,
-)
+from ._shapes import Size, Sizes, are_static, expand, filled, flatten, iota, join, larger, reshape, stack
 
 _DTYPE_OF_KIND = {"bool": dtypes.BOOL, "int": dtypes.INT64, "float": dtypes.FLOAT32}
 
@@ -163,7 +149,7 @@ def _evenly_spaced(aten: Builder, start: Any, end: Any, steps: Size, dtype: DTyp
     index = iota(aten, steps, dtypes.real_of(dtype))
     step = (last - first) / larger(steps - 1, 1)
     # Each half is counted from its own end, so that both ends are exact.
-    return choose(index < larger(steps // 2, 1), first + step * index, last - step * ((steps - 1) - index))
+    return select(index < larger(steps // 2, 1), first + step * index, last - step * ((steps - 1) - index))
 
 
 @decomposition(
@@ -173,9 +159,7 @@ def linspace(aten: Builder, start: Any, end: Any, steps: Size, dtype: int | None
     wanted = dtype_or(dtype, dtypes.FLOAT32)
     if wanted.is_integral:  # the ends are cut to integers first
         start, end = (x.to(wanted) if isinstance(x, Tensor) else filled(aten, [], x, wanted) for x in (start, end))
-    return _evenly_spaced(aten, start, end, steps, dtypes.FLOAT64 if wanted.is_integral else working_dtype(wanted)).to(
-        wanted
-    )
+    return _evenly_spaced(aten, start, end, steps, dtypes.FLOAT64 if wanted.is_integral else widened(wanted)).to(wanted)
 
 
 @decomposition(
@@ -187,7 +171,7 @@ def logspace(aten: Builder, start: Any, end: Any, steps: Size, base: Any, dtype:
         raise Declined("complex results are not supported")
     if wanted.is_integral:
         start, end = (x.to(wanted) if isinstance(x, Tensor) else filled(aten, [], x, wanted) for x in (start, end))
-    exponents = _evenly_spaced(aten, start, end, steps, dtypes.FLOAT64 if wanted.is_integral else working_dtype(wanted))
+    exponents = _evenly_spaced(aten, start, end, steps, dtypes.FLOAT64 if wanted.is_integral else widened(wanted))
     return (base**exponents).to(wanted)
 
 
@@ -227,11 +211,11 @@ def _window(shape: Any, *defaults: Any) -> Any:
     def window(aten: Builder, length: Size, *operands: Any) -> Tensor:
         given, dtype = operands[:-4], dtype_or(operands[-4], dtypes.FLOAT32)
         periodic, *parameters = *given, *(True, *defaults)[len(given) :]
-        phase = iota(aten, length, working_dtype(dtype)) / larger(length if periodic else length - 1, 1)
+        phase = iota(aten, length, widened(dtype)) / larger(length if periodic else length - 1, 1)
         values = shape(phase, *parameters).to(dtype)
         if are_static(length):
             return filled(aten, [1], 1, dtype) if length == 1 else values
-        return choose(filled(aten, [], length, dtypes.INT64).eq(1), 1, values)
+        return select(filled(aten, [], length, dtypes.INT64).eq(1), 1, values)
 
     return window
 

@@ -8,6 +8,7 @@ from typing import Any
 from torchopt.api import Builder, Declined, Tensor, decomposition, dtypes
 
 from . import _shapes as shapes
+from ._numeric import sum_over
 from ._positions import take
 from ._shapes import (
     Size,
@@ -30,7 +31,6 @@ from ._shapes import (
     reshape,
     split_axis,
     swap_axes,
-    total,
 )
 
 
@@ -201,7 +201,7 @@ def _from_front(x: Tensor, dim: int, index: Size) -> Size:
 
 
 @decomposition("aten.select.int", "aten.select_copy.int")
-def select(aten: Builder, x: Tensor, dim: int, index: Size) -> Tensor:
+def select_one(aten: Builder, x: Tensor, dim: int, index: Size) -> Tensor:
     dim = axis(dim, x.rank)
     return pick(x, dim, _from_front(x, dim, index))
 
@@ -304,7 +304,7 @@ def repeat_interleave(aten: Builder, x: Tensor, times: Size, dim: int | None, _l
 def repeated_positions(aten: Builder, repeats: Tensor, length: Size | None) -> Tensor:
     counts = repeats.to(dtypes.INT64)
     if length is None:
-        length = aten.op("aten.Int.Tensor", total(counts, [0]))
+        length = aten.op("aten.Int.Tensor", sum_over(counts, [0]))
     # Mark where each run ends. The marks up to a place then count the runs before it.
     ends, zeros = counts.cumsum(0), shapes.filled(aten, [length + 1], 0, dtypes.INT64)
     marks = aten.op("aten.scatter_reduce.two", zeros, 0, ends, ends.ones_like(), "sum", True)

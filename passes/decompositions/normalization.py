@@ -7,31 +7,20 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, DType, Tensor, decomposition, dtypes
 
-from ._shapes import (
-    Size,
-    Sizes,
-    along,
-    axis,
-    filled,
-    flatten,
-    product,
-    reshape,
-    total,
-    widened,
-    working_dtype,
-)
+from ._numeric import sum_over, widened
+from ._shapes import Size, Sizes, along, axis, filled, flatten, product, reshape, unhalved
 
 Maybe = Tensor | None
 Three = tuple[Tensor, Tensor, Tensor]
 
 
 def _mean(x: Tensor, dims: Sequence[int]) -> Tensor:
-    return total(x, dims, keepdim=True) / product(map(x.size, dims))
+    return sum_over(x, dims, keepdim=True) / product(map(x.size, dims))
 
 
 def _moments(x: Tensor, dims: Sequence[int]) -> Three:
     """`x` less its mean, the mean, and the biased variance. Two passes, since one loses digits far from zero."""
-    x = widened(x)
+    x = unhalved(x)
     mean = _mean(x, dims)
     centered = x - mean
     return centered, mean, _mean(centered * centered, dims)
@@ -74,7 +63,7 @@ def layer_norm(aten: Builder, x: Tensor, shape: Sizes, weight: Maybe, bias: Mayb
 def fused_rms_norm(aten: Builder, x: Tensor, shape: Sizes, weight: Maybe, eps: float | None) -> tuple[Tensor, Tensor]:
     if x.dtype.is_complex:
         raise Declined("complex inputs are not supported")
-    wide = widened(x)
+    wide = unhalved(x)
     if eps is None:
         eps = 2.0**-52 if x.dtype is dtypes.FLOAT64 else 2.0**-23
     scale = (_mean(wide * wide, _last_axes(x, shape)) + eps).rsqrt()
@@ -107,7 +96,7 @@ def group_norm(aten: Builder, x: Tensor, groups: Size, weight: Maybe, bias: Mayb
 def _with_running_statistics(x: Tensor, weight: Maybe, bias: Maybe, mean: Maybe, variance: Maybe, eps: float) -> Tensor:
     if mean is None or variance is None:
         raise Declined("there are no running statistics to normalize with")
-    dtype = working_dtype(x.dtype)
+    dtype = widened(x.dtype)
     scale = _affine((variance.to(dtype) + eps).rsqrt(), weight, None)
     offset = mean.to(dtype) * scale
     return _channel_affine(x.to(dtype), scale, -offset if bias is None else bias.to(dtype) - offset).to(x.dtype)
@@ -189,12 +178,12 @@ def instance_norm(aten: Builder, x: Tensor, *operands: Any) -> Tensor:
 
 
 def _norm_except(x: Tensor, dim: int | None) -> Tensor:
-    return total(x * x, [other for other in range(x.rank) if other != dim], keepdim=True).sqrt()
+    return sum_over(x * x, [other for other in range(x.rank) if other != dim], keepdim=True).sqrt()
 
 
 @decomposition("aten._weight_norm_interface")
 def weight_norm_interface(aten: Builder, direction: Tensor, length: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    wide = widened(direction)
+    wide = unhalved(direction)
     norm = _norm_except(wide, axis(dim, wide.rank))
     return (wide * (reshape(length, norm.sizes()) / norm)).to(direction.dtype), reshape(norm, length.sizes())
 
@@ -219,29 +208,29 @@ def layer_norm_backward(aten: Builder, grad: Tensor, x: Tensor, shape: Sizes, *o
     mean, scale, weight, _bias, mask = operands
     dims = _last_axes(x, shape)
     outer = range(dims.start)
-    mean, scale = (widened(reshape(each, [*map(x.size, outer), *[1] * len(dims)])) for each in (mean, scale))
-    grad, normalized = widened(grad), (widened(x) - mean) * scale
+    mean, scale = (unhalved(reshape(each, [*map(x.size, outer), *[1] * len(dims)])) for each in (mean, scale))
+    grad, normalized = unhalved(grad), (unhalved(x) - mean) * scale
     of_input = _input_gradient(_affine(grad, weight, None), normalized, scale, dims)
-    return _wanted((of_input, total(grad * normalized, outer), total(grad, outer)), mask, x, weight)
+    return _wanted((of_input, sum_over(grad * normalized, outer), sum_over(grad, outer)), mask, x, weight)
 
 
 @decomposition("aten.native_group_norm_backward")
 def group_norm_backward(aten: Builder, grad: Tensor, x: Tensor, *operands: Any) -> tuple[Maybe, ...]:
     mean, scale, weight, *_sizes, groups, mask = operands
-    grad, scale, others = widened(grad), widened(scale).unsqueeze(2), _all_but_channels(x)
-    normalized = (_by_groups(widened(x), groups) - widened(mean).unsqueeze(2)) * scale
+    grad, scale, others = unhalved(grad), unhalved(scale).unsqueeze(2), _all_but_channels(x)
+    normalized = (_by_groups(unhalved(x), groups) - unhalved(mean).unsqueeze(2)) * scale
     of_input = _input_gradient(_by_groups(_channel_affine(grad, weight, None), groups), normalized, scale, [2])
-    of_weight = total(grad * reshape(normalized, x.sizes()), others)
-    return _wanted((reshape(of_input, x.sizes()), of_weight, total(grad, others)), mask, x, weight)
+    of_weight = sum_over(grad * reshape(normalized, x.sizes()), others)
+    return _wanted((reshape(of_input, x.sizes()), of_weight, sum_over(grad, others)), mask, x, weight)
 
 
 @decomposition("aten.native_batch_norm_backward")
 def batch_norm_backward(aten: Builder, grad: Tensor, x: Tensor, weight: Maybe, *operands: Any) -> tuple[Maybe, ...]:
     running_mean, running_variance, mean, scale, training, eps, mask = operands
     if not training:
-        mean, scale = running_mean, (widened(running_variance) + eps).rsqrt()
-    mean, scale = (along(widened(each), 1, x.rank) for each in (mean, scale))
-    grad, normalized, others = widened(grad), (widened(x) - mean) * scale, _all_but_channels(x)
+        mean, scale = running_mean, (unhalved(running_variance) + eps).rsqrt()
+    mean, scale = (along(unhalved(each), 1, x.rank) for each in (mean, scale))
+    grad, normalized, others = unhalved(grad), (unhalved(x) - mean) * scale, _all_but_channels(x)
     of_input = _input_gradient(grad, normalized, scale, others) if training else grad * scale
-    gradients = _channel_affine(of_input, weight, None), total(grad * normalized, others), total(grad, others)
+    gradients = _channel_affine(of_input, weight, None), sum_over(grad * normalized, others), sum_over(grad, others)
     return _wanted(gradients, mask, x, weight)

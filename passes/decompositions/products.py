@@ -7,21 +7,8 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, Tensor, decomposition, dtypes
 
-from ._shapes import (
-    axis,
-    broadcast_sizes,
-    dtype_or,
-    expand,
-    merge_axes,
-    permute,
-    product,
-    reshape,
-    scaled,
-    shifted,
-    swap_axes,
-    total,
-    widened,
-)
+from ._numeric import dtype_or, scaled, sum_over
+from ._shapes import axis, broadcast_sizes, expand, merge_axes, permute, product, reshape, shifted, swap_axes, unhalved
 
 Labels = list[Hashable]
 
@@ -89,7 +76,7 @@ def baddbmm(aten: Builder, x: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: An
 
 @decomposition("aten.addbmm", widen_halves=True)
 def addbmm(aten: Builder, x: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
-    return _added(x, total(a.bmm(b), [0]), beta, alpha)
+    return _added(x, sum_over(a.bmm(b), [0]), beta, alpha)
 
 
 @decomposition("aten.outer", "aten.ger")
@@ -151,7 +138,7 @@ def scaled_mm(
         raise Declined("only float32 scales for a whole tensor or for each row are supported")
     if scale_a.shape[1:] not in ((), (1,)) or scale_b.shape[:-1] not in ((), (1,)):
         raise Declined("scales for blocks are not supported")
-    result = widened(a).mm(widened(b)) * scale_a * scale_b
+    result = unhalved(a).mm(unhalved(b)) * scale_a * scale_b
     return shifted(result, bias).to(dtype_or(dtype, a.dtype))
 
 
@@ -161,7 +148,7 @@ def weight_int8pack_mm(aten: Builder, x: Tensor, weight: Tensor, scales: Tensor)
 
 
 def _sum_out(x: Tensor, labels: Labels, needed: Collection[Hashable]) -> tuple[Tensor, Labels]:
-    summed = total(x, [dim for dim, label in enumerate(labels) if label not in needed])
+    summed = sum_over(x, [dim for dim, label in enumerate(labels) if label not in needed])
     return summed, [label for label in labels if label in needed]
 
 

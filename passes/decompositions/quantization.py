@@ -1,0 +1,170 @@
+"""Quantization as arithmetic on plain tensors.
+
+The ops on quantized tensors stay in backend form, where `torch-fuse-quantized-ops` can find them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt.api import Builder, Declined, DType, Tensor, decomposition, dtypes
+
+from ._numeric import dtype_or, select
+from ._shapes import along, axis, filled, merge_axes, shifted, split_axis, unhalved, value_range
+
+_STORAGE = {dtypes.QINT8: dtypes.INT8, dtypes.QUINT8: dtypes.UINT8, dtypes.QINT32: dtypes.INT32}
+
+
+def _per_channel(x: Tensor, dim: int, *parameters: Tensor | None) -> list[Any]:
+    return [None if each is None else along(each, axis(dim, x.rank), x.rank) for each in parameters]
+
+
+def _in_dtype(parameter: Any, dtype: DType) -> Any:
+    return parameter.to(dtype) if isinstance(parameter, Tensor) else parameter
+
+
+def _levels(x: Tensor, scale: Any, zero: Any) -> Tensor:
+    """The level that each element rounds to, as a float and not yet clamped."""
+    x = unhalved(x)
+    scale = scale.to(x.dtype) if isinstance(scale, Tensor) else filled(x.builder, [], scale, x.dtype)
+    return shifted((x * scale.reciprocal()).round(), _in_dtype(zero, x.dtype))
+
+
+def _quantized(x: Tensor, scale: Any, zero: Any, low: Any, high: Any, dtype: DType) -> Tensor:
+    levels = _levels(x, scale, zero)
+    if dtype.bits < 32:
+        return levels.clamp(low, high).to(dtype)
+    # float32 cannot hold the greatest int32, so the clamp must be repeated on integers.
+    return levels.clamp(low, high).to(dtypes.INT64).clamp(low, high).to(dtype)
+
+
+def _dequantized(levels: Tensor, scale: Any, zero: Any, dtype: DType = dtypes.FLOAT32) -> Tensor:
+    wide = dtypes.FLOAT64 if dtype is dtypes.FLOAT64 else dtypes.FLOAT32
+    levels = levels.to(wide)
+    levels = levels if zero is None or zero == 0 else levels - _in_dtype(zero, wide)
+    return (levels * _in_dtype(scale, wide)).to(dtype)
+
+
+def _parts(quantized: Tensor) -> tuple[Tensor, Any, Any]:
+    """The levels, scale and zero point of a quantized tensor. Its type has none, so they come from its maker."""
+    aten, op = quantized.builder, quantized.value.producer
+    name = op.name.removeprefix("torch.aten.") if op else ""
+    x, *operands = aten.wrap(op.operands) if op and op.operands else [None]
+    if name == "torch.tensor_static_info_cast":
+        return _parts(x)
+    if name.startswith(("quantize_per_", "_make_per_")):
+        scale, zero = _per_channel(x, operands[2], *operands[:2]) if "channel" in name else operands[:2]
+        if name.startswith("_make"):
+            return x, scale, zero
+        storage = _STORAGE[quantized.dtype]
+        return _quantized(x, scale, zero, *value_range(storage), storage), scale, zero
+    if name in _MOVES:
+        levels, scale, zero = _parts(x)
+        if not any(isinstance(each, Tensor) and each.rank for each in (scale, zero)):
+            return aten.op("aten." + name, levels, *operands), scale, zero
+    raise Declined("the scale and zero point of its quantized operand cannot be traced to where it was quantized")
+
+
+_MOVES = (
+    "view", "permute", "transpose.int", "unsqueeze", "squeeze.dim", "slice.Tensor", "broadcast_to", "flip",
+    "max_pool1d", "max_pool2d", "max_pool3d",
+)  # fmt: skip
+
+
+@decomposition("aten.dequantize.self", "aten.dequantize.tensor", on_demand=True)
+def dequantize(aten: Builder, x: Tensor) -> Tensor:
+    return _dequantized(*_parts(x)) if x.dtype.kind == "quant" else x.to(dtypes.FLOAT32)
+
+
+@decomposition("aten.int_repr", on_demand=True)
+def int_repr(aten: Builder, x: Tensor) -> Tensor:
+    return _parts(x)[0]
+
+
+@decomposition("aten.quantize_per_tensor.tensor_qparams")
+def quantize_with_tensors(aten: Builder, x: Tensor, scale: Tensor, zero: Tensor, dtype: int) -> Tensor:
+    return aten.op(
+        "aten.quantize_per_tensor", x, aten.op("aten.Float.Tensor", scale), aten.op("aten.Int.Tensor", zero), dtype
+    )
+
+
+@decomposition("quantized_decomposed.quantize_per_tensor", on_demand=True)
+@decomposition(
+    "quantized_decomposed.quantize_per_tensor.tensor", "quantized_decomposed.quantize_per_tensor.tensor2",
+    "quantized_decomposed.quantize_per_token",
+)  # fmt: skip
+def quantize_per_tensor(aten: Builder, x: Tensor, scale: Any, zero: Any, low: Any, high: Any, dtype: int) -> Tensor:
+    return _quantized(x, scale, zero, low, high, dtypes.BY_CODE[dtype])
+
+
+@decomposition("quantized_decomposed.dequantize_per_tensor", on_demand=True)
+@decomposition(
+    "quantized_decomposed.dequantize_per_tensor.tensor", "quantized_decomposed.dequantize_per_tensor.tensor2",
+    "quantized_decomposed.dequantize_per_token",
+)  # fmt: skip
+def dequantize_per_tensor(aten: Builder, x: Tensor, scale: Any, zero: Any, *operands: Any) -> Tensor:
+    return _dequantized(x, scale, zero, dtype_or(operands[-1], dtypes.FLOAT32))
+
+
+@decomposition("quantized_decomposed.quantize_per_channel", on_demand=True)
+def quantize_per_channel(aten: Builder, x: Tensor, scale: Tensor, zero: Tensor, dim: int, *operands: Any) -> Tensor:
+    return quantize_per_tensor(aten, x, *_per_channel(x, dim, scale, zero), *operands)
+
+
+@decomposition("quantized_decomposed.dequantize_per_channel", on_demand=True)
+def dequantize_per_channel(aten: Builder, x: Tensor, scale: Tensor, zero: Any, dim: int, *operands: Any) -> Tensor:
+    return dequantize_per_tensor(aten, x, *_per_channel(x, dim, scale, zero), *operands)
+
+
+def _in_groups(x: Tensor, scale: Tensor, zero: Tensor | None) -> list[Any]:
+    groups = scale.size(-1)
+    grouped = split_axis(x, x.rank - 1, [groups, x.size(-1) // groups])
+    return [grouped, *(None if each is None else each.unsqueeze(-1) for each in (scale, zero))]
+
+
+@decomposition("quantized_decomposed.quantize_per_channel_group", on_demand=True)
+def quantize_per_group(aten: Builder, x: Tensor, scale: Tensor, zero: Tensor, *operands: Any) -> Tensor:
+    grouped, scale, zero = _in_groups(x, scale, zero)
+    levels = (grouped * scale.reciprocal() + zero).round().clamp(*operands[:2])  # this op adds before it rounds
+    return merge_axes(levels.to(dtypes.BY_CODE[operands[2]]), x.rank - 1, 2)
+
+
+@decomposition("quantized_decomposed.dequantize_per_channel_group", on_demand=True)
+def dequantize_per_group(aten: Builder, x: Tensor, scale: Tensor, zero: Tensor | None, *operands: Any) -> Tensor:
+    return merge_axes(dequantize_per_tensor(aten, *_in_groups(x, scale, zero), *operands), x.rank - 1, 2)
+
+
+@decomposition("aten.fake_quantize_per_tensor_affine_cachemask")
+def fake_quantize_with_mask(aten: Builder, x: Tensor, scale: Any, zero: Any, low: Any, high: Any) -> Any:
+    scale, zero = (each.view([]) if isinstance(each, Tensor) and each.shape == (1,) else each for each in (scale, zero))
+    levels = _levels(x, scale, zero)
+    return _dequantized(levels.clamp(low, high), scale, zero, x.dtype), (levels >= low) & (levels <= high)
+
+
+@decomposition("aten.fake_quantize_per_tensor_affine", "aten.fake_quantize_per_tensor_affine.tensor_qparams")
+def fake_quantize(aten: Builder, *operands: Any) -> Tensor:
+    return fake_quantize_with_mask(aten, *operands)[0]
+
+
+@decomposition("aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+def fake_quantize_if_enabled(
+    aten: Builder, x: Tensor, scale: Tensor, zero: Tensor, enabled: Tensor, *bounds: Any
+) -> Any:
+    result, mask = fake_quantize_with_mask(aten, x, scale, zero, *bounds)
+    disabled = enabled.view([]).eq(0)
+    return select(disabled, x, result), mask | disabled
+
+
+@decomposition("aten.fake_quantize_per_channel_affine_cachemask")
+def fake_quantize_channels_with_mask(
+    aten: Builder, x: Tensor, scale: Tensor, zero: Tensor, dim: int, *bounds: Any
+) -> Any:
+    if zero.dtype.is_float:
+        raise Declined("zero points that are floats are not supported")
+    return fake_quantize_with_mask(aten, x, *_per_channel(x, dim, scale, zero), *bounds)
+
+
+@decomposition("aten.fake_quantize_per_channel_affine", on_demand=True)
+@decomposition("quantized_decomposed.fake_quant_per_channel")
+def fake_quantize_channels(aten: Builder, *operands: Any) -> Tensor:
+    return fake_quantize_channels_with_mask(aten, *operands)[0]
