@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Position(NamedTuple):
@@ -33,3 +33,23 @@ class Diagnostic(NamedTuple):
     notes: tuple[Note, ...] = ()
     help: str = ""
     op_name: str = ""
+
+
+def to_plain(diagnostic: Diagnostic) -> tuple[Any, ...]:
+    """Only built-in types, which can be sent to another process."""
+
+    def plain(frames: tuple[Frame, ...]) -> list[Any]:
+        return [[tuple(position) for position in frame] for frame in frames]
+
+    severity, code, message, frames, notes, help, op_name = diagnostic
+    plain_notes = [(str(note.message), plain(note.frames)) for note in notes]
+    return severity, str(code), str(message), plain(frames), plain_notes, str(help), str(op_name)
+
+
+def from_plain(plain: tuple[Any, ...]) -> Diagnostic:
+    def typed(frames: list[Any]) -> tuple[Frame, ...]:
+        return tuple(tuple(Position(*position) for position in frame) for frame in frames)
+
+    severity, code, message, frames, notes, help, op_name = plain
+    typed_notes = tuple(Note(text, typed(places)) for text, places in notes)
+    return Diagnostic(severity, code, message, typed(frames), typed_notes, help, op_name)

@@ -39,6 +39,15 @@ class Hook:
     def after_pipeline(self, module: Module, failed: bool) -> None:
         pass
 
+    def set_source(self, name: str, text: str) -> None:
+        """The input as it was parsed. In a job, this comes before `before_pipeline`."""
+
+    def add_diagnostic(self, diagnostic: Diagnostic) -> None:
+        """Called in a job for every diagnostic, whoever reported it."""
+
+    def save_inputs(self, path: str) -> None:
+        """Called in a job after a numeric mismatch. The hook that found it writes the inputs there, as `.npz`."""
+
 
 class Probe:
     """Watches each call of a pass, without changing the order of the calls: dumps, timing and progress.

@@ -6,18 +6,19 @@ import os
 from functools import cache
 from typing import Any
 
-from torchopt._ir.bindings import PassManager, ir
+from torchopt._ir.bindings import PassManager, new_context
 from torchopt._pipeline.syntax import Element, PipelineError, parse_options, parse_pipeline
 
 
 @cache
-def _context() -> Any:
-    return ir.Context(load_on_create_dialects=[])
+def shared_context() -> Any:
+    """Nothing is ever parsed into it in this process, so every forked worker inherits it fresh."""
+    return new_context()
 
 
 def _parse(element: Element) -> tuple[Element, ...]:
     # Under any other anchor, a wrongly nested pipeline aborts the process.
-    return parse_pipeline(str(PassManager.parse(f"any({element})", _context())))[0].children or ()
+    return parse_pipeline(str(PassManager.parse(f"any({element})", shared_context())))[0].children or ()
 
 
 @cache
@@ -61,7 +62,7 @@ def _bad_options(element: Element, complaint: str) -> PipelineError:
 def restriction(name: str) -> str | None:
     """The op that a single pass must run on, if it cannot run on every op."""
     try:
-        PassManager.parse(f"torchopt.nothing({name})", _context())
+        PassManager.parse(f"torchopt.nothing({name})", shared_context())
     except ValueError as error:
         return str(error).partition("restricted to '")[2].partition("'")[0] or None
     return None

@@ -67,6 +67,10 @@ class Plan(NamedTuple):
     def expansion(self) -> Element:
         return Element(self.anchor, "", _tree(self.passes, 0))
 
+    def part(self, start: int, stop: int) -> str:
+        """The pipeline text of some of the passes."""
+        return str(Element(self.anchor, "", _tree(self.passes[start:stop], 0)))
+
 
 def make_plan(pipeline: str, *, upstream: bool = False, root: str = MODULE) -> Plan:
     """Raises `PipelineError`. Text without an anchor runs on `root`, and its passes are nested as they need."""
@@ -126,13 +130,14 @@ class _Planner:
         """Our meaning of a name, or None where the library's holds."""
         if library.knows(name):
             return registry.find_pipeline(name) if name.endswith("-pipeline") and not self.upstream else None
+        from torchopt._pipeline.plugins import load_installed_plugins
+
+        load_installed_plugins()  # also for a pass of ours, which uses their rules and decompositions
         kind = registry.find_pass(name) or registry.find_pipeline(name)
         if kind is None:
             from torchopt._pipeline.catalog import all_names
 
-            names = all_names()  # loads the installed plugins
-            if (kind := registry.find_pass(name)) is None:
-                raise UnknownPass(name, f"there is no pass or pipeline `{name}`{nearest_match(name, names)}")
+            raise UnknownPass(name, f"there is no pass or pipeline `{name}`{nearest_match(name, all_names())}")
         return kind
 
     def add_library(
@@ -180,13 +185,27 @@ class _Planner:
             return
         if len(owners) > MAX_DEPTH:
             raise PipelineError(f"the pipeline `{item.name}` contains itself")
-        for step in configured.steps():
+        for step in _steps_of(configured):
             if isinstance(step, str):
                 self.add_all(parse_pipeline(step), (), True, (*owners, item))
             else:
                 self.add_ours(step, (), (*owners, item))
         if self.passes and not owners:
             self.passes[-1] = self.passes[-1]._replace(verified=True)
+
+
+def _steps_of(pipeline: Pipeline) -> list[Pass | Pipeline | str]:
+    try:
+        steps = pipeline.steps()
+        steps = [steps] if isinstance(steps, str) else list(steps)
+    except Exception as error:
+        from torchopt._pipeline.plugins import describe
+
+        raise PipelineError(f"the pipeline `{pipeline.name}` could not list its steps: {describe(error)}") from error
+    for step in steps:
+        if not (isinstance(step, str) or (isinstance(step, Pass | Pipeline) and hasattr(step, "name"))):
+            raise PipelineError(f"a step of `{pipeline.name}` is neither text nor an instance of a named pass: {step}")
+    return steps
 
 
 class UnknownPass(PipelineError):
