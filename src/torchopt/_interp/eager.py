@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from torchopt._facts.dtypes import BY_CODE, COMPLEX128, FLOAT64
 from torchopt._interp.errors import CannotRun
 
 # Running a program must not touch the user's files.
@@ -59,6 +60,13 @@ class Kernel:
             operands[7] = [0]  # the library leaves `output_padding` empty
         named = {p.name: value for p, value in zip(self._parameters, operands) if p.kwarg_only}
         return self._function(*operands[: len(operands) - len(named)], **named)
+
+    def with_wide_dtypes(self, operands: list[Any]) -> list[Any]:
+        widened = list(operands)
+        for index, (parameter, code) in enumerate(zip(self._parameters, operands)):
+            if "ScalarType" in str(parameter.real_type) and code in BY_CODE and BY_CODE[code].category >= 2:
+                widened[index] = (COMPLEX128 if BY_CODE[code].is_complex else FLOAT64).code
+        return widened
 
 
 def _wrap_number(number: bool | int | float) -> torch.Tensor:

@@ -11,7 +11,7 @@ from torchopt._facts.types import TensorType, Type
 from torchopt._interp.errors import BadInputs, CannotRun
 from torchopt._interp.machine import class_name
 from torchopt._interp.outline import operations, symbol_name
-from torchopt._interp.tensors import describe, has_shape, read_type, torch_dtype, with_sign_of
+from torchopt._interp.tensors import describe, has_shape, read_type, torch_dtype, widen, with_sign_of
 
 INITIAL_STATE = "initial_state"
 _NUMBERS = {"int": int, "float": float, "bool": bool, "number": lambda number: number}
@@ -105,7 +105,9 @@ def leaves(types: Iterable[Type]) -> list[Type]:
     return found
 
 
-def bind_inputs(name: str, entry: Entry, inputs: list[torch.Tensor]) -> tuple[list[Any], list[Any]]:
+def bind_inputs(
+    name: str, entry: Entry, inputs: list[torch.Tensor], in_float64: bool = False
+) -> tuple[list[Any], list[Any]]:
     """The entry's arguments, made of copies of the inputs, and those copies in the inputs' order."""
     wanted = leaves(entry.parameters)
     lists = sum(type_.kind == "list" for type_ in wanted)
@@ -125,7 +127,8 @@ def bind_inputs(name: str, entry: Entry, inputs: list[torch.Tensor]) -> tuple[li
             return [build(type_.params[0]) for _ in range(list_length)]
         if len(copies) == len(inputs):
             raise BadInputs(f"`{name}` takes more than {len(inputs)} inputs")
-        copies.append(_convert(inputs[len(copies)], type_, f"input {len(copies)} of `{name}`"))
+        copy = _convert(inputs[len(copies)], type_, f"input {len(copies)} of `{name}`")
+        copies.append(widen(copy) if in_float64 else copy)
         return copies[-1]
 
     return [build(type_) for type_ in entry.parameters], copies

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,12 +14,17 @@ from torchopt._interp.eager import base_name, find_kernel
 from torchopt._interp.engine import Engine
 from torchopt._interp.errors import CannotRun, ProgramFailed
 from torchopt._interp.outline import needs_compiler, operations, outline, symbol_name
-from torchopt._interp.tensors import describe, has_shape, read_literal, read_type, torch_dtype, with_sign_of
+from torchopt._interp.tensors import describe, has_shape, read_literal, read_type, torch_dtype, widen, with_sign_of
 from torchopt._ir.locations import frames_of
 
 Values = dict[Any, Any]
-# Called with each native op and its results.
-Observer = Callable[[Any, list[Any]], None]
+
+
+class Settings(NamedTuple):
+    observer: Callable[[Any, list[Any], list[Any]], None] | None = None  # gets each op, its operands and its results
+    filler: int = 0  # what memory holds that the program leaves unset
+    in_float64: bool = False  # widens every float, to show how much of a result is rounding error
+    seed: int = 0
 
 
 class Instance:
@@ -54,11 +59,10 @@ class _Instruction:
 
 
 class Machine:
-    """One loaded module, whose state lasts from call to call. Memory that the program leaves unset holds `filler`."""
+    """One loaded module, whose state lasts from call to call."""
 
-    def __init__(self, root: Any, observer: Observer | None = None, filler: int = 0) -> None:
-        self._observer = observer
-        self._filler = filler
+    def __init__(self, root: Any, settings: Settings) -> None:
+        self._settings = settings
         self._types: dict[Any, Type] = {}
         self._code: dict[Any, list[_Instruction]] = {}
         self._slots: dict[str, Any] = {}
@@ -69,7 +73,7 @@ class Machine:
         self.uninitialized_op: CannotRun | None = None
         if needs_compiler(root):
             root = root.clone(False).operation
-            self._engine = Engine(outline(root, per_location=observer is not None))
+            self._engine = Engine(outline(root, per_location=settings.observer is not None))
             self.random_op = self._engine.random_op
         self.root = root
         top = operations(root.regions[0].blocks[0])
@@ -122,8 +126,8 @@ class Machine:
             kind = CannotRun if unsupported else ProgramFailed
             raise _located(kind, f"`{instruction.name}` failed: {reason}", instruction) from None
         values.update(zip(instruction.results, results))
-        if self._observer is not None:
-            self._observer(instruction.op, results)
+        if self._settings.observer is not None:
+            self._settings.observer(instruction.op, operands, results)
 
     def _operator(self, instruction: _Instruction, operands: list[Any], _: Values) -> list[Any]:
         if instruction.name.startswith("torch_c.") or instruction.name == "builtin.unrealized_conversion_cast":
@@ -144,16 +148,20 @@ class Machine:
         kernel = find_kernel(name, tuple(type_.kind for type_ in types) if instruction.is_operator else None)
         watched = kernel.may_be_random and self.random_op is None
         state = torch.get_rng_state() if watched else None
-        result = kernel(operands, [isinstance(type_, TensorType) and not type_.mutable for type_ in types])
+        if self._settings.in_float64:
+            operands = kernel.with_wide_dtypes(operands)
+        result = kernel(list(operands), [isinstance(type_, TensorType) and not type_.mutable for type_ in types])
         if watched and not torch.equal(state, torch.get_rng_state()):
             self.random_op = _located(CannotRun, f"`{instruction.name}` draws random numbers", instruction)
         if kernel.is_uninitialized:
-            result.fill_(self._filler)
+            result.fill_(self._settings.filler)
             message = f"the results depend on memory that `{instruction.name}` leaves unset"
             self.uninitialized_op = self.uninitialized_op or _located(CannotRun, message, instruction)
         count = len(instruction.results)
         is_unpacked = count == 1 and isinstance(result, list) and instruction.result_types[0].kind == "tensor"
         results = [] if count == 0 else list(result) if count > 1 or is_unpacked else [result]
+        if self._settings.in_float64:
+            return list(map(widen, results))
         return [_conform(*each, instruction) for each in zip(results, instruction.result_types, instruction.results)]
 
     def _constant(self, instruction: _Instruction, *_: Any) -> list[Any]:
@@ -162,7 +170,8 @@ class Machine:
         return ["cpu" if instruction.name == "torch.constant.device" else instruction.attribute("value")]
 
     def _literal(self, instruction: _Instruction, *_: Any) -> list[Any]:
-        return [_cast(read_literal(instruction.op.attributes["value"]), instruction.result_types[0])]
+        tensor = _cast(read_literal(instruction.op.attributes["value"]), instruction.result_types[0])
+        return [widen(tensor) if self._settings.in_float64 else tensor]
 
     def _unpack(self, instruction: _Instruction, operands: list[Any], _: Values) -> list[Any]:
         if len(operands[0]) != len(instruction.results):

@@ -10,7 +10,7 @@ import torch
 from torchopt._interp.entries import INITIAL_STATE, bind_inputs, choose_entry, find_entries, flatten, root_instance
 from torchopt._interp.errors import CannotRun
 from torchopt._interp.isolation import isolated
-from torchopt._interp.machine import Machine, Observer
+from torchopt._interp.machine import Machine, Settings
 from torchopt._interp.outline import needs_compiler, symbol_name
 
 
@@ -33,30 +33,23 @@ def run_module(native_module: Any, inputs: list[torch.Tensor], entry: str | None
     root = native_module.operation
 
     def run() -> list[torch.Tensor]:
-        return execute(root, inputs, entry).calls[0].results
+        return execute(root, inputs, entry, Settings()).calls[0].results
 
     return isolated(run) if needs_compiler(root) else run()
 
 
 def execute(
-    root: Any,
-    inputs: list[torch.Tensor],
-    entry_name: str | None,
-    *,
-    calls: int = 1,
-    observer: Observer | None = None,
-    filler: int = 0,
-    seed: int = 0,
+    root: Any, inputs: list[torch.Tensor], entry_name: str | None, settings: Settings, calls: int = 1
 ) -> Outcome:
     """Calls an entry `calls` times, each with the state that the last left. Use `isolated` for compiled code."""
     entries = find_entries(root)
     name = choose_entry(entries, entry_name)
     entry, done = entries[name], []
-    bound = [bind_inputs(name, entry, inputs) for _ in range(calls)]
+    bound = [bind_inputs(name, entry, inputs, settings.in_float64) for _ in range(calls)]
     with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.default_generator.manual_seed(seed)
-        machine = Machine(root, observer, filler)
+        torch.default_generator.manual_seed(settings.seed)
+        machine = Machine(root, settings)
         receiver = [machine.globals[root_instance(machine.root)]] if entry.is_method else []
         state = machine.call(INITIAL_STATE, []) if entry.state_count else []
         for arguments, copies in bound:

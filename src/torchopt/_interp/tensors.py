@@ -74,6 +74,13 @@ def with_sign_of(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return tensor.view(dtype) if tensor.dtype != dtype and len(both) == 1 else tensor
 
 
+def widen(value: Any) -> Any:
+    """A float or complex tensor in 64-bit precision, and any other value as it is."""
+    if isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex()):
+        return value.to(torch.complex128 if value.is_complex() else torch.float64)
+    return value
+
+
 def read_literal(attribute: Any) -> torch.Tensor:
     type_ = ir.ShapedType(attribute.type)
     dtype = element_dtype(type_.element_type)

@@ -1,0 +1,1 @@
+"""Tools that watch a pipeline or take its failures apart."""

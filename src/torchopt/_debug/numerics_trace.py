@@ -1,0 +1,141 @@
+"""Finds the first op whose value a pass changed.
+
+The pass runs again on a copy in which each op has a location of its own. New ops take the location of the op that they
+replace, so the locations pair the values before the pass with those after it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, NamedTuple
+
+import torch
+
+from torchopt._diagnostics.records import Frame
+from torchopt._interp.compare import Tolerance, compare, number, preview
+from torchopt._interp.entries import flatten
+from torchopt._interp.errors import CannotRun
+from torchopt._interp.isolation import isolated
+from torchopt._interp.machine import Settings
+from torchopt._interp.outline import nested, operations
+from torchopt._interp.run import execute
+from torchopt._ir.bindings import ir
+from torchopt._ir.locations import frames_of
+from torchopt._ir.module import Module
+from torchopt._pipeline.runner import run_in_process
+
+_LABEL = "torchopt.op"
+_MAX_EVENTS = 200_000
+_SHOWN_OPERANDS = 6
+# They pass on what other ops computed.
+_CARRIERS = ("torch_c.", "torch.constant.", "torch.copy.", "torch.tensor_static_info_cast", "torch.prim.GetAttr")
+
+
+class Finding(NamedTuple):
+    op_name: str
+    frames: tuple[Frame, ...]
+    notes: list[str]
+
+
+class _Event(NamedTuple):
+    """One run of one op."""
+
+    labels: list[int]
+    operands: list[Any]
+    results: list[torch.Tensor]
+
+
+def first_differing_op(
+    root: Any, pipeline: str, entry: str, inputs: list[torch.Tensor], tolerance: Tolerance, seconds: float
+) -> Finding | None:
+    """None if no value that both programs compute differs, or if the pass cannot be run again."""
+    try:
+        return isolated(lambda: _search(root, pipeline, entry, inputs, tolerance), seconds)
+    except CannotRun:
+        return None
+
+
+def _search(root: Any, pipeline: str, entry: str, inputs: list[torch.Tensor], tolerance: Tolerance) -> Finding | None:
+    before = root.clone(False).operation
+    sources = []
+    for op in nested(before):
+        sources.append((op.name, op.location))
+        op.location = ir.Location.file(_LABEL, len(sources) - 1, 0, op.context)
+    module = Module(_as_module(before))
+    if any(diagnostic.severity == "error" for diagnostic in run_in_process(module, f"builtin.module({pipeline})")):
+        return None
+    old, new = _trace(before, entry, inputs), _trace(module._to_native().operation, entry, inputs)
+    counterparts: dict[int, list[torch.Tensor]] = {}
+    for event in new:
+        for label in event.labels:
+            counterparts.setdefault(label, []).extend(event.results)
+    runs: dict[int, list[_Event]] = {}
+    for event in old:
+        runs.setdefault(event.labels[0], []).append(event)
+    for event in old:
+        label = event.labels[0]
+        name, location = sources[label]
+        if not name.startswith(_CARRIERS) and (pair := _changed(event, runs[label], counterparts, tolerance)):
+            return Finding(name, frames_of(location), _explain(name, event, *pair, tolerance))
+    return None
+
+
+def _as_module(root: Any) -> Any:
+    module = ir.Module.create(root.location)
+    for index in range(len(root.attributes)):
+        module.operation.attributes[root.attributes[index].name] = root.attributes[index].attr
+    copy = root.clone(False).operation
+    for op in operations(copy.regions[0].blocks[0]):
+        module.body.append(op)
+    return module
+
+
+def _trace(root: Any, entry: str, inputs: list[torch.Tensor]) -> list[_Event]:
+    events: list[_Event] = []
+
+    def record(op: Any, operands: list[Any], results: list[Any]) -> None:
+        frames = frames_of(op.location)
+        labels = [position.line for position in (frames[0] if frames else ()) if position.file == _LABEL]
+        values = flatten(result for result in results if isinstance(result, torch.Tensor | int | float))
+        if labels and values and len(events) < _MAX_EVENTS and not op.name.startswith("torch.constant."):
+            # Operands are shown only if nothing can have overwritten them since.
+            is_stable = op.name.startswith("torch.") and not any("torch.tensor" in str(x.type) for x in op.operands)
+            events.append(_Event(labels, operands if is_stable else [], values))
+
+    with contextlib.suppress(CannotRun):  # what ran before a failure may still show its cause
+        execute(root, inputs, entry, Settings(observer=record))
+    return events
+
+
+def _changed(
+    event: _Event, runs: list[_Event], counterparts: dict[int, list[torch.Tensor]], tolerance: Tolerance
+) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """A result of the op that none of its replacements gives, and the value that took its place."""
+    candidates = counterparts.get(event.labels[0], [])
+    for result in event.results:
+        sized = [each.reshape(result.shape) for each in candidates if each.numel() == result.numel()]
+        if any(compare(result, each, tolerance) is None for each in sized):
+            continue
+        alike = [each for each in candidates if (each.shape, each.dtype) == (result.shape, result.dtype)]
+        if alike:
+            turn = next(index for index, run in enumerate(runs) if run is event)
+            return result, alike[max((turn + 1) * len(alike) // len(runs) - 1, 0)]
+    return None
+
+
+def _explain(name: str, event: _Event, was: torch.Tensor, now: torch.Tensor, tolerance: Tolerance) -> list[str]:
+    difference = compare(was, now, tolerance)
+    assert difference is not None
+    notes = [f"the first op that differs is `{name}`: its result {difference.summary}"]
+    shown = [_operand_at(operand, was.shape, difference.at) for operand in event.operands[:_SHOWN_OPERANDS]]
+    if shown:
+        notes.append(f"its operands{' there' * bool(difference.at)} are {', '.join(shown)}")
+    return notes
+
+
+def _operand_at(operand: Any, shape: torch.Size, at: tuple[int, ...] | None) -> str:
+    if isinstance(operand, list | tuple):
+        return "[" + ", ".join(_operand_at(item, shape, at) for item in operand[:_SHOWN_OPERANDS]) + "]"
+    if not isinstance(operand, torch.Tensor):
+        return str(operand)[:40]
+    return number(operand[at]) if at is not None and operand.shape == shape else preview(operand, 3)
