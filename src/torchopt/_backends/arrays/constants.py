@@ -1,0 +1,45 @@
+"""Turns Torch literals into the target's constants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.emitter import Emitter
+from torchopt._facts.dtypes import BOOL
+from torchopt._ir import literals
+from torchopt._ir.bindings import ir
+from torchopt._ir.graph import Attr, Op
+
+
+def read_literal(emit: Emitter, literal: Op, attributes: dict[Op, Any]) -> Array:
+    """`attributes` remembers converted data, so that a weight with many users is converted once."""
+    type_ = literal.result.tensor_type
+    shape: Any = type_.shape
+    if type_.numel == 0:
+        return emit.full(shape, 0, type_.dtype)
+    if literal not in attributes:
+        attributes[literal] = _convert(emit, literal)
+    found = attributes[literal]
+    if isinstance(found, int | float):
+        return emit.full(shape, found, type_.dtype)
+    return emit.emit_constant(found, shape, type_.dtype)
+
+
+def _convert(emit: Emitter, literal: Op) -> Any:
+    """The one value that fills the literal, or else an attribute of the builtin type."""
+    type_, context = literal.result.tensor_type, emit.builder._context
+    attribute = literals.native_attribute(literal, context)
+    if type_.numel == 1 or literals.is_splat(attribute):
+        if values := literals.read_values(attribute, type_.with_shape([1])):
+            return values[0]
+    wanted = emit.type_of(type_.shape, type_.dtype).text
+    is_resource = isinstance(attribute, ir.DenseResourceElementsAttr)
+    if str(attribute.type) == wanted and not (is_resource and type_.dtype is BOOL):
+        return attribute
+    data = literals.read_bytes(attribute, type_)
+    if data is None:
+        return Attr(f"dense_resource<__elided__> : {wanted}")
+    if type_.dtype is BOOL:
+        return literals.dense_attribute(list(data), type_.shape, BOOL)  # type: ignore[arg-type]
+    return Attr(f'dense<"0x{data.hex()}"> : {wanted}')

@@ -1,0 +1,228 @@
+"""Elementwise ops, with PyTorch's promotion."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.emitter import widened
+from torchopt._backends.arrays.registry import Site, known, lowers
+from torchopt._backends.arrays.sizes import Size, broadcast_shapes
+from torchopt._facts import dtypes
+from torchopt._facts.dtypes import BOOL, DType
+from torchopt._facts.types import TensorType
+from torchopt._ir.graph import Op, type_of
+from torchopt._ir.literals import round_to
+
+_SCALAR_DTYPES = {"bool": BOOL, "int": dtypes.INT64, "float": dtypes.FLOAT32}
+_STEPS = ("floor", "ceil", "round", "trunc", "eq", "ne", "lt", "le", "gt", "ge", "item")
+_LARGEST_UNROLLED_POWER = 8
+
+
+def _common_dtype(site: Site, operands: list[Any]) -> DType:
+    """As `torch.result_type`: tensors of rank 0, and then numbers, count only if they are of a higher category."""
+    tiers: list[DType | None] = [None, None, None]
+    for written, operand in zip(site.op.operands, operands):
+        if isinstance(type_of(written), TensorType):
+            tier, dtype = (0 if operand.rank else 1), operand.dtype
+        else:
+            kind = operand.dtype.kind if isinstance(operand, Array) else "int" if isinstance(operand, Size) else ""
+            tier, dtype = 2, _SCALAR_DTYPES[kind or type(operand).__name__]
+        tiers[tier] = dtypes.promote_types(tiers[tier] or dtype, dtype)
+    result, *weaker = filter(None, tiers)
+    for dtype in weaker:
+        if dtype.category > result.category:
+            result = dtypes.complex_of(result) if dtype.is_complex and result.is_float else dtype
+    return result
+
+
+def _promoted(site: Site, *operands: Any, wide: bool = False) -> list[Array]:
+    """The operands in the result's dtype. With `wide`, halves then become f32, and scalars keep f32's precision."""
+    dtype = widened(site.dtype) if wide else site.dtype
+    return [site.emit.array(x.to(site.dtype) if isinstance(x, Array) and x.rank else x, dtype) for x in operands]
+
+
+def _needs_f32(site: Site, *operands: Any) -> bool:
+    """True if a scalar operand of an op on halves would lose precision as a half."""
+    if widened(site.dtype) is site.dtype:
+        return False
+    for x in operands:
+        value = x.splat if isinstance(x, Array) else x
+        if isinstance(x, Array) and (x.rank or x.dtype is site.dtype):
+            continue
+        if not isinstance(value, int | float) or round_to(value, site.dtype) != value:
+            return True
+    return False
+
+
+def _float_unary(kind: str, site: Site, x: Array) -> Array:
+    return x.to(site.dtype).apply(kind)
+
+
+def _rounding(kind: str, site: Site, x: Array) -> Array:
+    if x.dtype.is_integral:
+        return x
+    return site.emit.truncate(x) if kind == "trunc" else x.apply(kind)
+
+
+def _plain_binary(kind: str, site: Site, a: Any, b: Any) -> Array:
+    return site.emit.binary(kind, *_promoted(site, a, b))
+
+
+def _logical(kind: str, site: Site, a: Array, b: Array) -> Array:
+    return site.emit.binary(kind, a.to(BOOL), b.to(BOOL))
+
+
+def _comparison(kind: str, site: Site, a: Any, b: Any) -> Array:
+    dtype = _common_dtype(site, [a, b])
+    return site.emit.compare(kind, site.emit.array(a, dtype), site.emit.array(b, dtype))
+
+
+for _kind in "neg reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid".split():
+    lowers(_kind, _kind)(_float_unary)
+for _kind in ("floor", "ceil", "round", "trunc"):
+    lowers(_kind, _kind)(_rounding)
+for _kind in ("eq", "ne", "lt", "le", "gt", "ge"):
+    lowers(f"{_kind}.Tensor {_kind}.Scalar", _kind)(_comparison)
+for _kind in ("and", "or", "xor"):
+    lowers(f"logical_{_kind}", _kind)(_logical)
+    lowers(f"bitwise_{_kind}.Tensor bitwise_{_kind}.Scalar bitwise_{_kind}.Scalar_Tensor", _kind)(_plain_binary)
+    lowers(f"__{_kind}__.Tensor __{_kind}__.Scalar", _kind)(_plain_binary)
+for _kind, _side in (("shl", "left"), ("shr", "right")):
+    for _overload in ("Tensor", "Tensor_Scalar", "Scalar_Tensor"):
+        lowers(f"bitwise_{_side}_shift.{_overload}", _kind)(_plain_binary)
+    lowers(f"__{_side[0]}shift__.Scalar __{_side[0]}shift__.Tensor", _kind)(_plain_binary)
+lowers("minimum", "min")(_plain_binary)
+lowers("maximum", "max")(_plain_binary)
+lowers("atan2", "atan2")(_plain_binary)
+lowers("fmod.Tensor fmod.Scalar", "rem")(_plain_binary)
+
+
+@lowers("abs")
+def _abs(site: Site, x: Array) -> Array:
+    return abs(x) if x.dtype.signed else x
+
+
+@lowers("logical_not")
+def _logical_not(site: Site, x: Array) -> Array:
+    return ~x.to(BOOL)
+
+
+@lowers("bitwise_not")
+def _bitwise_not(site: Site, x: Array) -> Array:
+    return ~x
+
+
+@lowers("add.Tensor add.Scalar", "add")
+@lowers("sub.Tensor sub.Scalar", "sub")
+def _add(kind: str, site: Site, a: Any, b: Any, alpha: Any) -> Array:
+    a, b, scale = _promoted(site, a, b, alpha, wide=alpha != 1)
+    return site.emit.binary(kind, a, b * scale).to(site.dtype)
+
+
+@lowers("rsub.Tensor rsub.Scalar")
+def _rsub(site: Site, a: Any, b: Any, alpha: Any) -> Array:
+    return _add("sub", site, b, a, alpha)
+
+
+@lowers("mul.Tensor mul.Scalar")
+def _mul(site: Site, a: Any, b: Any) -> Array:
+    a, b = _promoted(site, a, b, wide=_needs_f32(site, a, b))
+    return (a * b).to(site.dtype)
+
+
+def _is_a_step(user: Op) -> bool:
+    name = user.name.removeprefix("torch.aten.").partition(".")[0]
+    return name in _STEPS or (name == "to" and user.result.tensor_type.dtype.is_integral)
+
+
+@lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+def _div(site: Site, a: Any, b: Any, mode: str | None = None) -> Array:
+    emit = site.emit
+    if known(mode, "the rounding mode") is None:
+        precise = a.dtype.is_integral or any(map(_is_a_step, site.op.result.users))
+        a, b = _promoted(site, a, b, wide=_needs_f32(site, a, b))
+        return (emit.divide_precisely(a, b) if precise else a / b).to(site.dtype)
+    a, b = _promoted(site, a, b, wide=True)
+    if not site.dtype.is_float:
+        return emit.floor_divide(a, b) if mode == "floor" else a / b
+    if mode == "trunc":
+        return emit.truncate(emit.divide_precisely(a, b).to(site.dtype))
+    # Taking the remainder away first keeps a quotient just below an integer from rounding up to it.
+    rest = a.fmod(b)
+    quotient = (a - rest) / b - _has_the_wrong_sign(rest, b).to(a.dtype)
+    whole = quotient.apply("floor")
+    return b.eq(0).where(a / b, whole + (quotient - whole > 0.5).to(a.dtype)).to(site.dtype)
+
+
+@lowers("floor_divide floor_divide.Scalar")
+def _floor_divide(site: Site, a: Any, b: Any) -> Array:
+    return _div(site, a, b, "floor")
+
+
+def _has_the_wrong_sign(rest: Array, divisor: Array) -> Array:
+    if divisor.value is None:
+        return rest > 0 if divisor.splat < 0 else rest < 0
+    return rest.ne(0) & ((rest < 0) ^ (divisor < 0))
+
+
+@lowers("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
+def _remainder(site: Site, a: Any, b: Any) -> Array:
+    return remainder(*_promoted(site, a, b))
+
+
+def remainder(a: Array, b: Array) -> Array:
+    """Python's `%`."""
+    rest = a.fmod(b)
+    return _has_the_wrong_sign(rest, b).where(rest + b, rest) if a.dtype.signed else rest
+
+
+@lowers("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
+def _pow(site: Site, base: Any, exponent: Any) -> Array:
+    is_scalar = not isinstance(exponent, Array)
+    base, exponent = _promoted(site, base, exponent, wide=True)
+    if base.dtype is BOOL:
+        return base | ~exponent
+    power, shape = exponent.splat, broadcast_shapes(base.shape, exponent.shape)
+    if type(power) is float and abs(power) == 0.5 and is_scalar:
+        result = base.apply("sqrt" if power > 0 else "rsqrt")
+    elif type(power) is int and power >= 0:
+        result = _multiply_out(base, power)
+    elif type(power) is float and power.is_integer() and abs(power) <= _LARGEST_UNROLLED_POWER:
+        result = _multiply_out(base.apply("reciprocal") if power < 0 else base, abs(int(power)))
+    else:
+        result = site.emit.binary("pow", base, exponent)
+    return result.broadcast(shape).to(site.dtype)
+
+
+def _multiply_out(x: Array, power: int) -> Array:
+    if power < 2:
+        return x if power else x.emitter.full(x.shape, 1, x.dtype)
+    root = _multiply_out(x, power // 2)
+    return root * root * x if power % 2 else root * root
+
+
+@lowers("clamp clamp.Tensor")
+@lowers("clamp_min clamp_min.Tensor")
+def _clamp(site: Site, x: Array, low: Any, high: Any = None) -> Array:
+    return site.emit.clamp(x.to(site.dtype), *(None if y is None else _promoted(site, y)[0] for y in (low, high)))
+
+
+@lowers("clamp_max clamp_max.Tensor")
+def _clamp_max(site: Site, x: Array, high: Any) -> Array:
+    return _clamp(site, x, None, high)
+
+
+@lowers("relu")
+def _relu(site: Site, x: Array) -> Array:
+    return _clamp(site, x, 0) if x.dtype.signed else x
+
+
+@lowers("where.self where.Scalar where.ScalarSelf where.ScalarOther")
+def _where(site: Site, condition: Array, a: Any, b: Any) -> Array:
+    return condition.to(BOOL).where(*_promoted(site, a, b))
+
+
+@lowers("to.dtype prims.convert_element_type")
+def _to(site: Site, x: Array, *_: Any) -> Array:
+    return x.to(site.dtype)

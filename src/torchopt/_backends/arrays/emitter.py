@@ -1,0 +1,462 @@
+"""The array language. Each operation here settles the trivial cases, then asks the target's `emit_` method."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from torchopt._backends.arrays.array import Array, replaced, static_shape
+from torchopt._backends.arrays.sizes import Atom, Dim, Size, Source, broadcast_shapes, read_from
+from torchopt._backends.builtin import builtin_tensor, element_text
+from torchopt._facts import dtypes
+from torchopt._facts.dtypes import BOOL, INT64, DType
+from torchopt._facts.types import Type
+from torchopt._ir.graph import Attr, Block, Value
+from torchopt._ir.literals import dense_attribute, round_to
+from torchopt._rewrite.builder import Builder
+
+Padding = Sequence[tuple[Any, Any]]  # before and after, for each dimension
+_ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_NEUTRAL_ON_THE_RIGHT = {"sub": 0, "mul": 1, "div": 1}
+
+
+class Window(NamedTuple):
+    """How a kernel moves over the last dimensions of its input."""
+
+    kernel: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    padding: Padding
+
+    def output_shape(self, shape: Sequence[Dim]) -> list[Dim]:
+        spatial = shape[len(shape) - len(self.kernel) :]
+        return [(n + sum(pads) - d * (k - 1) - 1) // s + 1 for n, k, s, d, pads in zip(spatial, *self)]
+
+
+def int_array(values: Sequence[Any]) -> Attr:
+    return Attr(f"array<i64: {', '.join(map(str, values))}>" if len(values) else "array<i64>")
+
+
+def widened(dtype: DType) -> DType:
+    """The dtype in which PyTorch computes with `dtype`."""
+    return dtypes.FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
+
+
+def _stored(value: Any, dtype: DType) -> Any:
+    if dtype.is_complex:
+        return complex(value)
+    if type(value) is complex and dtype is not BOOL:
+        value = value.real
+    return round_to(0 if dtype.kind == "int" and not math.isfinite(value) else value, dtype)
+
+
+class Emitter:
+    title: str
+    keeps_unsigned: bool
+    has_empty_tensors: bool
+    terminator: str
+    builder: Builder
+
+    def __init__(self, allow_non_finites: bool) -> None:
+        self.allow_non_finites = allow_non_finites
+
+    # Ops and values
+
+    def type_of(self, shape: Sequence[Dim | None], dtype: DType) -> Type:
+        return builtin_tensor(static_shape(shape), dtype, self.keeps_unsigned)
+
+    def wrap(self, value: Value, shape: Sequence[Dim | None], dtype: DType) -> Array:
+        """`value` as an array. A size of None is new, and equal to no other."""
+        array = Array(self, value, shape, dtype)  # type: ignore[arg-type]
+        if not array.is_static:
+            array.shape = tuple(
+                size
+                if isinstance(size, int) or (size and size.source and size.source.dim is not None)
+                else read_from(Source(array, dim), size)
+                for dim, size in enumerate(shape)
+            )
+        return array
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[Array | Value],
+        shape: Sequence[Dim | None],
+        dtype: DType,
+        attributes: dict[str, Any] | None = None,
+        regions: Sequence[Block] = (),
+    ) -> Array:
+        created = self.builder.create(name, self.values(operands), [self.type_of(shape, dtype)], attributes, regions)
+        return self.wrap(created.results[0], shape, dtype)
+
+    def op_like(
+        self,
+        name: str,
+        operands: Sequence[Array],
+        results: Sequence[Array],
+        attributes: dict[str, Any] | None,
+        regions: Sequence[Block],
+    ) -> list[Array]:
+        """An op with several results, which have the shapes and dtypes of `results`."""
+        types = [self.type_of(x.shape, x.dtype) for x in results]
+        created = self.builder.create(name, self.values(operands), types, attributes, regions)
+        return [self.wrap(value, x.shape, x.dtype) for value, x in zip(created.results, results)]
+
+    def region(self, arguments: Sequence[Array], body: Callable[..., Sequence[Array]]) -> Block:
+        """A block that takes arrays like `arguments` and yields what `body` makes of them."""
+        with self.builder.inside(Block([self.type_of(x.shape, x.dtype) for x in arguments])) as block:
+            results = body(*(self.wrap(value, x.shape, x.dtype) for value, x in zip(block.arguments, arguments)))
+            self.builder.create(self.terminator, self.values(results))
+        return block
+
+    def values(self, operands: Sequence[Array | Value]) -> list[Value]:
+        return [self.value_of(x) if isinstance(x, Array) else x for x in operands]
+
+    def value_of(self, x: Array) -> Value:
+        if x.value is not None:
+            return x.value
+        if x.is_static:
+            return self.value_of(self.constant([x.splat], x.shape, x.dtype))
+        return self.value_of(self.emit_broadcast(self.constant([x.splat], [1] * x.rank, x.dtype), x.shape))
+
+    def result_value(self, x: Array) -> Value:
+        """The value of an array that leaves the array language."""
+        return self.value_of(x)
+
+    def constant(self, values: Sequence[Any], shape: Sequence[Any], dtype: DType) -> Array:
+        attribute = dense_attribute(values, shape, dtype, element_text(dtype, self.keeps_unsigned))
+        return self.emit_constant(attribute, shape, dtype)
+
+    def full(self, shape: Sequence[Dim], fill: Any, dtype: DType) -> Array:
+        """`fill` is a number, a `Size` or an array."""
+        if isinstance(fill, Size):
+            fill = self.evaluate(fill)
+        if isinstance(fill, Array):
+            return fill.to(dtype).broadcast(shape)
+        return Array(self, None, shape, dtype, _stored(fill, dtype))
+
+    def array(self, value: Any, dtype: DType) -> Array:
+        return value.to(dtype) if isinstance(value, Array) else self.full((), value, dtype)
+
+    def assume(self, x: Array, shape: Sequence[Dim | None]) -> Array:
+        """`x`, whose sizes are known to equal `shape`, with the type of that shape."""
+        if static_shape(shape) == static_shape(x.shape) and x.value is not None:
+            return self.wrap(x.value, shape, x.dtype)
+        if x.value is None and None not in shape:
+            return self.full(shape, x.splat, x.dtype)  # type: ignore[arg-type]
+        return self.emit_retype(x, shape)
+
+    def evaluate(self, size: Size) -> Array:
+        if size.source is not None:
+            return size.source.array if size.source.dim is None else self.emit_size(*size.source)
+        total = self.array(size.terms.get((), 0), INT64)
+        for atoms, factor in size.terms.items():
+            if atoms:
+                term = self.array(factor, INT64)
+                for atom in atoms:
+                    term = self._evaluate_atom(atom) * term
+                total = term + total
+        return total
+
+    def _evaluate_atom(self, atom: Atom) -> Array:
+        if atom.kind == "read":
+            return self.evaluate(read_from(atom.operands[0]))
+        a, b = (self.array(operand, INT64) for operand in atom.operands)
+        if atom.kind == "broadcast":
+            return a.eq(1).where(b, a)
+        return self.floor_divide(a, b) if atom.kind == "floordiv" else self.binary(atom.kind, a, b)
+
+    def extreme(self, kind: str, dtype: DType) -> Any:
+        """The value that a `max` or `min` starts from."""
+        if dtype is BOOL:
+            return kind == "min"
+        if dtype.is_float:
+            largest = {"f16": 65504.0, "bf16": 3.3895313892515355e38, "f32": 3.4028234663852886e38}
+            limit = math.inf if self.allow_non_finites else largest.get(dtype.name, 1.7976931348623157e308)
+            return limit if kind == "min" else -limit
+        lowest = -(1 << (dtype.bits - 1)) if dtype.signed else 0
+        return lowest + (1 << dtype.bits) - 1 if kind == "min" else lowest
+
+    # Elementwise
+
+    def convert(self, x: Array, dtype: DType) -> Array:
+        if x.dtype is dtype:
+            return x
+        if x.value is None or x.is_empty:
+            return self.full(x.shape, 0 if x.is_empty else x.splat, dtype)
+        return x.ne(0) if dtype is BOOL else self.emit_convert(x, dtype)
+
+    def unary(self, kind: str, x: Array) -> Array:
+        return x if x.is_empty else self.emit_unary(kind, x)
+
+    def binary(self, kind: str, left: Any, right: Any) -> Array:
+        a, b = self._alike(left, right)
+        shape = broadcast_shapes(a.shape, b.shape)
+        if 0 in shape:
+            return self.full(shape, 0, a.dtype)
+        neutral = 0 if kind == "add" and not a.dtype.is_float else _NEUTRAL_ON_THE_RIGHT.get(kind)
+        if b.value is None and b.splat == neutral and a.shape == shape:
+            return a
+        return self.emit_binary(_ON_BOOLS.get(kind, kind) if a.dtype is BOOL else kind, a, b, shape)
+
+    def compare(self, kind: str, left: Any, right: Any) -> Array:
+        a, b = self._alike(left, right)
+        shape = broadcast_shapes(a.shape, b.shape)
+        return self.full(shape, False, BOOL) if 0 in shape else self.emit_compare(kind, a, b, shape)
+
+    def select(self, condition: Array, chosen: Any, otherwise: Any) -> Array:
+        a, b = self._alike(chosen, otherwise)
+        shape = broadcast_shapes(a.shape, b.shape, condition.shape)
+        if condition.value is None or 0 in shape:
+            return (a if condition.splat else b).broadcast(shape)
+        return self.emit_select(condition, a, b, shape)
+
+    def _alike(self, a: Any, b: Any) -> tuple[Array, Array]:
+        dtype = a.dtype if isinstance(a, Array) else b.dtype
+        return self.array(a, dtype), self.array(b, dtype)
+
+    def clamp(self, x: Array, low: Array | None, high: Array | None) -> Array:
+        x = x if low is None else x.maximum(low)
+        return x if high is None else x.minimum(high)
+
+    def truncate(self, x: Array) -> Array:
+        return (x < 0).where(x.apply("ceil"), x.apply("floor"))
+
+    def floor_divide(self, a: Array, b: Array) -> Array:
+        """Python's `//` on integers."""
+        quotient = a / b
+        if not a.dtype.signed:
+            return quotient
+        return quotient - ((quotient * b).ne(a) & ((a < 0) ^ (b < 0))).to(a.dtype)
+
+    def divide_precisely(self, a: Array, b: Array) -> Array:
+        """A float division whose result is about to be rounded or compared."""
+        return a / b
+
+    # Movement
+
+    def reshape(self, x: Array, shape: Sequence[Dim]) -> Array:
+        if x.shape == tuple(shape):
+            return x
+        if x.value is None or 0 in shape:
+            return self.full(shape, x.splat if x.value is None else 0, x.dtype)
+        return self.emit_reshape(x, shape)
+
+    def permute(self, x: Array, order: Sequence[int]) -> Array:
+        shape = [x.shape[dim] for dim in order]
+        moved = [dim for dim in order if x.shape[dim] != 1]
+        if list(order) == sorted(order) or x.value is None or x.is_empty or (moved == sorted(moved) and x.is_static):
+            return x.reshape(shape)
+        return self.emit_permute(x, order, shape)
+
+    def broadcast(self, x: Array, shape: Sequence[Dim]) -> Array:
+        own = [1] * (len(shape) - x.rank) + list(x.shape)
+        shape = [have if type(have) is int and have != 1 else want for have, want in zip(own, shape)]
+        if x.value is None or 0 in shape:
+            return self.full(shape, x.splat if x.value is None else 0, x.dtype)
+        return x.reshape(shape) if own == shape else self.emit_broadcast(x, shape)
+
+    def narrow(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim = 1) -> Array:
+        """`length` elements along `dim`, which are all in range."""
+        if (start, length, step) == (0, x.shape[dim], 1):
+            return x
+        shape = replaced(x.shape, dim, length)
+        if x.value is None or 0 in shape:
+            return self.full(shape, x.splat if x.value is None else 0, x.dtype)
+        return self.emit_narrow(x, dim, start, length, 1 if length == 1 else step)
+
+    def concat(self, parts: Sequence[Array], dim: int) -> Array:
+        others = [next((n for n in sizes if type(n) is int), sizes[0]) for sizes in zip(*(x.shape for x in parts))]
+        shape = replaced(others, dim, sum(x.shape[dim] for x in parts))
+        if 0 in shape:
+            return self.full(shape, 0, parts[0].dtype)
+        parts = [self.assume(x, replaced(others, dim, x.shape[dim])) for x in parts if not x.is_empty]
+        return parts[0] if len(parts) == 1 else self.emit_concat(parts, dim, shape)
+
+    def reverse(self, x: Array, dims: Sequence[int]) -> Array:
+        dims = [dim for dim in dims if x.shape[dim] != 1]
+        return self.emit_reverse(x, dims) if dims and x.value is not None and not x.is_empty else x
+
+    def pad(self, x: Array, padding: Padding, fill: Any = 0) -> Array:
+        """No amount is negative."""
+        shape = [size + before + after if before or after else size for size, (before, after) in zip(x.shape, padding)]
+        if shape == list(x.shape):
+            return x
+        if x.is_empty:
+            return self.full(shape, fill, x.dtype)
+        if all(type(amount) is int for pair in padding for amount in pair):
+            return self.emit_pad(x, padding, self.array(fill, x.dtype), shape)
+        for dim, amounts in enumerate(padding):
+            before, after = (self.full(replaced(x.shape, dim, amount), fill, x.dtype) for amount in amounts)
+            x = self.concat([before, x, after], dim)
+        return x
+
+    def dilate(self, x: Array, dim: int, step: int) -> Array:
+        """Puts `step - 1` zeros between neighbours along `dim`."""
+        if step == 1 or x.shape[dim] == 1:
+            return x
+        spread = x.unsqueeze(dim + 1).pad(dim + 1, 0, step - 1).reshape(replaced(x.shape, dim, x.shape[dim] * step))
+        return spread.narrow(dim, 0, (x.shape[dim] - 1) * step + 1)
+
+    def overwrite(self, x: Array, dim: int, start: Dim, source: Array) -> Array:
+        """`x` with `source` in place of the elements from `start` on."""
+        end = start + source.shape[dim]
+        if not (isinstance(start, int) and isinstance(end, int)):
+            return self.overwrite_every(x, dim, start, 1, source)
+        return self.assume(
+            self.concat([x.narrow(dim, 0, start), source, x.narrow(dim, end, x.shape[dim] - end)], dim), x.shape
+        )
+
+    def overwrite_every(self, x: Array, dim: int, start: Dim, step: Dim, source: Array) -> Array:
+        offset = self.iota(x.shape[dim], dtypes.INT32) - start
+        index = offset / step
+        written = (offset >= 0) & (index < source.shape[dim]) & (index * step).eq(offset)
+        if not isinstance(source.shape[dim], int) and self.has_empty_tensors:
+            source = source.pad(dim, 0, 1)  # so that there is an element to read
+        return written.along(dim, x.rank).where(self.take(source, dim, written.where(index, 0)), x)
+
+    def iota(self, length: Dim, dtype: DType) -> Array:
+        return self.full([length], 0, dtype) if length in (0, 1) else self.emit_iota(length, dtype)
+
+    # Reductions and loops
+
+    def reduce(self, kind: str, x: Array, dims: Sequence[int], keep: bool) -> Array:
+        """`kind` is `add`, `mul`, `max` or `min`."""
+        kind = _ON_BOOLS[kind] if x.dtype is BOOL else kind
+        shape = [1 if dim in dims else size for dim, size in enumerate(x.shape) if keep or dim not in dims]
+        if x.is_empty:
+            return self.full(shape, self.identity(kind, x.dtype), x.dtype)
+        if all(x.shape[dim] == 1 for dim in dims) and x.is_static:
+            return x.reshape(shape)
+        return self.emit_reduce(kind, x, sorted(dims)).reshape(shape) if dims else x
+
+    def identity(self, kind: str, dtype: DType) -> Any:
+        return self.extreme(kind, dtype) if kind in ("max", "min") else int(kind in ("mul", "and"))
+
+    def any(self, x: Array) -> Array:
+        return self.reduce("max", x, range(x.rank), keep=False)
+
+    def scan(self, kind: str, x: Array, dim: int) -> Array:
+        """The running `kind` along `dim`."""
+        return self.scan_by_doubling(kind, x, dim)
+
+    def scan_by_doubling(self, kind: str, x: Array, dim: int, segments: Array | None = None) -> Array:
+        """A scan in log2(n) trips. With `segments`, which is sorted along `dim`, it starts again at each new value."""
+        length = x.shape[dim]
+        positions = self.iota(length, dtypes.INT32)
+
+        def step(distance: Array, total: Array) -> list[Array]:
+            earlier = (positions - distance).maximum(0)
+            joins = (positions >= distance).along(dim, x.rank)
+            if segments is not None:
+                joins = joins & self.take(segments, dim, earlier).eq(segments)
+            return [distance + distance, joins.where(self.binary(kind, self.take(total, dim, earlier), total), total)]
+
+        return self.repeat(lambda distance, _: distance < length, step, [self.array(1, dtypes.INT32), x])[1]
+
+    def repeat(
+        self, test: Callable[..., Array], step: Callable[..., Sequence[Array]], initial: Sequence[Array]
+    ) -> list[Array]:
+        """A while loop over arrays whose shapes stay the same."""
+
+        def body(*carried: Array) -> list[Array]:
+            return [self.assume(new, old.shape) for new, old in zip(step(*carried), carried)]
+
+        regions = [self.region(initial, lambda *carried: [test(*carried)]), self.region(initial, body)]
+        return self.op_like(self.while_op, initial, initial, None, regions)
+
+    # What each target provides. No operand is empty, and a `shape` is that of the result.
+
+    while_op: str
+    if_op: str
+
+    def emit_constant(self, attribute: Any, shape: Sequence[int], dtype: DType) -> Array:
+        raise NotImplementedError
+
+    def emit_retype(self, x: Array, shape: Sequence[Dim | None]) -> Array:
+        raise NotImplementedError
+
+    def emit_size(self, x: Array, dim: Any) -> Array:
+        """The size as an i64 of rank 0."""
+        raise NotImplementedError
+
+    def emit_convert(self, x: Array, dtype: DType) -> Array:
+        raise NotImplementedError
+
+    def emit_unary(self, kind: str, x: Array) -> Array:
+        """`kind` is `not`, or the name of the aten op."""
+        raise NotImplementedError
+
+    def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        """`kind` is one of add, sub, mul, div, rem, pow, atan2, min, max, and, or, xor, shl and shr."""
+        raise NotImplementedError
+
+    def emit_compare(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_select(self, condition: Array, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_reshape(self, x: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_permute(self, x: Array, order: Sequence[int], shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_broadcast(self, x: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_narrow(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
+        raise NotImplementedError
+
+    def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_reverse(self, x: Array, dims: Sequence[int]) -> Array:
+        raise NotImplementedError
+
+    def emit_pad(self, x: Array, padding: Padding, fill: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_iota(self, length: Dim, dtype: DType) -> Array:
+        raise NotImplementedError
+
+    def emit_reduce(self, kind: str, x: Array, dims: Sequence[int]) -> Array:
+        """The reduced dimensions may stay, with size 1."""
+        raise NotImplementedError
+
+    def position_of(self, kind: str, x: Array, dim: int) -> Array:
+        """The i64 index of the first NaN, or else of the first `max` or `min`. It drops `dim`."""
+        raise NotImplementedError
+
+    def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
+        """The values and their i64 indices. It is stable, and NaN counts as the largest value."""
+        raise NotImplementedError
+
+    def take(self, x: Array, dim: int, index: Array) -> Array:
+        """Whole slices of `x`: the dimensions of `index` take the place of `dim`."""
+        raise NotImplementedError
+
+    def gather(self, x: Array, dim: int, index: Array) -> Array:
+        """As `torch.gather`."""
+        raise NotImplementedError
+
+    def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
+        """As `torch.scatter`, combining by `kind` if given. `updates` has the shape of `index`."""
+        raise NotImplementedError
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """`b` has the batch dimensions of `a`, or none."""
+        raise NotImplementedError
+
+    def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        raise NotImplementedError
+
+    def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        """The window's padding is what is cut from the full result; a negative amount extends it."""
+        raise NotImplementedError
+
+    def pool(self, kind: str, x: Array, window: Window) -> Array:
+        """The `max` or `mean` of each window, to which padding adds nothing."""
+        raise NotImplementedError

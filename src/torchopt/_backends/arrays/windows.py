@@ -1,0 +1,124 @@
+"""Matrix products, convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.emitter import Window, widened
+from torchopt._backends.arrays.registry import Site, known, lowers
+from torchopt._backends.arrays.sizes import Dim, broadcast_shapes
+from torchopt._facts.dtypes import BOOL, INT32
+from torchopt._rewrite.decompositions import Declined
+
+
+@lowers("mm bmm matmul")
+def _matmul(site: Site, left: Array, right: Array) -> Array:
+    emit, dtype = site.emit, INT32 if site.dtype is BOOL else site.dtype
+    a = (left if left.rank > 1 else left.unsqueeze(0)).to(dtype)
+    b = (right if right.rank > 1 else right.unsqueeze(1)).to(dtype)
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    inner = a.shape[-1] if isinstance(a.shape[-1], int) else b.shape[-2]
+    a, b = emit.assume(a, (*a.shape[:-1], inner)), emit.assume(b, (*b.shape[:-2], inner, b.shape[-1]))
+    if site.op.name.endswith(".bmm"):  # it does not broadcast
+        batch = (a.shape[0] if isinstance(a.shape[0], int) else b.shape[0],)
+        a, b = (emit.assume(x, (*batch, *x.shape[1:])) for x in (a, b))
+    elif b.rank > 2:
+        a, b = (x.broadcast((*batch, *x.shape[-2:])) for x in (a, b))
+    shape = (*batch, *a.shape[-2:-1][: left.rank - 1], *b.shape[-1:][: right.rank - 1])
+    return emit.full(shape, 0, site.dtype) if inner == 0 else emit.matmul(a, b).reshape(shape).to(site.dtype)
+
+
+def _each(values: Any, count: int, what: str) -> list[int]:
+    values = known(values if isinstance(values, list) else [values], what)
+    return values * count if len(values) == 1 else values
+
+
+@lowers("convolution")
+def _convolution(
+    site: Site, x: Array, weight: Array, bias: Array | None, stride: list[int], padding: list[int],
+    dilation: list[int], transposed: bool, output_padding: list[int], groups: int,
+) -> Array:  # fmt: skip
+    emit, count = site.emit, weight.rank - 2
+    if x.rank < weight.rank:
+        rest = (stride, padding, dilation, transposed, output_padding, groups)
+        return _convolution(site, x.unsqueeze(0), weight, bias, *rest).squeeze(0)
+    known([transposed, groups], "whether it is transposed, and the number of groups,")
+    kernel = known(list(weight.shape), "the shape of the weight")[2:]
+    x = emit.assume(x, replaced(x.shape, 1, weight.shape[0] if transposed else weight.shape[1] * groups))
+    if x.is_empty or weight.is_empty:
+        raise Declined("its input is empty but its result is not")
+    if bias is not None:
+        bias = emit.assume(bias.to(x.dtype), [weight.shape[1] * groups if transposed else weight.shape[0]])
+    before = _each(padding, count, "the padding")
+    extra = _each(output_padding or [0], count, "the output padding") if transposed else [0] * count
+    pads = [(amount, amount - more) for amount, more in zip(before, extra)]
+    window = Window(kernel, _each(stride, count, "the stride"), _each(dilation, count, "the dilation"), pads)
+    return (emit.convolve_transposed if transposed else emit.convolve)(x, weight, bias, window, groups)
+
+
+def as_direct_convolution(weight: Array, window: Window, groups: int) -> tuple[Array, Window]:
+    """The weight and window that give a transposed convolution's result, on an input dilated by its stride."""
+    inputs, outputs, *kernel = weight.shape
+    grouped = weight.reshape([groups, inputs // groups, outputs, *kernel]).move(2, 1)
+    direct = grouped.reshape([groups * outputs, inputs // groups, *kernel])
+    reach = [d * (k - 1) for k, d in zip(window.kernel, window.dilation)]
+    padding = [(full - before, full - after) for full, (before, after) in zip(reach, window.padding)]
+    flipped = weight.emitter.reverse(direct, range(2, weight.rank))
+    return flipped, window._replace(stride=[1] * len(kernel), padding=padding)
+
+
+def add_bias(x: Array, bias: Array | None) -> Array:
+    return x if bias is None else x + bias.along(1, x.rank)
+
+
+def _pooling_window(x: Array, count: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Window:
+    kernel = _each(kernel, count, "the kernel size")
+    window = Window(
+        kernel,
+        _each(stride, count, "the stride") or kernel,
+        _each(dilation, count, "the dilation"),
+        [(amount, amount) for amount in _each(padding, count, "the padding")],
+    )
+    if not known(ceil, "ceil_mode"):
+        return window
+    pads = []
+    for size, k, s, d, (pad, _) in zip(_static(x.shape[-count:]), *window):
+        reach = d * (k - 1) + 1
+        last = -((reach - size - 2 * pad) // s)
+        last -= last * s >= size + pad  # no window starts in the padding at the end
+        pads.append((pad, max(last * s + reach - size - pad, pad)))
+    return window._replace(padding=pads)
+
+
+def _static(shape: Sequence[Dim]) -> list[int]:
+    if not all(isinstance(size, int) for size in shape):
+        raise Declined("")
+    return list(shape)  # type: ignore[arg-type]
+
+
+def _max_pool(count: int, site: Site, x: Array, *settings: Any) -> Any:
+    has_indices = len(site.op.results) == 2
+    if has_indices and site.uses_result(1):
+        raise Declined("")
+    result = site.emit.pool("max", x, _pooling_window(x, count, *settings))
+    return (result, None) if has_indices else result
+
+
+def _average_pool(
+    count: int, site: Site, x: Array, kernel: Any, stride: Any, padding: Any, ceil: bool, counts_padding: bool,
+    divisor: int | None = None,
+) -> Array:  # fmt: skip
+    if divisor is not None or not x.dtype.is_float:
+        raise Declined("")
+    window = _pooling_window(x, count, kernel, stride, padding, 1, ceil)
+    if known(counts_padding, "count_include_pad"):
+        x = site.emit.pad(x, [(0, 0)] * (x.rank - count) + [(before, before) for before, _ in window.padding])
+        window = window._replace(padding=[(0, after - before) for before, after in window.padding])
+    return site.emit.pool("mean", x.to(widened(x.dtype)), window).to(x.dtype)
+
+
+for _count in (1, 2, 3):
+    lowers(f"max_pool{_count}d max_pool{_count}d_with_indices", _count)(_max_pool)
+    lowers(f"avg_pool{_count}d", _count)(_average_pool)

@@ -1,0 +1,176 @@
+"""The array language as StableHLO ops: elementwise ops and movement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.emitter import Emitter, Padding, int_array, widened
+from torchopt._backends.arrays.sizes import Dim, larger
+from torchopt._facts import dtypes
+from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._ir.graph import Attr
+
+_NAMES = {
+    "neg": "negate", "exp": "exponential", "expm1": "exponential_minus_one", "log1p": "log_plus_one", "sin": "sine",
+    "cos": "cosine", "sigmoid": "logistic", "round": "round_nearest_even", "sub": "subtract", "mul": "multiply",
+    "div": "divide", "rem": "remainder", "pow": "power", "min": "minimum", "max": "maximum", "shl": "shift_left",
+}  # fmt: skip
+
+
+def _is_static(sizes: Sequence[Any]) -> bool:
+    return all(type(size) is int for size in sizes)
+
+
+class BasicOps(Emitter):
+    title = "StableHLO"
+    keeps_unsigned = True
+    has_empty_tensors = True
+    terminator = "stablehlo.return"
+    while_op = "stablehlo.while"
+    if_op = "stablehlo.if"
+
+    def vector(self, sizes: Sequence[Dim]) -> Array:
+        """The sizes as one i64 tensor."""
+        if _is_static(sizes):
+            return self.constant(sizes, [len(sizes)], INT64)
+        return self.concat([self.array(size, INT64).reshape([1]) for size in sizes], 0)
+
+    def emit_constant(self, attribute: Any, shape: Sequence[int], dtype: DType) -> Array:
+        return self.op("stablehlo.constant", [], shape, dtype, {"value": attribute})
+
+    def emit_retype(self, x: Array, shape: Sequence[Dim | None]) -> Array:
+        return self.op("tensor.cast", [x], shape, x.dtype)
+
+    def emit_size(self, x: Array, dim: Any) -> Array:
+        return self.op("stablehlo.get_dimension_size", [x], (), INT32, {"dimension": dim}).to(INT64)
+
+    def emit_convert(self, x: Array, dtype: DType) -> Array:
+        if x.dtype.is_complex and not dtype.is_complex:
+            return x.apply("real").to(dtype)
+        if dtype.is_complex and not x.dtype.is_complex:
+            return self.complex(x.to(dtypes.real_of(dtype)), 0)
+        if x.dtype.is_float and dtype.kind == "int" and dtype.bits < 32:
+            x = x.to(INT32)  # PyTorch wraps what a narrow integer cannot hold
+        elif x.dtype.is_float and dtype.is_float and x.dtype.bits == dtype.bits:
+            x = x.to(dtypes.FLOAT32)
+        return self.op("stablehlo.convert", [x], x.shape, dtype)
+
+    def complex(self, real: Array, imaginary: Any) -> Array:
+        parts = [real, self.array(imaginary, real.dtype).broadcast(real.shape)]
+        return self.op("stablehlo.complex", parts, real.shape, dtypes.complex_of(real.dtype))
+
+    def emit_unary(self, kind: str, x: Array) -> Array:
+        if kind == "reciprocal":
+            return 1 / x
+        if kind == "neg" and not x.dtype.signed:
+            return 0 - x
+        if kind == "erf":
+            return self.chlo("erf", x)
+        dtype = dtypes.real_of(x.dtype) if kind in ("abs", "real", "imag") else x.dtype
+        return self.op("stablehlo." + _NAMES.get(kind, kind), [x], x.shape, dtype)
+
+    def chlo(self, name: str, *operands: Array) -> Array:
+        """An op that one of the library's steps expands into StableHLO."""
+        x = operands[0]
+        return self.op("chlo." + name, [y.to(widened(x.dtype)) for y in operands], x.shape, widened(x.dtype)).to(
+            x.dtype
+        )
+
+    def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        if kind == "shr":
+            kind = "shift_right_arithmetic" if a.dtype.signed else "shift_right_logical"
+        return self.op("stablehlo." + _NAMES.get(kind, kind), [a.broadcast(shape), b.broadcast(shape)], shape, a.dtype)
+
+    def emit_compare(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        if a.dtype is BOOL and kind not in ("eq", "ne"):
+            a, b = a.to(INT32), b.to(INT32)
+        order = "FLOAT" if not a.dtype.is_integral else "SIGNED" if a.dtype.signed else "UNSIGNED"
+        attributes = {
+            "comparison_direction": Attr(f"#stablehlo<comparison_direction {kind.upper()}>"),
+            "compare_type": Attr(f"#stablehlo<comparison_type {order}>"),
+        }
+        return self.op("stablehlo.compare", [a.broadcast(shape), b.broadcast(shape)], shape, BOOL, attributes)
+
+    def emit_select(self, condition: Array, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        return self.op("stablehlo.select", [x.broadcast(shape) for x in (condition, a, b)], shape, a.dtype)
+
+    def emit_reshape(self, x: Array, shape: Sequence[Dim]) -> Array:
+        if x.is_static and _is_static(shape):
+            return self.op("stablehlo.reshape", [x], shape, x.dtype)
+        if (dims := _positions_among(x.shape, shape)) is not None:
+            return self._broadcast_in_dim(x, dims, shape)
+        return self.op("stablehlo.dynamic_reshape", [x, self.vector(shape)], shape, x.dtype)
+
+    def emit_permute(self, x: Array, order: Sequence[int], shape: Sequence[Dim]) -> Array:
+        return self.op("stablehlo.transpose", [x], shape, x.dtype, {"permutation": int_array(order)})
+
+    def emit_broadcast(self, x: Array, shape: Sequence[Dim]) -> Array:
+        return self._broadcast_in_dim(x, range(len(shape) - x.rank, len(shape)), shape)
+
+    def _broadcast_in_dim(self, x: Array, dims: Sequence[int], shape: Sequence[Dim]) -> Array:
+        attributes = {"broadcast_dimensions": int_array(dims)}
+        if x.is_static and _is_static(shape):
+            return self.op("stablehlo.broadcast_in_dim", [x], shape, x.dtype, attributes)
+        # A dynamic size that is in neither list may be 1 at run time, and is then broadcast as PyTorch would.
+        same = [own for own, dim in enumerate(dims) if x.shape[own] == shape[dim]]
+        attributes["known_nonexpanding_dimensions"] = int_array(same)
+        attributes["known_expanding_dimensions"] = int_array(
+            [d for d, n in enumerate(x.shape) if n == 1 and d not in same]
+        )
+        return self.op("stablehlo.dynamic_broadcast_in_dim", [x, self.vector(shape)], shape, x.dtype, attributes)
+
+    def emit_narrow(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
+        shape, starts = replaced(x.shape, dim, length), replaced([0] * x.rank, dim, start)
+        limits = replaced(x.shape, dim, start + (length - 1) * step + 1)
+        steps = replaced([1] * x.rank, dim, step)
+        if _is_static([*starts, *limits, *steps]) and x.is_static:
+            attributes = {"start_indices": starts, "limit_indices": limits, "strides": steps}
+            return self.op("stablehlo.slice", [x], shape, x.dtype, {k: int_array(v) for k, v in attributes.items()})
+        if _is_static(shape) and step == 1:
+            operands = [x, *(self.array(index, INT64) for index in starts)]
+            return self.op("stablehlo.dynamic_slice", operands, shape, x.dtype, {"slice_sizes": int_array(shape)})
+        if step != 1:  # the limit must not come before the start when nothing is taken
+            limits = replaced(limits, dim, larger(limits[dim], start))
+        return self.op("stablehlo.real_dynamic_slice", [x, *map(self.vector, (starts, limits, steps))], shape, x.dtype)
+
+    def overwrite(self, x: Array, dim: int, start: Dim, source: Array) -> Array:
+        if not source.is_static:
+            return super().overwrite(x, dim, start, source)
+        starts = [self.array(index, INT64) for index in replaced([0] * x.rank, dim, start)]
+        return self.op("stablehlo.dynamic_update_slice", [x, source, *starts], x.shape, x.dtype)
+
+    def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
+        inferred = shape if _is_static([x.shape[dim] for x in parts]) else replaced(shape, dim, None)
+        return self.assume(self.op("stablehlo.concatenate", parts, inferred, parts[0].dtype, {"dimension": dim}), shape)
+
+    def emit_reverse(self, x: Array, dims: Sequence[int]) -> Array:
+        return self.op("stablehlo.reverse", [x], x.shape, x.dtype, {"dimensions": int_array(dims)})
+
+    def emit_pad(self, x: Array, padding: Padding, fill: Array, shape: Sequence[Dim]) -> Array:
+        attributes = {
+            "edge_padding_low": int_array([before for before, _ in padding]),
+            "edge_padding_high": int_array([after for _, after in padding]),
+            "interior_padding": int_array([0] * x.rank),
+        }
+        return self.op("stablehlo.pad", [x, fill], shape, x.dtype, attributes)
+
+    def emit_iota(self, length: Dim, dtype: DType) -> Array:
+        return self.iota_along(0, [length], dtype)
+
+    def iota_along(self, dim: int, shape: Sequence[Dim], dtype: DType) -> Array:
+        if _is_static(shape):
+            return self.op("stablehlo.iota", [], shape, dtype, {"iota_dimension": dim})
+        return self.op("stablehlo.dynamic_iota", [self.vector(shape)], shape, dtype, {"iota_dimension": dim})
+
+
+def _positions_among(sizes: Sequence[Any], shape: Sequence[Any]) -> list[int] | None:
+    """Where each of `sizes` is in `shape`, if that only adds dimensions of size 1."""
+    positions: list[int] = []
+    for dim, size in enumerate(shape):
+        if len(positions) < len(sizes) and size == sizes[len(positions)]:
+            positions.append(dim)
+        elif size != 1:
+            return None
+    return positions if len(positions) == len(sizes) else None

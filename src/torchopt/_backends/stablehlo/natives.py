@@ -1,0 +1,52 @@
+"""Ops that StableHLO has and TOSA lacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.registry import Lowerings, Site
+from torchopt._backends.arrays.sizes import broadcast_shapes
+from torchopt._backends.stablehlo.emitter import BasicOps
+from torchopt._facts.dtypes import BOOL
+from torchopt._ir.graph import Attr
+from torchopt._rewrite.decompositions import Declined
+
+lowers = Lowerings()
+
+
+def _emitter(site: Site) -> BasicOps:
+    assert isinstance(site.emit, BasicOps)
+    return site.emit
+
+
+@lowers("tan", "tan")
+@lowers("real", "real")
+@lowers("imag", "imag")
+def _unary(kind: str, site: Site, x: Array) -> Array:
+    return (x if x.dtype.is_complex else x.to(site.dtype)).apply(kind)
+
+
+@lowers("complex")
+def _complex(site: Site, real: Array, imaginary: Array) -> Array:
+    return _emitter(site).complex(real.broadcast(broadcast_shapes(real.shape, imaginary.shape)), imaginary)
+
+
+@lowers("view.dtype")
+def _bitcast(site: Site, x: Array, *_: Any) -> Array:
+    if x.dtype is site.dtype:
+        return x
+    if x.dtype.bits != site.dtype.bits or any(dtype is BOOL or dtype.is_complex for dtype in (x.dtype, site.dtype)):
+        raise Declined("only real numbers of equal width can be reinterpreted")
+    return site.emit.op("stablehlo.bitcast_convert", [x], x.shape, site.dtype)
+
+
+@lowers("uniform")
+def _uniform(site: Site, x: Array, low: Any, high: Any, generator: Any) -> Array:
+    if generator is not None:
+        raise Declined("StableHLO has no counterpart of a torch.Generator")
+    emit = _emitter(site)
+    operands = [emit.array(low, x.dtype), emit.array(high, x.dtype), emit.vector(x.shape)]
+    return emit.op(
+        "stablehlo.rng", operands, x.shape, x.dtype, {"rng_distribution": Attr("#stablehlo<rng_distribution UNIFORM>")}
+    )

@@ -1,0 +1,24 @@
+"""The library's passes that follow `torch-legalize{target=stablehlo}`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_DEFAULTS = {"allow_non_finites": True, "enable_i32_index": False, "enable_static_shape": False}
+
+
+def library_steps(options: dict[str, Any]) -> list[str]:
+    settings = [f"{name.replace('_', '-')}={str(options.get(name, on)).lower()}" for name, on in _DEFAULTS.items()]
+    # `stablehlo-refine-shapes` is left out: our types are exact already, and it refuses several functions.
+    return [
+        f"func.func(convert-torch-to-stablehlo{{{' '.join(settings)}}})",
+        "func.func(chlo-legalize-to-stablehlo)",
+        "func.func(convert-torch-to-arith)",
+        "torch-func-backend-type-conversion-for-stablehlo",
+        "func.func(canonicalize)",
+        "func.func(stablehlo-canonicalize-dynamism)",
+        "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})",
+        "func.func(cse)",
+        "func.func(torch-finalizing-backend-type-conversion-for-stablehlo)",
+        "torch-verify-stablehlo-backend-contract",
+    ]

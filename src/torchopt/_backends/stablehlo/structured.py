@@ -1,0 +1,175 @@
+"""The array language as StableHLO ops: reductions, indexing, products and windows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.emitter import Padding, Window, int_array, widened
+from torchopt._backends.arrays.sizes import Dim
+from torchopt._backends.arrays.windows import add_bias, as_direct_convolution
+from torchopt._backends.stablehlo.emitter import BasicOps
+from torchopt._facts.dtypes import INT64, DType
+from torchopt._ir.graph import Attr, Block
+
+
+def _padding(pairs: Padding) -> Attr:
+    return Attr(f"dense<{[list(pair) for pair in pairs]}> : tensor<{len(pairs)}x2xi64>")
+
+
+def _numbers(kind: str, **fields: Any) -> Attr:
+    written = (f"{name} = {value if isinstance(value, int) else list(value)}" for name, value in fields.items())
+    return Attr(f"#stablehlo.{kind}<{', '.join(written)}>")
+
+
+def _is_above(a: Array, b: Array) -> Array:
+    """`a > b`, where NaN is above every number."""
+    return (a > b) | (a.is_nan() & b.eq(b)) if a.dtype.is_float else a > b
+
+
+class StablehloEmitter(BasicOps):
+    def _combiner(self, kind: str | None, dtype: DType) -> Block:
+        scalar = self.array(0, dtype)
+        return self.region([scalar, scalar], lambda a, b: [b if kind is None else self.binary(kind, a, b)])
+
+    def emit_reduce(self, kind: str, x: Array, dims: Sequence[int]) -> Array:
+        shape = [size for dim, size in enumerate(x.shape) if dim not in dims]
+        operands = [x, self.array(self.identity(kind, x.dtype), x.dtype)]
+        attributes = {"dimensions": int_array(dims)}
+        return self.op("stablehlo.reduce", operands, shape, x.dtype, attributes, [self._combiner(kind, x.dtype)])
+
+    def position_of(self, kind: str, x: Array, dim: int) -> Array:
+        def choose(a: Array, at_a: Array, b: Array, at_b: Array) -> list[Array]:
+            wins, ties = (a > b if kind == "max" else a < b), a.eq(b)
+            if a.dtype.is_float:
+                wins, ties = wins | (a.is_nan() & b.eq(b)), ties | (a.is_nan() & b.is_nan())
+            first = wins | (ties & (at_a < at_b))
+            return [first.where(a, b), first.where(at_a, at_b)]
+
+        start = [self.array(self.extreme(kind, x.dtype), x.dtype), self.array(0, INT64)]
+        operands = [x, self.iota_along(dim, x.shape, INT64), *start]
+        results = [self.full(replaced(x.shape, dim), 0, y.dtype) for y in start]
+        attributes = {"dimensions": int_array([dim])}
+        return self.op_like("stablehlo.reduce", operands, results, attributes, [self.region(start * 2, choose)])[1]
+
+    def _reduce_window(self, kind: str, x: Array, window: Window) -> Array:
+        leading = x.rank - len(window.kernel)
+        attributes = {
+            "window_dimensions": int_array([1] * leading + list(window.kernel)),
+            "window_strides": int_array([1] * leading + list(window.stride)),
+            "window_dilations": int_array([1] * leading + list(window.dilation)),
+            "padding": _padding([(0, 0)] * leading + list(window.padding)),
+        }
+        operands = [x, self.array(self.identity(kind, x.dtype), x.dtype)]
+        shape = [*x.shape[:leading], *window.output_shape(x.shape)]
+        return self.op("stablehlo.reduce_window", operands, shape, x.dtype, attributes, [self._combiner(kind, x.dtype)])
+
+    def scan(self, kind: str, x: Array, dim: int) -> Array:
+        length, ones = x.shape[dim], [1] * x.rank
+        if not isinstance(length, int):
+            return super().scan(kind, x, dim)
+        padding = replaced([(0, 0)] * x.rank, dim, (length - 1, 0))
+        return self._reduce_window(kind, x, Window(replaced(ones, dim, length), ones, ones, padding))
+
+    def pool(self, kind: str, x: Array, window: Window) -> Array:
+        if kind == "max":
+            return self._reduce_window("max", x, window)
+        count: Any = 1
+        for size in window.kernel:
+            count *= size
+        if any(map(any, window.padding)):
+            count = self._reduce_window("add", self.full(x.shape[-len(window.kernel) :], 1, x.dtype), window)
+        return self._reduce_window("add", x, window) / count
+
+    def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
+        operands = [x, self.iota_along(dim, x.shape, INT64)]
+        scalars = [self.array(0, dtype) for dtype in (x.dtype, x.dtype, INT64, INT64)]
+        comparator = self.region(scalars, lambda a, b, *_: [_is_above(a, b) if descending else _is_above(b, a)])
+        return self.op_like("stablehlo.sort", operands, operands, {"dimension": dim, "is_stable": True}, [comparator])
+
+    def take(self, x: Array, dim: int, index: Array) -> Array:
+        shape, sizes = replaced(x.shape, dim, *index.shape), replaced(x.shape, dim, 1)
+        if x.value is None or x.is_empty:
+            return self.full(shape, x.splat or 0, x.dtype)
+        if not all(isinstance(size, int) for size in sizes):
+            # `gather` takes slices of a static size only, so read single elements.
+            spread = index.reshape([*index.shape, *[1] * (x.rank - dim - 1)]).broadcast(shape)
+            others = [*range(dim), dim, *range(dim + index.rank, len(shape))]
+            return self._gather_elements(x, self._coordinates(spread, dim, others))
+        numbers = _numbers(
+            "gather",
+            offset_dims=[*range(dim), *range(dim + index.rank, len(shape))],
+            collapsed_slice_dims=[dim],
+            start_index_map=[dim],
+            index_vector_dim=index.rank,
+        )
+        attributes = {"dimension_numbers": numbers, "slice_sizes": int_array(sizes)}
+        return self.op("stablehlo.gather", [x, index.unsqueeze(index.rank)], shape, x.dtype, attributes)
+
+    def _coordinates(self, index: Array, dim: int, dims: Sequence[int]) -> Array:
+        """For each element of `index`, its position along each of `dims`, but its value in place of the `dim`th."""
+        column = index.unsqueeze(index.rank)
+        parts = [
+            column if at == dim else self.iota_along(own, column.shape, index.dtype) for at, own in enumerate(dims)
+        ]
+        return self.concat(parts, index.rank)
+
+    def _gather_elements(self, x: Array, coordinates: Array) -> Array:
+        dims = range(x.rank)
+        numbers = _numbers(
+            "gather", collapsed_slice_dims=dims, start_index_map=dims, index_vector_dim=coordinates.rank - 1
+        )
+        attributes = {"dimension_numbers": numbers, "slice_sizes": int_array([1] * x.rank)}
+        return self.op("stablehlo.gather", [x, coordinates], coordinates.shape[:-1], x.dtype, attributes)
+
+    def gather(self, x: Array, dim: int, index: Array) -> Array:
+        if x.is_empty:
+            return self.full(index.shape, 0, x.dtype)
+        return self._gather_elements(x, self._coordinates(index, dim, range(x.rank)))
+
+    def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
+        dims = range(x.rank)
+        numbers = _numbers(
+            "scatter", inserted_window_dims=dims, scatter_dims_to_operand_dims=dims, index_vector_dim=x.rank
+        )
+        operands = [x, self._coordinates(index, dim, dims), updates]
+        attributes = {"scatter_dimension_numbers": numbers}
+        return self.op("stablehlo.scatter", operands, x.shape, x.dtype, attributes, [self._combiner(kind, x.dtype)])
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        batch = range(b.rank - 2)
+        numbers = _numbers(
+            "dot",
+            lhs_batching_dimensions=batch,
+            rhs_batching_dimensions=batch,
+            lhs_contracting_dimensions=[a.rank - 1],
+            rhs_contracting_dimensions=[b.rank - 2],
+        )
+        shape = (*a.shape[:-1], b.shape[-1])
+        return self.op("stablehlo.dot_general", [a, b], shape, widened(a.dtype), {"dot_dimension_numbers": numbers})
+
+    def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        return self._convolution(x, weight, bias, window, groups, [1] * len(window.kernel))
+
+    def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        direct_weight, direct = as_direct_convolution(weight, window, groups)
+        return self._convolution(x, direct_weight, bias, direct, groups, window.stride)
+
+    def _convolution(
+        self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int, spread: Sequence[int]
+    ) -> Array:
+        spatial = ", ".join(map(str, range(len(window.kernel))))
+        attributes = {
+            "dimension_numbers": Attr(f"#stablehlo.conv<[b, f, {spatial}]x[o, i, {spatial}]->[b, f, {spatial}]>"),
+            "window_strides": int_array(window.stride),
+            "padding": _padding(window.padding),
+            "lhs_dilation": int_array(spread),
+            "rhs_dilation": int_array(window.dilation),
+            "feature_group_count": groups,
+            "batch_group_count": 1,
+        }
+        dilated: list[Dim] = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], spread)]
+        shape = [x.shape[0], weight.shape[0], *window.output_shape(dilated)]
+        result = self.op("stablehlo.convolution", [x, weight], shape, widened(x.dtype), attributes)
+        return add_bias(result, bias and bias.to(result.dtype))

@@ -1,0 +1,23 @@
+"""What StableHLO takes."""
+
+from __future__ import annotations
+
+from torchopt._backends.arrays.target import ArrayTarget
+from torchopt._backends.stablehlo.natives import lowers
+from torchopt._backends.stablehlo.structured import StablehloEmitter
+from torchopt._facts import dtypes
+from torchopt._facts.types import TensorType
+from torchopt._rewrite.decompositions import Declined
+
+
+class StablehloTarget(ArrayTarget):
+    name = "stablehlo"
+
+    def __init__(self, allow_non_finites: bool) -> None:
+        super().__init__(StablehloEmitter(allow_non_finites), lowers)
+
+    def check_dtype(self, type_: TensorType) -> None:
+        if type_.dtype.kind == "quant":
+            raise Declined("")
+        if type_.dtype is dtypes.COMPLEX32:
+            raise Declined("StableHLO has no complex numbers of half precision; use complex64")

@@ -1,0 +1,102 @@
+"""The array language as TOSA ops: gather, scatter and sort."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.sizes import at_most, product
+from torchopt._backends.tosa.elementwise import Elementwise
+from torchopt._facts.dtypes import INT32, INT64
+
+
+def _as_rows(x: Array, dim: int) -> Array:
+    """A matrix with a row for each line along `dim`."""
+    return x.move(dim, -1).reshape([product(replaced(x.shape, dim)), x.shape[dim]])
+
+
+def _from_rows(rows: Array, like: Array, dim: int) -> Array:
+    return rows.reshape([*replaced(like.shape, dim), like.shape[dim]]).move(like.rank - 1, dim)
+
+
+class Indexing(Elementwise):
+    def _gather(self, values: Array, index: Array) -> Array:
+        return self.op("tosa.gather", [values, index.to(INT32)], [*index.shape, values.shape[2]], values.dtype)
+
+    def take(self, x: Array, dim: int, index: Array) -> Array:
+        before, after = x.shape[:dim], x.shape[dim + 1 :]
+        shape = [*before, *index.shape, *after]
+        if x.value is None:
+            return self.full(shape, x.splat, x.dtype)
+        if x.rank == 2 and dim == 0 and index.rank == 2 and not any(type(size) is int for size in index.shape):
+            # The batch dimension spares a reshape with two dynamic sizes.
+            return self._gather(x.broadcast([index.shape[0], *x.shape]), index)
+        batches = product(before)
+        lines = index.to(INT32).reshape([1, index.numel]).broadcast([batches, index.numel])
+        return self._gather(x.reshape([batches, x.shape[dim], product(after)]), lines).reshape(shape)
+
+    def _gather_rows(self, rows: Array, index: Array) -> Array:
+        return self._gather(rows.unsqueeze(2), index).squeeze(2)
+
+    def gather(self, x: Array, dim: int, index: Array) -> Array:
+        for other, size in enumerate(index.shape):
+            x = x if other == dim else x.narrow(other, 0, size)
+        return _from_rows(self._gather_rows(_as_rows(x, dim), _as_rows(index, dim)), index, dim)
+
+    def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
+        for other, size in enumerate(index.shape):
+            if other != dim and size != x.shape[other]:  # the index covers only a corner of `x`
+                corner = self.scatter(kind, x.narrow(other, 0, size), dim, index, updates)
+                return self.overwrite(x, other, 0, corner)
+        rows, at, new = _as_rows(x, dim), _as_rows(index.to(INT32), dim), _as_rows(updates, dim)
+        length, count = rows.shape[1], at.shape[1]
+        if count != 1 and (kind is not None or not at_most(count, length)):
+            at, new, is_last = self._merge_duplicates(kind, at, new)
+        else:
+            is_last = None
+        if kind is not None:
+            new = self.binary(kind, self._gather_rows(rows, at), new)
+        if is_last is not None:
+            # TOSA forbids two writes to one place, so each write that lost gets a spare place of its own.
+            rows, at = rows.pad(1, 0, count), is_last.where(at, self.iota(count, INT32) + length)
+        written = self.op("tosa.scatter", [rows.unsqueeze(2), at, new.unsqueeze(2)], [*rows.shape, 1], x.dtype)
+        return _from_rows(written.squeeze(2).narrow(1, 0, length), x, dim)
+
+    def _merge_duplicates(self, kind: str | None, at: Array, new: Array) -> tuple[Array, Array, Array]:
+        """Sorts each row of writes by place. The last write to a place, which is marked, then stands for them all."""
+        at, order = self._sort_rows(at, descending=False)
+        new = self._gather_rows(new, order)
+        if kind is not None:
+            new = self.scan_by_doubling(kind, new, 1, segments=at)
+        following = at.pad(1, 0, 1, -1).narrow(1, 1, at.shape[1])
+        return at, new, at.ne(following)
+
+    def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
+        values, order = self._sort_rows(_as_rows(x, dim), descending)
+        return _from_rows(values, x, dim), _from_rows(order, x, dim).to(INT64)
+
+    def _sort_rows(self, rows: Array, descending: bool) -> Sequence[Array]:
+        """A bitonic network, one layer for each trip. Every comparator points one way, so any length works."""
+        length = rows.shape[1]
+        positions = self.iota(length, INT32)
+
+        def comes_first(a: Array, at_a: Array, b: Array, at_b: Array) -> Array:
+            low, high = (b, a) if descending else (a, b)
+            before, ties = low < high, a.eq(b)
+            if a.dtype.is_float:
+                before, ties = before | (high.is_nan() & low.eq(low)), ties | (a.is_nan() & b.is_nan())
+            return before | (ties & (at_a < at_b))
+
+        def layer(run: Array, distance: Array, values: Array, order: Array) -> list[Array]:
+            # Two sorted runs are merged by comparing mirror images, then at half the distance each time.
+            partner = positions ^ distance.eq(run).where(run + run - 1, distance)
+            partner = (partner < length).where(partner, positions)
+            other, other_order = self.take(values, 1, partner), self.take(order, 1, partner)
+            swaps = comes_first(other, other_order, values, order) ^ (partner < positions)
+            merged = distance.eq(1)
+            run = merged.where(run + run, run)
+            distance = merged.where(run, distance / 2)
+            return [run, distance, swaps.where(other, values), swaps.where(other_order, order)]
+
+        one = self.array(1, INT32)
+        return self.repeat(lambda run, *_: run < length, layer, [one, one, rows, positions.broadcast(rows.shape)])[2:]

@@ -1,0 +1,188 @@
+"""The array language as TOSA ops: constants and movement.
+
+TOSA's shapes are constants, in which one size may be left open. A dynamic size is therefore kept as a *ruler*: a
+vector of that many False values, made from a tensor that has the size, which broadcasting then hands on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchopt._backends.arrays.array import Array, replaced, static_shape
+from torchopt._backends.arrays.emitter import Emitter, Padding
+from torchopt._backends.arrays.sizes import Atom, Dim, Size, Source, larger, product
+from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._facts.types import format_shape, parse_type
+from torchopt._ir.graph import Attr, Value
+from torchopt._rewrite.decompositions import Declined
+
+_LONGEST_IOTA_CONSTANT = 256
+NEEDS_STATIC_SIZES = "give the inputs static sizes, or use another target"
+
+
+def axis_attribute(dim: int) -> dict[str, Any]:
+    return {"axis": Attr(f"{dim} : i32")}
+
+
+class Movement(Emitter):
+    title = "TOSA"
+    keeps_unsigned = False
+    has_empty_tensors = False
+    terminator = "tosa.yield"
+    while_op = "tosa.while_loop"
+    if_op = "tosa.cond_if"
+
+    def shape_operand(self, sizes: Sequence[Any]) -> Value:
+        """A dynamic size becomes -1."""
+        written = str([size if type(size) is int else -1 for size in sizes]) if sizes else ""
+        attributes = {"values": Attr(f"dense<{written}> : tensor<{len(sizes)}xindex>")}
+        return self.builder.create(
+            "tosa.const_shape", [], [parse_type(f"!tosa.shape<{len(sizes)}>")], attributes
+        ).result
+
+    def emit_constant(self, attribute: Any, shape: Sequence[int], dtype: DType) -> Array:
+        if 0 in shape:
+            raise Declined("TOSA has no empty tensors")
+        return self.op("tosa.const", [], shape, dtype, {"values": attribute})
+
+    def result_value(self, x: Array) -> Value:
+        if not (x.is_empty and x.is_static):
+            return self.value_of(x)
+        # No TOSA op gives an empty tensor, but the contract allows this constant.
+        empty = Attr(f"dense<> : {self.type_of(x.shape, x.dtype)}")
+        return self.value_of(self.op("arith.constant", [], x.shape, x.dtype, {"value": empty}))
+
+    def emit_retype(self, x: Array, shape: Sequence[Dim | None]) -> Array:
+        return self.op("tensor.cast", [self.result_value(x)], shape, x.dtype)
+
+    def emit_reshape(self, x: Array, shape: Sequence[Dim]) -> Array:
+        if static_shape(shape) == static_shape(x.shape) and static_shape(shape).count(None) == 1:
+            return self.assume(x, shape)
+        if static_shape(shape).count(None) > 1:
+            raise Declined(
+                f"it needs a reshape to {format_shape(shape)}, and TOSA can infer only one size; {NEEDS_STATIC_SIZES}"
+            )
+        if x.is_static and None in static_shape(shape):  # the open size follows from the others
+            open_ = static_shape(shape).index(None)
+            shape = replaced(shape, open_, x.numel // product(replaced(shape, open_)))
+        return self.op("tosa.reshape", [x, self.shape_operand(shape)], shape, x.dtype)
+
+    def with_rank(self, x: Array, rank: int) -> Array:
+        return x.reshape([1] * (rank - x.rank) + list(x.shape))
+
+    def emit_permute(self, x: Array, order: Sequence[int], shape: Sequence[Dim]) -> Array:
+        return self.op("tosa.transpose", [x], shape, x.dtype, {"perms": Attr(f"array<i32: {str(list(order))[1:-1]}>")})
+
+    def emit_broadcast(self, x: Array, shape: Sequence[Dim]) -> Array:
+        x = self.with_rank(x, len(shape))
+        if x.is_static:
+            tiled = [want if type(want) is int else have for have, want in zip(x.shape, shape)]
+            if tiled != list(x.shape):
+                multiples = [want // have for have, want in zip(x.shape, tiled)]
+                x = self.op("tosa.tile", [x, self.shape_operand(multiples)], tiled, x.dtype)
+        for dim, want in enumerate(shape):
+            if x.shape[dim] != want:
+                x = self._stretch(x, dim, want)
+        return x
+
+    def _stretch(self, x: Array, dim: int, length: Dim) -> Array:
+        zeros = self.ruler(length).along(dim, x.rank).to(x.dtype)
+        # Subtracting keeps the sign of a zero.
+        return self.emit_binary("or" if x.dtype is BOOL else "sub", x, zeros, replaced(x.shape, dim, length))
+
+    def ruler(self, length: Dim) -> Array:
+        if not isinstance(length, Size):
+            return self.constant([False], [length], BOOL)
+        if length.source is not None and length.source.dim is not None:
+            return self._ruler_of(length.source)
+        constant = length.terms.get((), 0)
+        parts = [self._ruler_of_term(atoms, factor) for atoms, factor in length.terms.items() if atoms]
+        whole = self.concat([*parts, self.full([max(constant, 0)], False, BOOL)], 0)
+        return self.assume(whole.narrow(0, -constant, whole.shape[0] + constant) if constant < 0 else whole, [length])
+
+    def _ruler_of(self, source: Source) -> Array:
+        x, dim = source
+        assert dim is not None
+        for other, size in enumerate(x.shape):
+            if other != dim and size != 1:
+                x = x.narrow(other, 0, 1)
+        line = x.reshape([x.shape[dim]])
+        return line ^ line if line.dtype is BOOL else line > line
+
+    def _ruler_of_term(self, atoms: Sequence[Atom], factor: int) -> Array:
+        if factor < 0:
+            raise self._not_a_size()
+        whole = self._ruler_of_atom(atoms[0])
+        for part in [*map(self._ruler_of_atom, atoms[1:]), *([self.ruler(factor)] if factor > 1 else [])]:
+            whole = (whole.along(0, 2) | part.along(1, 2)).reshape([whole.numel * part.numel])
+        return whole
+
+    def _ruler_of_atom(self, atom: Atom) -> Array:
+        first, *rest = atom.operands
+        if atom.kind == "read" and first.dim is not None:
+            return self._ruler_of(first)
+        if atom.kind == "broadcast":
+            return self.ruler(first) | self.ruler(rest[0])
+        if atom.kind == "max" and rest[0] == 0:  # no tensor is empty in TOSA
+            return self.ruler(first)
+        raise self._not_a_size()
+
+    def _not_a_size(self) -> Declined:
+        return Declined(
+            f"a size of its result is computed at run time, which TOSA cannot express; {NEEDS_STATIC_SIZES}"
+        )
+
+    def emit_size(self, x: Array, dim: Any) -> Array:
+        return self.reduce("add", (~self._ruler_of(Source(x, dim))).to(INT32), [0], keep=False).to(INT64)
+
+    def emit_narrow(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
+        size = x.shape[dim]
+        if step == 1 and type(start) is int and (type(length) is int or length == size - start):
+            starts, shape = replaced([0] * x.rank, dim, start), replaced(x.shape, dim, length)
+            return self.op("tosa.slice", [x, self.shape_operand(starts), self.shape_operand(shape)], shape, x.dtype)
+        if step == 1 and type(cut := size - length) is int and type(start) is int:
+            # A slice can leave only its end open, so cut from the other side.
+            tail = self.reverse(self.reverse(x, [dim]).narrow(dim, cut - start, length + start), [dim])
+            return tail.narrow(dim, start, length)
+        if all(type(n) is int for n in (start, length, step, size)):
+            padded = x.pad(dim, 0, larger(start + length * step - size, 0)).narrow(dim, start, length * step)
+            rows = padded.reshape(replaced(x.shape, dim, length, step))
+            return rows.narrow(dim + 1, 0, 1).squeeze(dim + 1)
+        return self.take(x, dim, self.iota(length, INT32) * step + start)
+
+    def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
+        inferred = shape if all(type(x.shape[dim]) is int for x in parts) else replaced(shape, dim, None)
+        return self.assume(self.op("tosa.concat", parts, inferred, parts[0].dtype, axis_attribute(dim)), shape)
+
+    def emit_reverse(self, x: Array, dims: Sequence[int]) -> Array:
+        for dim in dims:
+            x = self.op("tosa.reverse", [x], x.shape, x.dtype, axis_attribute(dim))
+        return x
+
+    def emit_pad(self, x: Array, padding: Padding, fill: Array, shape: Sequence[Dim]) -> Array:
+        amounts = self.shape_operand([amount for pair in padding for amount in pair])
+        return self.op("tosa.pad", [x, amounts, fill.reshape([1])], shape, x.dtype)
+
+    def emit_iota(self, length: Dim, dtype: DType) -> Array:
+        if isinstance(length, Size):
+            return self._count_along(length).to(dtype)
+        if length <= _LONGEST_IOTA_CONSTANT:
+            return self.constant(range(length), [length], dtype)
+        # A longer one is put together from its digits, so that the IR does not grow with it.
+        base = _LONGEST_IOTA_CONSTANT
+        rows = -(-length // base)
+        grid = self.iota(rows, INT32).along(0, 2) * base + self.iota(base, INT32).along(1, 2)
+        return grid.reshape([rows * base]).narrow(0, 0, length).to(dtype)
+
+    def _count_along(self, length: Size) -> Array:
+        """Each trip shifts the counts along by a block, because TOSA can shift only by a constant."""
+        base = _LONGEST_IOTA_CONSTANT
+        zeros = self.ruler(length).to(INT32)
+        total = self.array(length, INT32)
+
+        def step(done: Array, counts: Array) -> list[Array]:
+            shifted = self.concat([self.iota(base, INT32), counts + base], 0)
+            return [done + base, shifted.narrow(0, 0, length)]
+
+        return self.repeat(lambda done, _: done < total, step, [self.array(0, INT32), zeros])[1]

@@ -1,0 +1,22 @@
+"""What TOSA takes."""
+
+from __future__ import annotations
+
+from torchopt._backends.arrays.target import ArrayTarget
+from torchopt._backends.tosa.natives import lowers
+from torchopt._backends.tosa.windows import TosaEmitter
+from torchopt._facts.types import TensorType
+from torchopt._rewrite.decompositions import Declined
+
+
+class TosaTarget(ArrayTarget):
+    name = "tosa"
+
+    def __init__(self, allow_non_finites: bool) -> None:
+        super().__init__(TosaEmitter(allow_non_finites), lowers)
+
+    def check_dtype(self, type_: TensorType) -> None:
+        if type_.dtype.kind == "quant":
+            raise Declined("")
+        if type_.dtype.is_complex:
+            raise Declined("TOSA has no complex numbers; compute with the real and imaginary parts instead")

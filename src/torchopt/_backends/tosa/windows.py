@@ -1,0 +1,174 @@
+"""The array language as TOSA ops: matrix products, convolution and pooling."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.emitter import Window, int_array, widened
+from torchopt._backends.arrays.sizes import product
+from torchopt._backends.arrays.windows import add_bias, as_direct_convolution
+from torchopt._backends.tosa.elementwise import roomy
+from torchopt._backends.tosa.indexing import Indexing
+from torchopt._facts.dtypes import FLOAT64, INT8, INT32
+from torchopt._ir.graph import Attr
+from torchopt._rewrite.decompositions import Declined
+
+_MOST_SEPARATE_GROUPS = 8
+
+
+def _in_2d(window: Window) -> Window:
+    """A 1-D window as the second dimension of a 2-D one."""
+    return Window([1, *window.kernel], [1, *window.stride], [1, *window.dilation], [(0, 0), *window.padding])
+
+
+def _flat_padding(window: Window) -> Attr:
+    return int_array([amount for pair in window.padding for amount in pair])
+
+
+def _fitted(x: Array, window: Window) -> tuple[Array, Window]:
+    """Drops what no window reaches, since TOSA wants the last one to end at the edge. No padding stays negative."""
+    padding = []
+    leading = x.rank - len(window.kernel)
+    for dim, (count, k, s, d, (before, after)) in enumerate(zip(window.output_shape(x.shape), *window), leading):
+        size = x.shape[dim]
+        if isinstance(size, int):
+            after = (count - 1) * s + d * (k - 1) + 1 - size - before
+        elif s > 1:
+            raise Declined("TOSA needs a static height and width for a stride above 1; leave only the batch dynamic")
+        if min(before, after) < 0 and isinstance(size, int) and size + min(before, 0) + min(after, 0) <= 0:
+            x, before, after = x.pad(dim, max(before, 0), max(after, 0)), min(before, 0), min(after, 0)
+        x = x.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
+        padding.append((max(before, 0), max(after, 0)))
+    return x, window._replace(padding=padding)
+
+
+class TosaEmitter(Indexing):
+    def matmul(self, a: Array, b: Array) -> Array:
+        shape = [*a.shape[:-1], b.shape[-1]]
+        stored = a.dtype if a.dtype is INT8 else roomy(a.dtype)
+        a, b = a.to(stored), b.to(stored)
+        if b.rank == 2 and a.rank == 3 and not any(type(size) is int for size in a.shape[:2]):
+            b = b.broadcast([a.shape[0], *b.shape])  # it spares a reshape with two dynamic sizes
+        batches = product(b.shape[:-2])
+        left = a.reshape([batches, product(a.shape[b.rank - 2 : -1]), a.shape[-1]])
+        right, zero = b.reshape([batches, *b.shape[-2:]]), self.full([1], 0, stored)
+        total = widened(roomy(stored))
+        return self.op("tosa.matmul", [left, right, zero, zero], [*left.shape[:2], shape[-1]], total).reshape(shape)
+
+    def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        x, window = _fitted(x, window)
+        is_native = x.dtype.is_float and x.dtype is not FLOAT64
+        if not is_native or (x.rank == 5 and groups > _MOST_SEPARATE_GROUPS):
+            return add_bias(self._convolve_as_product(x, weight, window, groups), bias)
+        if x.rank == 3:
+            return self.convolve(x.unsqueeze(2), weight.unsqueeze(2), bias, _in_2d(window), groups).squeeze(2)
+        outputs, inputs = weight.shape[:2]
+        bias = self.full([outputs], 0, x.dtype) if bias is None else bias
+        x, each = x.move(1, -1), outputs // groups
+        last = x.rank - 1
+        if groups > 1 and x.rank == 4 and (inputs == 1 or groups > _MOST_SEPARATE_GROUPS):
+            return self._convolve_depthwise(x, weight, bias, window, groups).move(last, 1)
+        parts = [
+            self._convolution(
+                f"conv{last - 1}d",
+                x.narrow(last, group * inputs, inputs),
+                weight.narrow(0, group * each, each).move(1, -1),
+                bias.narrow(0, group * each, each),
+                window,
+            )
+            for group in range(groups)
+        ]
+        return self.concat(parts, last).move(last, 1)
+
+    def _convolution(self, name: str, x: Array, weight: Array, bias: Array, window: Window) -> Array:
+        """Channels come last."""
+        attributes = {
+            "pad": _flat_padding(window),
+            "stride": int_array(window.stride),
+            "dilation": int_array(window.dilation),
+        }
+        return self._weighted(name, x, weight, bias, window.output_shape(x.shape[:-1]), attributes)
+
+    def _weighted(self, name: str, x: Array, weight: Array, bias: Array, sizes: list[Any], attributes: Any) -> Array:
+        # Lowerings of TOSA add up in the result's type whatever `acc_type` says, so halves are widened.
+        operands = [y.to(widened(x.dtype)) for y in (x, weight, bias, *[self.full([1], 0, x.dtype)] * 2)]
+        shape = [x.shape[0], *sizes, bias.shape[0]]
+        result = self.op("tosa." + name, operands, shape, widened(x.dtype), {**attributes, "acc_type": Attr("f32")})
+        return result.to(x.dtype)
+
+    def _convolve_depthwise(self, x: Array, weight: Array, bias: Array, window: Window, groups: int) -> Array:
+        """Each input channel is convolved by itself, and then the channels of each group are added up."""
+        outputs, inputs, *kernel = weight.shape
+        each = outputs // groups
+        filters = weight.reshape([groups, each, inputs, *kernel]).permute([3, 4, 0, 2, 1])
+        filters = filters.reshape([*kernel, groups * inputs, each])
+        if inputs == 1:
+            return self._convolution("depthwise_conv2d", x, filters, bias, window)
+        wide = x.to(widened(x.dtype))
+        apart = self._convolution("depthwise_conv2d", wide, filters, self.full([outputs * inputs], 0, x.dtype), window)
+        totals = self.reduce("add", apart.reshape([*apart.shape[:3], groups, inputs, each]), [4], keep=True)
+        return (totals.reshape([*apart.shape[:3], outputs]) + bias).to(x.dtype)
+
+    def _windows_of(self, x: Array, window: Window, fill: Any) -> Array:
+        """Puts two dimensions in place of each spatial one: the window, and the place within it."""
+        leading, counts = x.rank - len(window.kernel), window.output_shape(x.shape)
+        x = self.pad(x, [*[(0, 0)] * leading, *window.padding], fill)
+        for dim, (count, k, s, d, _) in reversed(list(enumerate(zip(counts, *window), leading))):
+            x = self.take(x, dim, self.iota(count, INT32).along(0, 2) * s + self.iota(k, INT32).along(1, 2) * d)
+        return x
+
+    def _convolve_as_product(self, x: Array, weight: Array, window: Window, groups: int) -> Array:
+        """For the dtypes that TOSA's convolutions do not take."""
+        outputs, counts = weight.shape[0], window.output_shape(x.shape)
+        patches = self._windows_of(x, window, 0)
+        patches = patches.permute([1, *range(3, patches.rank, 2), 0, *range(2, patches.rank, 2)])
+        depth = product(weight.shape[1:])
+        columns = patches.reshape([groups, depth, x.shape[0] * product(counts)])
+        result = self.matmul(weight.reshape([groups, outputs // groups, depth]), columns)
+        return result.reshape([outputs, x.shape[0], *counts]).move(1, 0).to(x.dtype)
+
+    def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        is_plain = groups == 1 and set(window.dilation) == {1} and all(type(size) is int for size in x.shape[1:])
+        if not (is_plain and x.rank <= 4 and x.dtype.is_float and x.dtype is not FLOAT64):
+            for dim, step in enumerate(window.stride, 2):
+                x = self.dilate(x, dim, step)
+            direct_weight, direct = as_direct_convolution(weight, window, groups)
+            return self.convolve(x, direct_weight, bias, direct, groups)
+        if x.rank == 3:
+            return self.convolve_transposed(x.unsqueeze(2), weight.unsqueeze(2), bias, _in_2d(window), 1).squeeze(2)
+        # TOSA cuts less than one kernel from each edge; the rest is cut afterwards.
+        cuts = [[min(amount, k - 1) for amount in pair] for k, pair in zip(window.kernel, window.padding)]
+        sizes = [(n - 1) * s + k - sum(cut) for n, s, k, cut in zip(x.shape[2:], window.stride, window.kernel, cuts)]
+        attributes = {"out_pad": int_array([-n for cut in cuts for n in cut]), "stride": int_array(window.stride)}
+        bias = self.full([weight.shape[1]], 0, x.dtype) if bias is None else bias
+        result = self._weighted("transpose_conv2d", x.move(1, -1), weight.move(0, -1), bias, sizes, attributes)
+        for dim, (cut, (before, after)) in enumerate(zip(cuts, window.padding), 1):
+            result = result.narrow(dim, before - cut[0], result.shape[dim] + sum(cut) - before - after)
+        return result.move(3, 1)
+
+    def pool(self, kind: str, x: Array, window: Window) -> Array:
+        if len(window.kernel) == 1:
+            return self.pool(kind, x.unsqueeze(x.rank - 1), _in_2d(window)).squeeze(x.rank - 1)
+        if len(window.kernel) == 3:  # a maximum or a mean over a box is one over planes, then one over lines
+            planes = self.pool(kind, x, Window(*(part[1:] for part in window)))  # type: ignore[arg-type]
+            lines = self.pool(kind, planes.move(x.rank - 3, -1), Window(*(part[:1] for part in window)))  # type: ignore[arg-type]
+            return lines.move(x.rank - 1, x.rank - 3)
+        if set(window.dilation) != {1} or (kind == "mean" and x.dtype is FLOAT64):
+            raise Declined("")
+        x, window = _fitted(x, window)
+        shape = [*x.shape[:-2], *window.output_shape(x.shape)]
+        images = x.reshape([product(x.shape[:-3]), *(x.shape[-3:] if x.rank > 2 else (1, *x.shape))]).move(1, -1)
+        images = images.to(roomy(x.dtype))
+        attributes = {
+            "kernel": int_array(window.kernel),
+            "stride": int_array(window.stride),
+            "pad": _flat_padding(window),
+        }
+        pooled_shape = replaced(replaced(images.shape, 1, shape[-2]), 2, shape[-1])
+        if kind == "max":
+            pooled = self.op("tosa.max_pool2d", [images], pooled_shape, images.dtype, attributes)
+        else:
+            zero, attributes["acc_type"] = self.full([1], 0, x.dtype), Attr("f32")
+            pooled = self.op("tosa.avg_pool2d", [images, zero, zero], pooled_shape, x.dtype, attributes)
+        return pooled.to(x.dtype).move(3, 1).reshape(shape)
