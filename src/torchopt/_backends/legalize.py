@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from torchopt._analysis.contract import legal_names
+from torchopt._backends import complex_ops
 from torchopt._backends.input_check import check_input
 from torchopt._backends.target import Target
 from torchopt._diagnostics import codes
@@ -33,17 +35,17 @@ class Failure(NamedTuple):
 
 
 def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequence[str], drop_assertions: bool) -> None:
-    legal = {"torch." + name.removeprefix("torch.") for name in legal_ops}
+    legal = legal_names(legal_ops)
     if not check_input(module, ctx, legal):
         return
     for op in module.walk():
         if op.name in _SHAPE_HINTS:
             op.erase()
-        elif op.name == ASSERT and drop_assertions and target.name != "linalg":
+        elif op.name == ASSERT and drop_assertions:
             _drop_assertion(op, ctx)
     erase_dead_ops(module.root)
     target.prepare(module, ctx)
-    sweep = _Sweep(module, target, legal, drop_assertions and target.name != "linalg", ctx)
+    sweep = _Sweep(module, target, legal, drop_assertions, ctx)
     for op in module.walk():
         sweep.visit(op, op, 0)
     if sweep.rewrites:
@@ -68,6 +70,7 @@ class _Sweep:
         self.ctx = ctx
         self.failures: list[Failure] = []
         self.rewrites = 0
+        self.endless: Op | None = None
 
     def visit(self, op: Op, origin: Op, depth: int) -> None:
         name = op.name
@@ -82,9 +85,10 @@ class _Sweep:
         if name == ASSERT and self.drop_assertions:
             _drop_assertion(op, self.ctx)
             return
-        if self.target.library_takes(op):
+        if not complex_ops.splits(op) and self.target.library_takes(op):
             return
-        if depth > _MAX_DEPTH:
+        if depth > _MAX_DEPTH or origin is self.endless:
+            self.endless = origin
             self.failures.append(Failure(op, origin, "rewriting it does not come to an end"))
             return
         rewriter = Rewriter(self.module, op)
@@ -111,10 +115,13 @@ class _Sweep:
         return next(filter(None, reasons), "it has neither a lowering nor a decomposition")
 
     def attempts(self, op: Op, rewriter: Rewriter) -> Iterator[Callable[[], Decline | None]]:
+        if complex_ops.splits(op):
+            yield lambda: complex_ops.split(op, rewriter)
+            return
         yield lambda: self.target.lower(op, rewriter)
         if ours := find_decomposition(op.name):
             yield lambda: rewriter.decompose(op, ours)
-        if op.name.startswith(("torch.aten.", "torch.prims.")) and op.name not in PRIMITIVES:
+        if op.name.startswith(("torch.aten.", "torch.prims.")) and _is_worth_tracing(op):
             from torchopt._rewrite.traced import traced_decomposition
 
             if traced := traced_decomposition(op):
@@ -122,7 +129,7 @@ class _Sweep:
 
 
 # PyTorch's decompositions bottom out in these too, so tracing one only costs the import of torch.
-PRIMITIVES = frozenset(
+_NEVER_TRACED = frozenset(
     "torch.aten." + name
     for name in (
         "view", "permute", "broadcast_to", "slice.Tensor", "cat", "flip", "constant_pad_nd", "slice_scatter", "full",
@@ -131,6 +138,11 @@ PRIMITIVES = frozenset(
         "size.int", "uniform", "unsqueeze", "squeeze.dim", "transpose.int",
     )
 )  # fmt: skip
+
+
+def _is_worth_tracing(op: Op) -> bool:
+    tensors = [value.type for value in op.inputs() + op.results if isinstance(value.type, TensorType)]
+    return bool(tensors) and op.name not in _NEVER_TRACED and all(type_.dtype.kind != "quant" for type_ in tensors)
 
 
 def _drop_assertion(op: Op, ctx: PassContext) -> None:
