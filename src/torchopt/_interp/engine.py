@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import math
 from collections.abc import Sequence
@@ -162,17 +161,14 @@ class Engine:
         abandon(ProgramFailed(f"an assertion failed: {message.decode(errors='replace')}"))
 
 
-def _lower_chlo(module: Any) -> None:
-    """The pass for this has no name of its own. It comes second in a pipeline whose later checks may fail."""
-    with contextlib.suppress(ir.MLIRError):
-        PassManager.parse("builtin.module(torch-backend-to-stablehlo-backend-pipeline)").run(module.operation)
-
-
 def _lower(module: Any, dialects: set[str]) -> None:
     module.context.emit_error_diagnostics = False
     steps = [_FROM_TOSA] if "tosa" in dialects else []
     if "chlo" in dialects:
-        _lower_chlo(module)
+        from torch_mlir._mlir_libs._stablehlo import register_stablehlo_passes
+
+        register_stablehlo_passes()
+        steps.append("func.func(chlo-legalize-to-stablehlo)")
     if dialects & {"chlo", "stablehlo"}:
         steps.append(_FROM_STABLEHLO)
     if dialects & {"chlo", "stablehlo", "shape"}:

@@ -18,6 +18,8 @@ _CONTROL_FLOW = frozenset(
 )  # fmt: skip
 # Lowerings need to see these operands, so each function gets its own copy.
 _CONSTANTS = frozenset({"arith.constant", "tosa.const", "stablehlo.constant", "chlo.constant", "tensor.empty"})
+# The time to compile a function grows much faster than its length.
+_STRETCH_LENGTH = 60
 _SCALAR_CASTS = frozenset({"torch_c.to_i1", "torch_c.to_i64", "torch_c.to_f64"})
 
 
@@ -72,8 +74,9 @@ class _Outliner:
                 self.compiled.body.append(op)
 
     def must_interpret(self, function: Any) -> bool:
-        if self.per_location and len(function.regions[0].blocks) == 1:
-            return True
+        blocks = function.regions[0].blocks
+        if len(blocks) == 1 and (self.per_location or len(blocks[0].operations) > 4 * _STRETCH_LENGTH):
+            return "memref<" not in str(function.attributes["function_type"])
         return "!torch." in str(function.attributes["function_type"]) or self.is_interpreted(function)
 
     def is_interpreted(self, op: Any) -> bool:
@@ -87,14 +90,19 @@ class _Outliner:
     def split_block(self, block: Any) -> None:
         stretches: list[list[Any]] = [[]]
         defined: set[Any] = set()
+        buffer_users: set[Any] = set()  # a cut before one of these would hand it a copy of its buffer
         for op in operations(block)[:-1]:
             stretch = stretches[-1]
             if not self.is_interpreted(op):
-                if self.per_location and stretch and op.location != stretch[-1].location:
+                if stretch and not buffer_users and self.should_cut(stretch, op):
                     stretches.append([])
                     defined = set()
                 stretches[-1].append(op)
                 defined.update(op.results)
+                if buffer_users:
+                    buffer_users.difference_update(nested(op))
+                buffers = [result for result in op.results if isinstance(result.type, ir.MemRefType)]
+                buffer_users.update(use.owner.operation for buffer in buffers for use in buffer.uses)
                 continue
             if any(value in defined for _, _, value in _uses([op])):
                 stretches.append([])
@@ -109,6 +117,9 @@ class _Outliner:
         for stretch in reversed(stretches):
             if stretch:
                 self.extract(stretch)
+
+    def should_cut(self, stretch: list[Any], op: Any) -> bool:
+        return (self.per_location or len(stretch) >= _STRETCH_LENGTH) and op.location != stretch[-1].location
 
     def extract(self, stretch: list[Any]) -> None:
         location = stretch[-1].location
