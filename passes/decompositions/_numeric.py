@@ -115,14 +115,6 @@ def is_nan(x: Tensor) -> Tensor:
     return x.ne(x)
 
 
-def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """Horner's rule. The constant term comes first."""
-    total = x * coefficients[-1]
-    for coefficient in reversed(coefficients[1:-1]):
-        total = (total + coefficient if coefficient else total) * x
-    return total + coefficients[0] if coefficients[0] else total
-
-
 def float_decomposition(
     *op_names: str, on_demand: bool = False, operands: int = 0, takes_complex: bool = False
 ) -> Callable[[_F], _F]:
@@ -246,3 +238,7 @@ def expanded(x: Tensor, sizes: Sequence[Number]) -> Tensor:
 def holds(condition: Tensor) -> Scalar:
     """A one-element bool tensor as the condition of a branch or a loop."""
     return condition.builder.op("aten.Bool.Tensor", condition)
+
+
+def any_holds(conditions: Tensor) -> Scalar:
+    return holds(conditions.any())

@@ -11,15 +11,14 @@ from ._numeric import (
     INF,
     Number,
     alias,
+    any_holds,
     as_tensor,
-    axes_of,
     broadcast_sizes,
     expanded,
     filled,
     flat,
     float_decomposition,
     float_format,
-    holds,
     is_nan,
     promoted,
     result_dtype,
@@ -255,7 +254,7 @@ def gcd(aten: Builder, a: Tensor, b: Tensor) -> Tensor:
     sizes = broadcast_sizes(a, b)
 
     def unfinished(_: Tensor, rest: Tensor) -> Any:
-        return holds(sum_over(rest.ne(0).to(dtypes.INT32), axes_of(None, rest.rank)) > 0)
+        return any_holds(rest.ne(0))
 
     def step(divisor: Tensor, rest: Tensor) -> list[Tensor]:
         done = rest.eq(0)

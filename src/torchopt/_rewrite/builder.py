@@ -36,6 +36,7 @@ class Builder:
         self._block = block
         self._before = before
         self._created: list[Op] = []
+        self._refused: dict[Value, str] = {}
         self.loc = loc
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -124,6 +125,12 @@ class Builder:
         if not (isinstance(current, TensorType) and isinstance(type, TensorType) and ty.meet(current, type)):
             raise IRError(f"a value of type {current} cannot stand for one of type {type}")
         return self.wrap(self.create("torch.tensor_static_info_cast", [operand], [type]).result)
+
+    def refused(self, type: Type, reason: str) -> Any:
+        """Stands for a result that a decomposition cannot compute. It then declines only if that result is used."""
+        value = self.create("torch.prim.Uninitialized", (), [type]).result
+        self._refused[value] = reason
+        return self.wrap(value)
 
     def require(self, condition: Any, message: str) -> None:
         """A run-time assertion, unless `condition` is the constant True."""

@@ -56,10 +56,15 @@ class Rewriter(Builder):
         start = len(self._created)
         try:
             results = decomposition.build(self, op.operands)
+            results = results if isinstance(results, tuple | list) and len(op.results) != 1 else [results]
+            used = [unwrap(new) for new, old in zip(results, op.results) if old.has_users] if self._refused else []
+            for value, reason in self._refused.items():
+                if value.has_users or value in used:
+                    raise Declined(reason)
         except (Declined, Undecidable) as error:
             self._roll_back(start)
             return Decline(str(error))
-        self.replace(op, *(results if isinstance(results, tuple | list) and len(op.results) != 1 else [results]))
+        self.replace(op, *results)
         return None
 
     def _roll_back(self, start: int) -> None:
