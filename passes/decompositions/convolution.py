@@ -29,6 +29,15 @@ def convolve(
     stride, padding, dilation, output_padding = (
         per_axis(values, weight.rank - 2) for values in (stride, padding, dilation, output_padding or [0])
     )
+    if x.dtype.is_complex:
+        settings = stride, padding, dilation, transposed, output_padding, groups
+
+        def real(a: Tensor, b: Tensor, offset: Maybe = None) -> Tensor:
+            return convolve(aten, a, b, offset, *settings)
+
+        offsets = (None, None) if bias is None else (bias.real(), bias.imag())
+        a, b, c, d = x.real(), x.imag(), weight.real(), weight.imag()
+        return aten.complex(real(a, c, offsets[0]) - real(b, d), real(a, d, offsets[1]) + real(b, c))
     batched = x if x.rank == weight.rank else x.unsqueeze(0)
     result = aten.op(
         "aten.convolution", batched, weight, bias, stride, padding, dilation, transposed, output_padding, groups

@@ -86,8 +86,6 @@ def fill(aten: Builder, x: Tensor, value: Any) -> Tensor:
 @decomposition("aten.fill.Tensor", on_demand=True)
 @decomposition("aten.copy")
 def copy(aten: Builder, x: Tensor, source: Tensor, *_: Any) -> Tensor:
-    if source.rank > x.rank:
-        source = reshape(source, source.sizes()[source.rank - x.rank :])
     return expand(source.to(x.dtype), x.sizes())
 
 

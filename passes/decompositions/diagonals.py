@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt.api import Builder, Tensor, decomposition, dtypes
+from torchopt.api import Builder, Declined, Tensor, decomposition, dtypes
 
 from ._numeric import scaled, select
 from ._positions import place, spread, take, window_positions, windows
@@ -101,6 +101,11 @@ def _strided_positions(aten: Builder, sizes: Sizes, strides: Sizes, offset: Size
 @decomposition("aten.as_strided", "aten.as_strided_copy")
 def as_strided(aten: Builder, x: Tensor, sizes: Sizes, strides: Sizes, offset: Size | None) -> Tensor:
     """Reads `x` as if it were its own storage, in row-major order."""
+    length = x.type.numel
+    if length is not None and are_static(*sizes, *strides, offset) and 0 not in sizes:
+        reach = (offset or 0) + sum((size - 1) * stride for size, stride in zip(sizes, strides))
+        if reach >= length:
+            raise Declined(f"it reads element {reach} of the storage, of which its input holds only {length}")
     return take(flatten(x), 0, _strided_positions(aten, sizes, strides, offset))
 
 

@@ -8,7 +8,7 @@ from torchopt.api import Builder, Tensor, decomposition, dtypes
 
 from ._numeric import select
 from ._positions import place, spread, take
-from ._shapes import Size, filled, flatten, iota, narrow, pad_axes, unhalved
+from ._shapes import Size, are_static, filled, flatten, iota, narrow, pad_axes, unhalved
 
 _SUM, _MEAN, _MAX = range(3)
 
@@ -39,7 +39,6 @@ def embedding_renorm(aten: Builder, table: Tensor, indices: Tensor, limit: float
     return select(used & (norms > limit), table * (limit / (norms + 1e-7)), table)
 
 
-@decomposition("aten.embedding_bag.padding_idx", on_demand=True)
 @decomposition("aten.embedding_bag", "aten._embedding_bag", "aten._embedding_bag_forward_only")
 def embedding_bag(
     aten: Builder,
@@ -75,3 +74,12 @@ def embedding_bag(
         if mode == _MEAN:
             result = result / sizes.clamp(1, None).unsqueeze(1)
     return result.to(table.dtype), bag_of.to(kind), sizes.to(kind), winners.to(kind)
+
+
+@decomposition("aten.embedding_bag.padding_idx", on_demand=True)
+def embedding_bag_with_padding(aten: Builder, table: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+    """In this overload alone, a padding index of -1 means the last row."""
+    padding = operands[-1]
+    if padding is not None and (not are_static(padding) or padding < 0):
+        padding = padding % table.size(0)
+    return embedding_bag(aten, table, *(*operands[:-1], padding))

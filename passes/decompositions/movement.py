@@ -176,7 +176,7 @@ def sum_to_size(aten: Builder, x: Tensor, sizes: Sizes) -> Tensor:
     if not are_static(*sizes):
         raise Declined("which axes are summed depends on sizes known only at run time")
     dims = [*range(extra), *(dim for dim, size in enumerate(sizes, extra) if size == 1 and x.shape[dim] != 1)]
-    return reshape(x.sum(dims, True) if dims else x, sizes)
+    return reshape(x.sum(dims, True) if dims or not sizes else x, sizes)
 
 
 @decomposition("aten.t", "aten.t_copy", "aten.numpy_T", "aten.numpy_T.a")

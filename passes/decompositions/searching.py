@@ -51,14 +51,18 @@ def kthvalue(aten: Builder, x: Tensor, k: Size, dim: int, keepdim: bool) -> Pair
     return (values, indices) if keepdim or not x.rank else (values.squeeze(dim), indices.squeeze(dim))
 
 
+def _ordered(x: Tensor) -> Tensor:
+    return x.to(dtypes.INT8) if x.dtype is dtypes.BOOL else x
+
+
 @decomposition("aten.max.dim", on_demand=True)
 def max_along(aten: Builder, x: Tensor, dim: int, keepdim: bool) -> Pair:
-    return (x.amax([dim], keepdim), x.argmax(dim, keepdim)) if x.rank else _of_rank_zero(x)
+    return (x.amax([dim], keepdim), _ordered(x).argmax(dim, keepdim)) if x.rank else _of_rank_zero(x)
 
 
 @decomposition("aten.min.dim", on_demand=True)
 def min_along(aten: Builder, x: Tensor, dim: int, keepdim: bool) -> Pair:
-    return (x.amin([dim], keepdim), x.argmin(dim, keepdim)) if x.rank else _of_rank_zero(x)
+    return (x.amin([dim], keepdim), _ordered(x).argmin(dim, keepdim)) if x.rank else _of_rank_zero(x)
 
 
 _MOST_EDGES_TO_COUNT = 512
