@@ -112,9 +112,14 @@ class Builder:
         return literals.read_values(literals.native_attribute(op, self._context), op.result.tensor_type) if op else None
 
     def array_of(self, tensor: Tensor | Value) -> np.ndarray | None:
-        """Like `values_of`, as a read-only numpy array."""
+        """Like `values_of`, as a read-only numpy array. A splat's array has strides of 0 and takes no memory."""
         op = literals.literal_op(unwrap(tensor))
         return literals.read_array(literals.native_attribute(op, self._context), op.result.tensor_type) if op else None
+
+    def bytes_of(self, tensor: Tensor | Value) -> bytes | None:
+        """Like `values_of`, as the little-endian bytes that are stored. A splat stores one element."""
+        op = literals.literal_op(unwrap(tensor))
+        return literals.read_bytes(literals.native_attribute(op, self._context), op.result.tensor_type) if op else None
 
     def cast(self, value: Any, type: Type) -> Any:
         """`value` with more or less static knowledge of its sizes."""
