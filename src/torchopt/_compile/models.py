@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from torchopt._compile.errors import CompileError, warn
+from torchopt._compile.errors import failure, warn
 
 if TYPE_CHECKING:
     from torchopt._importers.examples import Call
@@ -57,7 +57,6 @@ def compile(
 
     Raises `CompileError` if the model is refused, and ValueError or TypeError for a wrong call.
     """
-    from torchopt._compile.pipelines import run_pipeline
     from torchopt._importers.capture import import_model
     from torchopt._importers.examples import Call
     from torchopt._importers.refusal import CannotImport
@@ -71,16 +70,33 @@ def compile(
     try:
         imported = import_model(model, calls, capture, dynamic_shapes)
     except CannotImport as refusal:
-        raise CompileError("Importing the model", [refusal.diagnostic]) from refusal.__cause__
-    warn(imported.warnings, stacklevel=2)
-    module = imported.module
-    _show(verbose, "Raw Torch IR", module)
-    stages = [] if output is OutputType.RAW else [("Torch backend IR", imported.frontend + options)]
+        raise failure("Importing the model", [refusal.diagnostic]) from refusal.__cause__
+    warn(imported.warnings)
+    _show(verbose, OutputType.RAW, imported.module)
+    stages = {} if output is OutputType.RAW else {OutputType.TORCH: imported.frontend + options}
     if output not in (OutputType.RAW, OutputType.TORCH):
-        backend = f"torch-backend-to-{output.value}-backend-pipeline"
-        stages.append((f"{output.value} IR", backend + ("{drop-assertions=true}" if drop_assertions else "")))
-    for stage, pipeline in stages:
-        module = run_pipeline(module, f"builtin.module({pipeline})", f"Lowering to {stage}")
+        stages[output] = (
+            f"torch-backend-to-{output.value}-backend-pipeline" + "{drop-assertions=true}" * drop_assertions
+        )
+    if not check_numerics:
+        return _lower(imported.module, stages, verbose, dict)
+
+    from torchopt._compile import numerics
+
+    inputs = {name: numerics.compare_with_model(imported.module, model, name, call) for name, call in calls.items()}
+    with numerics.checking_passes(inputs["forward"]) as settings:
+        return _lower(imported.module, stages, verbose, settings)
+
+
+def _lower(module: Any, stages: dict[OutputType, str], verbose: bool, settings: Callable[[], dict[str, Any]]) -> Any:
+    from torchopt._compile.pipelines import run_to_bytecode
+    from torchopt._ir.bindings import ir, new_context
+
+    if len(stages) > 1 and not verbose:  # one job sends the weights across once
+        stages = {list(stages)[-1]: ",".join(stages.values())}
+    for stage, pipeline in stages.items():
+        output = run_to_bytecode(module, f"builtin.module({pipeline})", f"Lowering to {stage.value}", **settings())
+        module = ir.Module.parse(output, new_context())
         _show(verbose, stage, module)
     return module
 
@@ -134,6 +150,8 @@ def _frontend_options(backend_legal_ops: Iterable[str] | None, return_mutated_in
     return "{" + " ".join(options) + "}" if options else ""
 
 
-def _show(verbose: bool, stage: str, module: Any) -> None:
+def _show(verbose: bool, stage: OutputType, module: Any) -> None:
     if verbose:
-        print(f"// ----- {stage} -----\n{module.operation.get_asm(large_elements_limit=16, large_resource_limit=0)}")
+        print(
+            f"// ----- {stage.value} -----\n{module.operation.get_asm(large_elements_limit=16, large_resource_limit=0)}"
+        )

@@ -1,22 +1,60 @@
-"""Runs a pipeline on a module of the caller's."""
+"""Runs a pipeline on a module of the caller's. The passes run in a child process, which may crash."""
 
 from __future__ import annotations
 
+import io
+import sys
 from typing import Any
 
-from torchopt._compile.errors import CompileError, warn
-from torchopt._ir.module import Module
-from torchopt._pipeline.runner import run_in_process
+from torchopt._compile.errors import MODULE_NAME, CompileError, failure, warn
+from torchopt._diagnostics import codes
+from torchopt._diagnostics.records import Diagnostic
+from torchopt._ir.bindings import ir, load_backend_dialects
+from torchopt._pipeline.job import run_job
+from torchopt._pipeline.request import Dumping, Job, Printing, Reading, Source
+from torchopt._pipeline.syntax import PipelineError
 
 
-def run_pipeline(module: Any, pipeline: str, description: str, inputs: Any = None) -> Any:
-    wrapped = Module(module)
-    found = run_in_process(wrapped, pipeline)
-    if any(d.severity == "error" for d in found):
-        raise CompileError(description, found)
-    warn(found, 2)
-    return wrapped._to_native()
+def run_pipeline_with_repro_report(
+    module: Any, pipeline: str, description: str = "", enable_ir_printing: bool = False, *, upstream: bool = False
+) -> None:
+    """Runs a pipeline such as `builtin.module(canonicalize)` on a `torch_mlir.ir.Module`, in place.
+
+    On failure the module stays as it was, and `CompileError` has the diagnostics and the reproducer's path. Its
+    message starts with `description`. `upstream` gives the named pipelines the library's meaning.
+    """
+    target = getattr(module, "operation", None)
+    if not isinstance(target, ir.Operation) or target.name != "builtin.module":
+        raise TypeError(f"expected a torch_mlir.ir.Module, not {type(module).__name__}")
+    dumping = Dumping(after_all=enable_ir_printing)
+    output = run_to_bytecode(module, pipeline, description or "The pipeline", upstream=upstream, dumping=dumping)
+    load_backend_dialects(target.context)
+    result = ir.Module.parse(output, target.context)
+    body = target.regions[0].blocks[0]
+    for op in reversed(list(body)):
+        op.erase()
+    for op in list(result.body):
+        body.append(op)
+    for name in [target.attributes[at].name for at in range(len(target.attributes))]:
+        del target.attributes[name]
+    for at in range(len(result.operation.attributes)):
+        named = result.operation.attributes[at]
+        target.attributes[named.name] = named.attr
 
 
-def run_pipeline_with_repro_report(module: Any, pipeline: str, description: str) -> None:
-    raise NotImplementedError
+def run_to_bytecode(module: Any, pipeline: str, description: str, **settings: Any) -> bytes:
+    """`settings` are fields of `Job`."""
+    stream = io.BytesIO()
+    module.operation.write_bytecode(stream)
+    reading = Reading(allow_unregistered_dialect=module.context.allow_unregistered_dialects)
+    job = Job(Source(MODULE_NAME, stream.getvalue()), pipeline, reading=reading, printing=Printing(bytecode=True))
+    try:
+        result = run_job(job._replace(**settings))
+    except PipelineError as error:
+        raise failure(description, [Diagnostic("error", codes.BAD_OPTION_VALUE, str(error))]) from None
+    if result.log and sys.stderr:
+        sys.stderr.write(result.log.decode(errors="replace"))
+    if result.status:
+        raise CompileError(f"{description} failed:\n{result.render()}", result.diagnostics, result.reproducer)
+    warn(result.diagnostics)
+    return result.output

@@ -6,6 +6,7 @@ import contextlib
 import io
 import logging
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +19,7 @@ from torchopt._importers.examples import Call, dynamic_axes
 from torchopt._importers.model_state import Change, Snapshot, preserved
 from torchopt._importers.refusal import CannotImport, finding, refusing
 from torchopt._importers.script_graphs import all_nodes
+from torchopt._importers.source_lines import frames_inside_call
 from torchopt._importers.tensors import identity
 from torchopt._importers.torchscript import import_script_module
 
@@ -81,7 +83,7 @@ def _name_of(model: Any) -> str:
     return name if name.isidentifier() else "function"
 
 
-def _with_some_size(calls: Iterable[Call], attempt: Callable[[int], _T]) -> _T:
+def with_some_size(calls: Iterable[Call], attempt: Callable[[int], _T]) -> _T:
     """A size made up for a placeholder may not suit the model, so there can be a second try."""
     *first, last = max((call.sizes_to_try() for call in calls), key=len)
     for size in first:
@@ -112,11 +114,11 @@ def _unseen_changes(changes: Iterable[Change], constants: Iterable[Any], capture
 def _trace(model: Any, calls: Mapping[str, Call]) -> Imported:
     def attempt(size: int) -> tuple[Any, list[Change]]:
         examples = {name: tuple(call.concrete(size).tensors()) for name, call in calls.items()}
-        with preserved(model) as before, refusing("cannot trace the model"):
+        with preserved(model) as before, _without_fused_attention(), refusing("cannot trace the model"):
             traced = torch.jit.trace_module(_on_flat_tensors(model, calls), examples, check_trace=False, strict=False)
             return traced, before.changes()
 
-    traced, changes = _with_some_size(calls.values(), attempt)
+    traced, changes = with_some_size(calls.values(), attempt)
     unseen = [change for change in changes if not (change.is_registered and change.in_place)]
     nodes = (node for name in calls if unseen for node in all_nodes(getattr(traced, name).inlined_graph))
     constants = [node.output().toIValue() for node in nodes if node.kind() == "prim::Constant" and _is_tensor(node)]
@@ -159,7 +161,7 @@ def _export(model: Any, call: Call, dynamic_shapes: Any) -> Imported:
     from torchopt._importers import size_guards
     from torchopt._importers.exported import import_exported_program
 
-    program, changes = _with_some_size([call], lambda size: _run_export(model, call, size, dynamic_shapes))
+    program, changes = with_some_size([call], lambda size: _run_export(model, call, size, dynamic_shapes))
     found = _unseen_changes([c for c in changes if not c.is_registered], program.constants.values(), "export")
     guards = size_guards.guards_of(program)
     is_general = not (found or guards)
@@ -193,9 +195,34 @@ def _run_export(model: Any, call: Call, size: int, dynamic_shapes: Any) -> tuple
         module.register_forward_pre_hook(lambda *_: before.append(Snapshot(module, with_data=False))),
         module.register_forward_hook(lambda *_: changes.extend(before.pop().changes())),
         _quiet_export(),
+        _without_fused_attention(),
+        _recording_every_frame(),
         refusing("cannot export the model"),
     ):
         return torch.export.export(module, *example, dynamic_shapes=dynamic_shapes, strict=False), changes
+
+
+@contextlib.contextmanager
+def _without_fused_attention() -> Iterator[None]:
+    """Without gradients, a transformer layer would be captured as one opaque kernel."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
+
+
+@contextlib.contextmanager
+def _recording_every_frame() -> Iterator[None]:
+    """Export records only the lines in functions called `forward`, and has no setting for it."""
+    tracer = torch.fx.proxy.TracerBase
+    original = tracer._filter_traceback_frames
+    tracer._filter_traceback_frames = lambda _, stack: traceback.StackSummary.from_list(frames_inside_call(stack))
+    try:
+        yield
+    finally:
+        tracer._filter_traceback_frames = original
 
 
 @contextlib.contextmanager

@@ -34,7 +34,10 @@ def import_exported_program(program: Any, name: str = "ExportedProgram", checks:
     `checks` is a graph of assertions on the tensor arguments, which `forward` runs first.
     """
     if any(map(_needs_retracing, _calls(program.graph_module))):
-        with refusing("PyTorch cannot make the exported program functional"):
+        with (
+            refusing("PyTorch cannot make the exported program functional"),
+            torch._export.config.patch(enable_auto_functionalized_v2_for_export=False),
+        ):
             program = program.run_decompositions({})
         _resolve_strides(program)
     with new_context() as context, ir.Location.unknown():

@@ -11,6 +11,7 @@ from torch.fx import Node
 from torch_mlir.extras import fx_importer
 
 from torchopt._importers import fx_control_flow, fx_scalars
+from torchopt._importers.overloads import overload_for_number
 from torchopt._importers.refusal import CannotImport
 from torchopt._importers.source_lines import location_of, traceback_stack
 from torchopt._importers.tensors import DTYPES, elements_attribute, type_for
@@ -199,12 +200,7 @@ def _is_number(argument: Any) -> bool:
 
 
 def _overload_for_scalars(node: Node) -> Any:
-    """Export writes `x // 2` with the overload for two tensors. This finds the one that takes a number."""
-    target = node.target
-    parameters = target._schema.arguments
-    if len(node.args) < 2 or not isinstance(parameters[1].type, torch.TensorType) or not _is_number(node.args[1]):
-        return target
-    name = target._overloadname.replace("Tensor", "Scalar").replace("default", "Scalar")
-    other = getattr(target.overloadpacket, name, None)
-    fits = other is not None and [p.name for p in other._schema.arguments] == [p.name for p in parameters]
-    return other if fits and not _is_number(node.args[0]) else target
+    if list(map(_is_number, node.args[:2])) != [False, True]:
+        return node.target
+    other = overload_for_number(str(node.target).removesuffix(".default"))
+    return operator.attrgetter(other)(torch.ops) if other else node.target

@@ -57,7 +57,9 @@ class Snapshot:
                 continue
             setattr(owner, key, old)
             if name in self.data:
-                old.detach().resize_as_(self.data[name]).copy_(self.data[name])
+                old.data.resize_as_(self.data[name]).copy_(self.data[name])
+                if not (old.is_leaf or old._is_view()):
+                    old.detach_()  # the write has tied it to the parameters' gradients
             elif name in self.contents:
                 old.clear()
                 (old.update if isinstance(old, dict) else old.extend)(self.contents[name])

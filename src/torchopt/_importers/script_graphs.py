@@ -10,6 +10,7 @@ import torch
 
 from torchopt._facts import types
 from torchopt._facts.types import Type
+from torchopt._importers.overloads import overload_for_number
 from torchopt._importers.refusal import CannotImport
 from torchopt._importers.script_values import Emitter, convert_type
 from torchopt._importers.source_lines import location_of, script_stack
@@ -159,7 +160,8 @@ class GraphImporter:
             return [out.cast(operands[0], results[0])]
         if kind == "prim::isinstance" and _tests_for_presence(node):
             return out.emit("torch.aten.__isnot__", [operands[0], None], results).results
-        return out.emit("torch." + _op_name(node, operands), operands, results).results
+        name = _with_numbers(_op_name(node, operands), node, operands, out)
+        return out.emit("torch." + name, operands, results).results
 
     def import_member_use(self, node: Any, operands: list[Operand], results: list[Type], out: Emitter) -> list[Value]:
         owner, name = node.inputsAt(0).type(), node.s("name")
@@ -199,6 +201,8 @@ def _constant(node: Any, out: Emitter) -> Operand:
         value = output.toIValue()
     except RuntimeError as error:
         raise CannotImport(f"cannot read a constant of type `{output.type()}`: {error}") from None
+    if output.type().kind() == "TensorType" and not isinstance(value, torch.Tensor):
+        return out.leaf(value, "constant")  # a trace's Python number in a tensor's place: see `_with_numbers`
     return out.cast(out.value(value, output.type(), "constant"), convert_type(output.type()))
 
 
@@ -206,6 +210,17 @@ def _tests_for_presence(node: Any) -> bool:
     """True for `isinstance(x, T)` where x is an `Optional[T]`."""
     tested = node.inputsAt(0).type()
     return tested.kind() == "OptionalType" and node.tys("types") == [tested.getElementType()]
+
+
+def _with_numbers(name: str, node: Any, operands: list[Operand], out: Emitter) -> str:
+    """The op to call where a trace has numbers in tensors' places. A plain tensor would promote differently."""
+    places = [at for at, value in enumerate(node.inputs()) if value.type().kind() == "TensorType"]
+    numbers = [at for at in places if type_of(operands[at]).kind in ("int", "float", "bool", "number")]
+    if numbers == [1] and (other := overload_for_number(name)):
+        return other
+    for at in numbers:
+        operands[at] = out.number_as_tensor(operands[at], [operands[i] for i in places if i not in numbers])
+    return name
 
 
 def _op_name(node: Any, operands: list[Operand]) -> str:

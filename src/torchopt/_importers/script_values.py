@@ -74,6 +74,8 @@ class Emitter:
             return operand
         if actual.kind == type_.kind == "tensor":
             return self.emit("torch.tensor_static_info_cast", [operand], [type_]).result
+        if type_.kind == "tensor" and actual.kind in ("int", "float", "bool"):
+            return self.number_as_tensor(operand, [])
         if actual.kind == type_.kind == "tuple":
             items = self.emit("torch.prim.TupleUnpack", [operand], actual.params).results
             return self.container(type_, items)
@@ -83,6 +85,13 @@ class Emitter:
         if actual.kind == "none" and not widens:  # left by inlining, in a branch that never runs
             return self.emit("torch.prim.Uninitialized", [], [type_]).result
         return self.emit("torch.derefine" if widens else "torch.prim.unchecked_cast", [operand], [type_]).result
+
+    def number_as_tensor(self, number: Operand, partners: Sequence[Operand]) -> Value:
+        """A tensor of rank 0, of the dtype that `number` and the first of `partners` promote to."""
+        if not partners:
+            return self.emit("torch.aten.full", [[], number, None, None, None, None], [TENSOR]).result
+        one = self.emit("torch.aten.new_ones", [partners[0], [], None, None, None, None], [TENSOR]).result
+        return self.emit("torch.aten.mul.Scalar", [one, number], [TENSOR]).result
 
     def container(self, type_: Type, items: Sequence[Operand]) -> Value:
         """A list, a tuple, or a dict whose keys and values alternate in `items`."""

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Sequence
+from traceback import FrameSummary
 from typing import Any
 
 import torch
@@ -44,7 +45,17 @@ def traceback_stack(text: str) -> list[Position]:
 
 def model_frames(stack: Sequence[Position]) -> list[Position]:
     """Drops the frames of the machinery that calls and captures a model."""
-    return [at for at in stack if is_users(at.file) or (at.file.startswith(_LAYERS) and at.file != _MODULE_CALL)]
+    return [at for at in stack if _is_models(at.file)]
+
+
+def frames_inside_call(stack: Sequence[FrameSummary]) -> list[FrameSummary]:
+    """The model's frames in a stack that starts in the script that called us."""
+    start = next((at for at, frame in enumerate(stack) if frame.filename.startswith(_OURS)), 0)
+    return [frame for frame in stack[start:] if _is_models(frame.filename)]
+
+
+def _is_models(file: str) -> bool:
+    return is_users(file) or (file.startswith(_LAYERS) and file != _MODULE_CALL)
 
 
 def is_users(file: str) -> bool:

@@ -154,8 +154,8 @@ class _ProgramImporter:
         for name in self.calls if pairs else ():
             graph = self.entry(name).inlined_graph
             aliases = graph.alias_db()
-            reads = [node for node in all_nodes(graph) if node.kind() == "prim::GetAttr"]
-            if any(aliases.has_writers(node) for node in reads if not self.is_module(node.output().type())):
+            reads = [node.output() for node in all_nodes(graph) if node.kind() == "prim::GetAttr"]
+            if any(aliases.has_writers(value) for value in reads if not self.is_module(value.type())):
                 raise tensors.refuse_written_overlap(*pairs[0])
 
 

@@ -1,0 +1,145 @@
+"""The `torchopt-import` command."""
+
+from __future__ import annotations
+
+import ast
+import io
+import re
+import sys
+import warnings
+from typing import Any, NamedTuple
+
+import click
+
+from torchopt._compile.errors import CompileError, rendered
+from torchopt._compile.models import OutputType, compile
+from torchopt._diagnostics import codes
+from torchopt._diagnostics.render import printable
+from torchopt._facts import dtypes
+from torchopt._pipeline.files import write_atomically
+from torchopt._pipeline.request import INTERNAL_FAILURE, REFUSED, SUCCESS, WRONG_USAGE
+from torchopt._version import VERSION
+
+_TENSOR = re.compile(r"((?:(?:[0-9]{1,18}|\?)x)*)([a-z].*)")
+_DTYPE_NAMES = {
+    name: dtype.torch_name
+    for dtype in dtypes.BY_CODE.values()
+    for name in (dtype.name, dtype.name.removeprefix("s"), dtype.torch_name)
+}
+
+
+class _TensorSpec(NamedTuple):
+    shape: list[int]
+    dtype: str
+
+
+class _Input(click.ParamType):
+    name = "spec"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if (match := _TENSOR.fullmatch(value)) and match[2] in _DTYPE_NAMES:
+            sizes = [-1 if size == "?" else int(size) for size in match[1].split("x")[:-1]]
+            return _TensorSpec(sizes, _DTYPE_NAMES[match[2]])
+        try:
+            if not value.startswith("0x"):
+                return ast.literal_eval(value)
+        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            pass
+        self.fail(f"{value!r} is neither a tensor type such as 1x3x?x?xf32 nor a constant such as 2 or None")
+
+
+class _Answer(NamedTuple):
+    status: int
+    messages: list[str]
+    output: bytes = b""
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.option("-o", "output", default="-", metavar="FILE", help="Where the IR goes.  [default: standard output]")
+@click.option(
+    "--input",
+    "inputs",
+    type=_Input(),
+    multiple=True,
+    help="An argument of a TorchScript file's `forward`, once for each: a tensor type such as 1x3x?x?xf32, where ? is "
+    "a dynamic size, or a constant such as 2, True or None.",
+)
+@click.option(
+    "--output-type",
+    type=click.Choice([member.value for member in OutputType]),
+    default="raw",
+    show_default=True,
+    help="How far to lower the program.",
+)
+@click.option("--backend-legal-ops", default="", metavar="OP,...", help="Ops that are not to be decomposed.")
+@click.option("--check-numerics", is_flag=True, help="Compare the IR's results with the program's.")
+@click.option("--emit-bytecode", is_flag=True, help="Write MLIR bytecode, which is smaller and faster to read.")
+@click.option("--locations/--no-locations", default=True, help="Print each op's Python line.  [default: on]")
+@click.version_option(VERSION, prog_name="torchopt-import")
+def main(file: str, output: str, **options: Any) -> None:
+    """Import a program that `torch.export.save` (.pt2) or `torch.jit.save` (.pt) wrote.
+
+    Loading FILE can run code that it contains. Import only files that you trust.
+    """
+    from torchopt._interp.errors import CannotRun
+    from torchopt._interp.isolation import isolated
+
+    try:
+        answer = isolated(lambda: _answer(file, **options))  # a damaged file can crash PyTorch's loader
+    except CannotRun as error:
+        cause = error.message.replace("the interpreter", "the importer").replace(" before the compiled code ran", "")
+        answer = _Answer(INTERNAL_FAILURE, [f"{file}: error: {cause}"])
+    for message in answer.messages:
+        click.echo(printable(message), err=True)
+    if answer.status:
+        sys.exit(answer.status)
+    try:
+        write_atomically(output, answer.output)
+    except BrokenPipeError:
+        sys.exit(REFUSED)
+    except OSError as error:
+        click.echo(printable(f"torchopt-import: error: cannot write `{output}`: {error.strerror}"), err=True)
+        sys.exit(REFUSED)
+
+
+def _answer(file: str, emit_bytecode: bool, locations: bool, **options: Any) -> _Answer:
+    from torchopt._importers.refusal import CannotImport
+
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            module = _compile_file(file, **options)
+        except CannotImport as refusal:
+            return _Answer(REFUSED, [rendered(refusal.diagnostic, file)])
+        except ValueError as error:
+            return _Answer(WRONG_USAGE, [f"torchopt-import: error: {error}"])
+        except CompileError as error:
+            crashed = any(each.code == codes.INTERNAL_FAILURE for each in error.diagnostics)
+            messages = [rendered(each, file) for each in error.diagnostics]
+            ending = [str(error).splitlines()[-1]] if error.reproducer else []
+            return _Answer(INTERNAL_FAILURE if crashed else REFUSED, messages + ending)
+    messages = [str(warning.message) for warning in caught if ": warning: " in str(warning.message)]
+    if not emit_bytecode:
+        return _Answer(SUCCESS, messages, module.operation.get_asm(binary=True, enable_debug_info=locations))
+    stream = io.BytesIO()
+    module.operation.write_bytecode(stream)
+    return _Answer(SUCCESS, messages, stream.getvalue())
+
+
+def _compile_file(file: str, inputs: tuple[Any, ...], backend_legal_ops: str, **options: Any) -> Any:
+    import torch
+
+    from torchopt._importers.files import load_program, nest_arguments
+    from torchopt._importers.placeholders import TensorPlaceholder
+
+    program = load_program(file)
+    flat = [TensorPlaceholder(x.shape, getattr(torch, x.dtype)) if isinstance(x, _TensorSpec) else x for x in inputs]
+    arguments: tuple[Any, ...] = ()
+    if isinstance(program, torch.jit.ScriptModule):
+        arguments = nest_arguments(program, flat)
+        parameters = program.forward.schema.arguments[1:] if program._c._has_method("forward") else []
+        if missing := [p.name for p in parameters[len(arguments) :] if not p.has_default_value()]:
+            raise ValueError(f"a TorchScript file has no input types: give `{missing[0]}` one, as in --input 1x3xf32")
+    elif inputs:
+        raise ValueError("--input is for TorchScript files: an exported program has its input types")
+    return compile(program, arguments, backend_legal_ops=list(filter(None, backend_legal_ops.split(","))), **options)
