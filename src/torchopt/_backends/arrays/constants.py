@@ -30,9 +30,9 @@ def _convert(emit: Emitter, literal: Op) -> Any:
     """The one value that fills the literal, or else an attribute of the builtin type."""
     type_, context = literal.result.tensor_type, emit.builder._context
     attribute = literals.native_attribute(literal, context)
-    if type_.numel == 1 or literals.is_splat(attribute):
-        if values := literals.read_values(attribute, type_.with_shape([1])):
-            return values[0]
+    is_uniform = type_.numel == 1 or literals.is_splat(attribute)
+    if is_uniform and (values := literals.read_values(attribute, type_.with_shape([1]))):
+        return values[0]
     wanted = emit.type_of(type_.shape, type_.dtype).text
     is_resource = isinstance(attribute, ir.DenseResourceElementsAttr)
     if str(attribute.type) == wanted and not (is_resource and type_.dtype is BOOL):

@@ -7,33 +7,29 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Site, known, lowers
-from torchopt._backends.arrays.sizes import Size, broadcast_shapes
-from torchopt._facts import dtypes
-from torchopt._facts.dtypes import BOOL, DType
-from torchopt._facts.types import TensorType
-from torchopt._ir.graph import Op, type_of
+from torchopt._backends.arrays.sizes import broadcast_shapes
+from torchopt._backends.promotion import operand_dtype
+from torchopt._facts.dtypes import BOOL
+from torchopt._ir.graph import Op
 from torchopt._ir.literals import round_to
 
-_SCALAR_DTYPES = {"bool": BOOL, "int": dtypes.INT64, "float": dtypes.FLOAT32}
+_FUNCTIONS = (
+    "neg",
+    "reciprocal",
+    "sqrt",
+    "rsqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+    "sigmoid",
+)
 _STEPS = ("floor", "ceil", "round", "trunc", "eq", "ne", "lt", "le", "gt", "ge", "item")
 _LARGEST_UNROLLED_POWER = 8
-
-
-def _common_dtype(site: Site, operands: list[Any]) -> DType:
-    """As `torch.result_type`: tensors of rank 0, and then numbers, count only if they are of a higher category."""
-    tiers: list[DType | None] = [None, None, None]
-    for written, operand in zip(site.op.operands, operands):
-        if isinstance(type_of(written), TensorType):
-            tier, dtype = (0 if operand.rank else 1), operand.dtype
-        else:
-            kind = operand.dtype.kind if isinstance(operand, Array) else "int" if isinstance(operand, Size) else ""
-            tier, dtype = 2, _SCALAR_DTYPES[kind or type(operand).__name__]
-        tiers[tier] = dtypes.promote_types(tiers[tier] or dtype, dtype)
-    result, *weaker = filter(None, tiers)
-    for dtype in weaker:
-        if dtype.category > result.category:
-            result = dtypes.complex_of(result) if dtype.is_complex and result.is_float else dtype
-    return result
 
 
 def _promoted(site: Site, *operands: Any, wide: bool = False) -> list[Array]:
@@ -74,11 +70,11 @@ def _logical(kind: str, site: Site, a: Array, b: Array) -> Array:
 
 
 def _comparison(kind: str, site: Site, a: Any, b: Any) -> Array:
-    dtype = _common_dtype(site, [a, b])
+    dtype = operand_dtype(site.op.operands)
     return site.emit.compare(kind, site.emit.array(a, dtype), site.emit.array(b, dtype))
 
 
-for _kind in "neg reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid".split():
+for _kind in _FUNCTIONS:
     lowers(_kind, _kind)(_float_unary)
 for _kind in ("floor", "ceil", "round", "trunc"):
     lowers(_kind, _kind)(_rounding)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from torchopt._rewrite.builder import Builder
 
 Padding = Sequence[tuple[Any, Any]]  # before and after, for each dimension
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "or": operator.or_}
 _NEUTRAL_ON_THE_RIGHT = {"sub": 0, "mul": 1, "div": 1}
 
 
@@ -45,9 +47,7 @@ def widened(dtype: DType) -> DType:
 
 def _stored(value: Any, dtype: DType) -> Any:
     if dtype.is_complex:
-        return complex(value)
-    if type(value) is complex and dtype is not BOOL:
-        value = value.real
+        return value
     return round_to(0 if dtype.kind == "int" and not math.isfinite(value) else value, dtype)
 
 
@@ -195,6 +195,8 @@ class Emitter:
         shape = broadcast_shapes(a.shape, b.shape)
         if 0 in shape:
             return self.full(shape, 0, a.dtype)
+        if a.value is None and b.value is None and kind in _FOLDS:
+            return self.full(shape, _FOLDS[kind](a.splat, b.splat), a.dtype)
         neutral = 0 if kind == "add" and not a.dtype.is_float else _NEUTRAL_ON_THE_RIGHT.get(kind)
         if b.value is None and b.splat == neutral and a.shape == shape:
             return a
@@ -203,6 +205,8 @@ class Emitter:
     def compare(self, kind: str, left: Any, right: Any) -> Array:
         a, b = self._alike(left, right)
         shape = broadcast_shapes(a.shape, b.shape)
+        if a.value is None and b.value is None:
+            return self.full(shape, getattr(operator, kind)(a.splat, b.splat), BOOL)
         return self.full(shape, False, BOOL) if 0 in shape else self.emit_compare(kind, a, b, shape)
 
     def select(self, condition: Array, chosen: Any, otherwise: Any) -> Array:

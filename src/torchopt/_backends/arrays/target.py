@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from torchopt._backends import complex_ops
 from torchopt._backends.arrays import elementwise, movement, reductions, windows  # noqa: F401
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.constants import read_literal
@@ -18,7 +19,7 @@ from torchopt._facts import types as ty
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64
 from torchopt._facts.types import TensorType, Type, tensor_type
 from torchopt._ir.graph import Block, Op, Operand, Value, type_of
-from torchopt._ir.literals import LITERAL, literal_op
+from torchopt._ir.literals import LITERAL
 from torchopt._ir.module import Module
 from torchopt._pipeline.context import PassContext
 from torchopt._rewrite.builder import UNBOUNDED_TRIPS
@@ -28,10 +29,14 @@ from torchopt._rewrite.rewriter import Decline, Rewriter
 
 # Stand-ins for casts between a Torch scalar and a tensor of rank 0, which `finish` resolves.
 _TO_SCALAR, _FROM_SCALAR = "torch_c.from_rank_zero", "torch_c.to_rank_zero"
+_ON_COMPLEX = ("torch.aten.real", "torch.aten.imag", "torch.aten.size.int", "torch.aten.view.dtype")
 _SCALAR_TYPES = {INT64: ty.INT, FLOAT64: ty.FLOAT, BOOL: ty.BOOL}
 
 
 class ArrayTarget(Target):
+    # Lowered where they are read, and last, because decompositions and `complex_ops` look through them.
+    postponed: tuple[str, ...] = (LITERAL,)
+
     def __init__(self, emitter: Emitter, own: Lowerings) -> None:
         self.emit = emitter
         self.lowerings = {**lowers, **own}
@@ -54,14 +59,21 @@ class ArrayTarget(Target):
                         argument.replace_uses(body.insert(item, body.first).result)
 
     def library_takes(self, op: Op) -> bool:
-        return op.name == LITERAL  # lowered last, so that decompositions can still read it
+        return op.name in self.postponed and not complex_ops.splits(op)
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
         self.emit.builder = rewriter
         if op.name == "torch.runtime.assert" and op.operands[0] is True:
             rewriter.erase(op)
             return None
+        if complex_ops.splits(op):
+            complex_ops.split(op, rewriter)
+            return None
         types = [result.type for result in op.results]
+        if op.name in self.lowerings:
+            for type_ in types:
+                if isinstance(type_, TensorType):
+                    self.check_dtype(type_)
         results: Any
         if op.name == "torch.prim.If":
             results = self._lower_if(op)
@@ -69,11 +81,8 @@ class ArrayTarget(Target):
             results = self._lower_loop(op)
         elif types and all(map(_is_empty, types)) and not has_effects(op):
             results = [self.emit.full(type_.shape, 0, type_.dtype) for type_ in types]  # type: ignore[attr-defined]
-        elif op.name in self.lowerings:
-            for type_ in types:
-                if isinstance(type_, TensorType):
-                    self.check_dtype(type_)
-            results = self.lowerings[op.name](Site(op, self.emit), *map(self.read, op.operands))
+        elif op.name in self.lowerings and (op.name in _ON_COMPLEX or not _touches_complex(op)):
+            results = self._apply_lowering(op)
             results = [results] if len(types) == 1 else results
         else:
             return Decline("")
@@ -92,9 +101,9 @@ class ArrayTarget(Target):
                 self._resolve_read(op, Rewriter(module, op))
         erase_dead_ops(module.root)
         for op in module.walk():
-            if op.name == LITERAL and not op.result.tensor_type.dtype.kind == "quant":
+            if op.name in self.postponed and op.result.tensor_type.dtype.kind != "quant":
                 rewriter = self.emit.builder = Rewriter(module, op)
-                rewriter.replace(op, self.bind(self._read_literal(op), op.result.type))
+                rewriter.replace(op, self.bind(self._apply_lowering(op), op.result.type))
             elif op.name == _TO_SCALAR:  # it feeds an op that the user lowers
                 rewriter, scalar = Rewriter(module, op), _SCALAR_TYPES[self._held(op.result).dtype]
                 element = rewriter.create("tensor.extract", op.operands, [builtin_type(scalar)]).result
@@ -111,8 +120,8 @@ class ArrayTarget(Target):
         emit, type_ = self.emit, operand.type
         if isinstance(type_, TensorType):
             self.check_dtype(type_)
-            if literal := literal_op(operand):
-                return self._read_literal(literal)
+            if operand.producer is not None and operand.producer.name in self.postponed:
+                return self._apply_lowering(operand.producer)
             return self._read_tensor(operand, type_)
         if type_.kind not in SCALAR_DTYPES:
             raise Declined(f"{emit.title} has no run-time values of type {type_}")
@@ -130,8 +139,10 @@ class ArrayTarget(Target):
         array = self.lowered[operand] = emit.wrap(block.insert(cast, before).result, type_.shape, type_.dtype)
         return array
 
-    def _read_literal(self, literal: Op) -> Array:
-        return read_literal(self.emit, literal, self.literals)
+    def _apply_lowering(self, op: Op) -> Any:
+        if op.name == LITERAL:
+            return read_literal(self.emit, op, self.literals)
+        return self.lowerings[op.name](Site(op, self.emit), *map(self.read, op.operands))
 
     def bind(self, result: Any, type_: Type) -> Operand:
         """A Torch value of type `type_` for what a lowering returned."""
@@ -235,8 +246,12 @@ class ArrayTarget(Target):
         return emit.op_like(emit.while_op, start, carried, None, [condition, *take_regions(op)])[2:]
 
 
+def _touches_complex(op: Op) -> bool:
+    return any(isinstance(x.type, TensorType) and x.type.dtype.is_complex for x in op.inputs() + op.results)
+
+
 def _is_empty(type_: Type) -> bool:
-    return isinstance(type_, TensorType) and type_.is_static and type_.numel == 0
+    return isinstance(type_, TensorType) and type_.is_static and type_.numel == 0 and type_.dtype.category < 3
 
 
 def _block_of_argument(argument: Value) -> Block:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array, replaced
-from torchopt._backends.arrays.emitter import Emitter, Padding, int_array, widened
+from torchopt._backends.arrays.emitter import Emitter, Padding, int_array
 from torchopt._backends.arrays.sizes import Dim, larger
+from torchopt._backends.stablehlo.erf import erf
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._ir.graph import Attr
@@ -47,19 +48,11 @@ class BasicOps(Emitter):
         return self.op("stablehlo.get_dimension_size", [x], (), INT32, {"dimension": dim}).to(INT64)
 
     def emit_convert(self, x: Array, dtype: DType) -> Array:
-        if x.dtype.is_complex and not dtype.is_complex:
-            return x.apply("real").to(dtype)
-        if dtype.is_complex and not x.dtype.is_complex:
-            return self.complex(x.to(dtypes.real_of(dtype)), 0)
         if x.dtype.is_float and dtype.kind == "int" and dtype.bits < 32:
             x = x.to(INT32)  # PyTorch wraps what a narrow integer cannot hold
         elif x.dtype.is_float and dtype.is_float and x.dtype.bits == dtype.bits:
             x = x.to(dtypes.FLOAT32)
         return self.op("stablehlo.convert", [x], x.shape, dtype)
-
-    def complex(self, real: Array, imaginary: Any) -> Array:
-        parts = [real, self.array(imaginary, real.dtype).broadcast(real.shape)]
-        return self.op("stablehlo.complex", parts, real.shape, dtypes.complex_of(real.dtype))
 
     def emit_unary(self, kind: str, x: Array) -> Array:
         if kind == "reciprocal":
@@ -67,16 +60,8 @@ class BasicOps(Emitter):
         if kind == "neg" and not x.dtype.signed:
             return 0 - x
         if kind == "erf":
-            return self.chlo("erf", x)
-        dtype = dtypes.real_of(x.dtype) if kind in ("abs", "real", "imag") else x.dtype
-        return self.op("stablehlo." + _NAMES.get(kind, kind), [x], x.shape, dtype)
-
-    def chlo(self, name: str, *operands: Array) -> Array:
-        """An op that one of the library's steps expands into StableHLO."""
-        x = operands[0]
-        return self.op("chlo." + name, [y.to(widened(x.dtype)) for y in operands], x.shape, widened(x.dtype)).to(
-            x.dtype
-        )
+            return erf(x)
+        return self.op("stablehlo." + _NAMES.get(kind, kind), [x], x.shape, x.dtype)
 
     def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
         if kind == "shr":

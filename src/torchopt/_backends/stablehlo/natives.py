@@ -20,16 +20,21 @@ def _emitter(site: Site) -> BasicOps:
     return site.emit
 
 
-@lowers("tan", "tan")
 @lowers("real", "real")
 @lowers("imag", "imag")
-def _unary(kind: str, site: Site, x: Array) -> Array:
-    return (x if x.dtype.is_complex else x.to(site.dtype)).apply(kind)
+def _part(kind: str, site: Site, x: Array) -> Array:
+    return site.emit.op("stablehlo." + kind, [x], x.shape, site.dtype)
+
+
+@lowers("tan")
+def _tan(site: Site, x: Array) -> Array:
+    return x.to(site.dtype).apply("tan")
 
 
 @lowers("complex")
 def _complex(site: Site, real: Array, imaginary: Array) -> Array:
-    return _emitter(site).complex(real.broadcast(broadcast_shapes(real.shape, imaginary.shape)), imaginary)
+    shape = broadcast_shapes(real.shape, imaginary.shape)
+    return site.emit.op("stablehlo.complex", [real.broadcast(shape), imaginary.broadcast(shape)], shape, site.dtype)
 
 
 @lowers("view.dtype")

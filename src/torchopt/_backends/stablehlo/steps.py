@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-_DEFAULTS = {"allow_non_finites": True, "enable_i32_index": False, "enable_static_shape": False}
+_DEFAULTS = {"allow-non-finites": True, "enable-i32-index": False, "enable-static-shape": False}
 
 
 def library_steps(options: dict[str, Any]) -> list[str]:
-    settings = [f"{name.replace('_', '-')}={str(options.get(name, on)).lower()}" for name, on in _DEFAULTS.items()]
+    settings = [f"{name}={str(options.get(name, on)).lower()}" for name, on in _DEFAULTS.items()]
     # `stablehlo-refine-shapes` is left out: our types are exact already, and it refuses several functions.
     return [
         f"func.func(convert-torch-to-stablehlo{{{' '.join(settings)}}})",
-        "func.func(chlo-legalize-to-stablehlo)",
         "func.func(convert-torch-to-arith)",
         "torch-func-backend-type-conversion-for-stablehlo",
         "func.func(canonicalize)",

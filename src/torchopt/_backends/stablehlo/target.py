@@ -12,6 +12,7 @@ from torchopt._rewrite.decompositions import Declined
 
 class StablehloTarget(ArrayTarget):
     name = "stablehlo"
+    postponed = (*ArrayTarget.postponed, "torch.aten.complex")
 
     def __init__(self, allow_non_finites: bool) -> None:
         super().__init__(StablehloEmitter(allow_non_finites), lowers)

@@ -99,10 +99,7 @@ class Elementwise(Movement):
     def _shift(self, kind: str, x: Array, by: Array, bits: int) -> Array:
         """PyTorch shifts everything out where the amount is out of range; TOSA leaves that undefined."""
         last = x.dtype.bits - 1
-        if by.value is None:
-            in_range = self.full(by.shape, 0 <= by.splat < bits, BOOL)
-        else:
-            in_range = (by >= 0) & (by < bits)
+        in_range = (by >= 0) & (by < bits)
         by = in_range.where(by, last)
         if kind == "shl":
             return in_range.where(self.native("logical_left_shift", x, by), 0)

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.registry import Lowerings, Site
+from torchopt._backends.arrays.registry import Lowerings, Site, known
+from torchopt._backends.tosa.movement import Movement
+from torchopt._facts.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from torchopt._ir.graph import Attr
 from torchopt._rewrite.decompositions import Declined
+
+NO_COMPLEX_NUMBERS = "TOSA has no complex type; take and return the real and imaginary parts instead"
+_LARGEST_IMAGE, _LARGEST_NUMERATOR = 16384, 2048  # the limits of `tosa.resize`
 
 lowers = Lowerings()
 
@@ -24,5 +32,48 @@ def _bitcast(site: Site, x: Array, *_: Any) -> Array:
 
 
 @lowers("real imag complex")
-def _complex(site: Site, x: Array, *_: Any) -> Array:
-    return x  # only `real` of a real tensor gets past the check of dtypes
+def _complex(site: Site, *_: Any) -> Array:
+    raise Declined(NO_COMPLEX_NUMBERS)
+
+
+@lowers("upsample_nearest2d")
+def _nearest(site: Site, x: Array, sizes: list[Any], *scales: Any) -> Array:
+    # With any other factor, PyTorch's arithmetic in f32 can pick another element than TOSA's exact one.
+    pairs = _old_and_new_sizes(x, sizes, scales)
+    if any(new % old for old, new in pairs):
+        raise Declined("")
+    return _resize(site, x, "NEAREST_NEIGHBOR", pairs, [(2 * new // old, 2, 1 - new // old) for old, new in pairs])
+
+
+@lowers("upsample_bilinear2d")
+def _bilinear(site: Site, x: Array, sizes: list[Any], aligns_corners: bool, *scales: Any) -> Array:
+    pairs = _old_and_new_sizes(x, sizes, scales)
+    if known(aligns_corners, "align_corners"):
+        return _resize(site, x, "BILINEAR", pairs, [(new - 1, old - 1, 0) for old, new in pairs])
+    return _resize(site, x, "BILINEAR", pairs, [(2 * new, 2 * old, old - new) for old, new in pairs])
+
+
+def _old_and_new_sizes(x: Array, sizes: list[Any], scales: Sequence[Any]) -> list[tuple[int, int]]:
+    pairs: list[Any] = list(zip(x.shape[2:], sizes))
+    is_plain = all(type(n) is int and 1 < n < _LARGEST_IMAGE for pair in pairs for n in pair)
+    if not (is_plain and x.dtype in (FLOAT32, FLOAT16, BFLOAT16)):
+        raise Declined("")
+    if any(scale is not None and scale != new / old for scale, (old, new) in zip(scales, pairs)):
+        raise Declined("")
+    return pairs
+
+
+def _resize(site: Site, x: Array, mode: str, pairs: list[tuple[int, int]], maps: list[tuple[int, int, int]]) -> Array:
+    """For each (n, d, offset) in `maps`, element `i` of the result lies at `(i * d + offset) / n` in the input."""
+    emit, scale, offsets, borders = site.emit, [], [], []
+    assert isinstance(emit, Movement)
+    for (old, new), numbers in zip(pairs, maps):
+        n, d, offset = (number // math.gcd(*numbers) for number in numbers)
+        if n > _LARGEST_NUMERATOR or d >= 16 * n:
+            raise Declined("")
+        scale += [n, d]
+        offsets.append(offset)
+        borders.append((new - 1) * d + offset - (old - 1) * n)
+    operands = [x.to(FLOAT32).move(1, -1), *map(emit.shape_operand, (scale, offsets, borders))]
+    shape = [x.shape[0], *(new for _, new in pairs), x.shape[1]]
+    return emit.op("tosa.resize", operands, shape, FLOAT32, {"mode": Attr(f"#tosa.resize_mode<{mode}>")}).move(3, 1)

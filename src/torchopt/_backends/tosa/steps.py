@@ -6,9 +6,9 @@ from typing import Any
 
 
 def library_steps(options: dict[str, Any]) -> list[str]:
-    settings = [f"require-full-tosa-conversion={str(options.get('require_full_tosa_conversion', True)).lower()}"]
+    settings = [f"require-full-tosa-conversion={str(options.get('require-full-tosa-conversion', True)).lower()}"]
     for name in ("disabled-patterns", "enabled-patterns"):
-        if names := options.get(name.replace("-", "_")):
+        if names := options.get(name):
             settings.append(f"{name}={','.join(names)}")
     return [
         f"func.func(convert-torch-to-tosa{{{' '.join(settings)}}})",

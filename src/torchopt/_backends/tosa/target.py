@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchopt._backends.arrays.target import ArrayTarget
-from torchopt._backends.tosa.natives import lowers
+from torchopt._backends.tosa.natives import NO_COMPLEX_NUMBERS, lowers
 from torchopt._backends.tosa.windows import TosaEmitter
 from torchopt._facts.types import TensorType
 from torchopt._rewrite.decompositions import Declined
@@ -19,4 +19,4 @@ class TosaTarget(ArrayTarget):
         if type_.dtype.kind == "quant":
             raise Declined("")
         if type_.dtype.is_complex:
-            raise Declined("TOSA has no complex numbers; compute with the real and imaginary parts instead")
+            raise Declined(NO_COMPLEX_NUMBERS)
