@@ -1,46 +1,110 @@
 """The `torchopt` command."""
 
+from __future__ import annotations
+
+import gc
 import os
+import signal
 import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from torchopt._cli.flags import Arguments, UsageError, parse_arguments
+from torchopt._cli.reporter import Reporter
+from torchopt._cli.statuses import status_of
+from torchopt._pipeline.files import AtomicFile
+from torchopt._pipeline.process import write_all
+from torchopt._pipeline.request import SUCCESS
 
 
-def main() -> None:
-    from torchopt._ir import bindings
-    from torchopt._ir.module import Module
-    from torchopt._pipeline.runner import run_in_process
-    from torchopt._pipeline.syntax import PipelineError
+class _Stopped(BaseException):
+    """Unwinds the stack, which ends the worker and removes unfinished files."""
 
-    bindings.skip_generated_op_classes()
-    path, output, steps, flags = "/dev/stdin", "-", [], set()
-    arguments = iter(sys.argv[1:])
-    for argument in arguments:
-        name, _, value = argument.lstrip("-").partition("=")
-        if not argument.startswith("-"):
-            path = argument
-        elif name == "o":
-            output = value or next(arguments)
-        elif name == "pass-pipeline":
-            steps.append(value or next(arguments))
-        elif name.startswith(("mlir-", "upstream", "split-", "allow-")):
-            flags.add(name)
-        elif name:
-            steps.append(f"{name}{{{value}}}")
-    module = Module(bindings.ir.Module.parseFile(path, bindings.new_context()))
+
+def main() -> NoReturn:
+    gc.disable()
+    _reserve_standard_streams()
     try:
-        found = run_in_process(module, ",".join(steps), upstream="upstream" in flags)
-    except PipelineError as error:
-        print(f"torchopt: error: {error}", file=sys.stderr)
-        sys.exit(2)
-    for d in found:
-        print(f"{d.frames[0][0] if d.frames else path}: {d.severity}: {d.message}", file=sys.stderr)
-        for note in d.notes:
-            print(f"  note: {note.frames[0][0] if note.frames else ''} {note.message[:500]}", file=sys.stderr)
-        print(f"  help: {d.help} [{d.code}]", file=sys.stderr)
-    if any(d.severity == "error" for d in found):
-        sys.exit(1)
-    text = module._to_native().operation.get_asm(
-        print_generic_op_form="mlir-print-op-generic" in flags, enable_debug_info="mlir-print-debuginfo" in flags
-    )
-    with open(1 if output == "-" else output, "w") as file:
-        file.write(text + "\n")
-    os._exit(0)
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+                signal.signal(getattr(signal, name), _stop)
+        status = run(sys.argv[1:])
+    except _Stopped as stopped:
+        status = 128 + stopped.args[0]
+    os._exit(status)  # freeing the interpreter and MLIR would take longer than a small compilation
+
+
+def _stop(number: int, frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)
+    raise _Stopped(number)
+
+
+def _reserve_standard_streams() -> None:
+    """If one was closed, a pipe or the output file would take its number."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+def run(words: Sequence[str]) -> int:
+    """Returns the exit status."""
+    parsed: list[Arguments] = []
+
+    def parse() -> int:
+        parsed.append(parse_arguments(words))
+        return SUCCESS
+
+    wants_json = any(word.lstrip("-") == "error-format=json" for word in words)
+    if status := status_of(parse, Reporter({"error-format": "json"} if wants_json else {})):
+        return status
+    reporter = Reporter(parsed[0].values)
+    try:
+        return status_of(lambda: _carry_out(parsed[0], reporter), reporter)
+    finally:
+        reporter.finish()
+
+
+def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
+    values = arguments.values
+    if (text := _answer(values)) is not None:
+        write_all(1, text.encode())
+        return SUCCESS
+
+    from torchopt._cli import one_file, settings
+
+    job = settings.make_job(arguments)
+    if not values.get("run-reproducer"):
+        one_file.show_plan(job, arguments, reporter)
+    settings.check_combinations(arguments)
+    if "output-dir" in values:
+        from torchopt._cli.many_files import compile_files
+
+        return compile_files(job, arguments, reporter)
+    source = one_file.read_source(arguments.inputs[0] if arguments.inputs else "-", reporter)
+    with AtomicFile(values.get("o", "-")) as output:
+        status = one_file.compile_source(source, job, arguments, output.write, reporter)
+        if status == SUCCESS:
+            output.commit()
+    return status
+
+
+def _answer(values: dict[str, Any]) -> str | None:
+    """The text that a flag asks for in place of a compilation."""
+    if "explain" in values:
+        from torchopt._diagnostics.explain import explanation
+
+        try:
+            return explanation(values["explain"])
+        except LookupError as error:
+            raise UsageError(error.args[0]) from None
+    if not any(map(values.get, ("help", "help-hidden", "version", "show-dialects", "list-passes"))):
+        return None
+    from torchopt._cli import listings
+
+    if values.get("help") or values.get("help-hidden"):
+        return listings.help_text(all_flags=bool(values.get("help-hidden")))
+    if values.get("list-passes"):
+        from torchopt._cli.settings import is_upstream
+
+        return listings.passes_text(values.get("load-pass-plugin", ()), is_upstream(values))
+    return listings.version_text() if values.get("version") else listings.dialects_text()

@@ -16,6 +16,7 @@ from torchopt._pipeline.native_diagnostics import capture, frames_at
 
 _SHOWN_FRAMES = 5
 _SHOWN_FINDINGS = 8
+_BACKEND_PASSES = ("convert-torch-to-", "torch-finalizing-", "torch-func-backend-", "torch-verify-")
 # Ops that are left only because another op still uses them.
 _SUPPORTING = ("torch.constant.", "torch.prim.ListConstruct", "torch.prim.If.yield", "torch.prim.Loop.condition")
 
@@ -54,7 +55,8 @@ def explain_library_failure(pass_name: str, native: Any, found: list[Diagnostic]
     if len(violations) > len(notes):
         notes.append(Note(f"{len(violations) - len(notes)} more findings are not shown"))
     notes.append(Note(f"reported by the library's pass `{pass_name}`"))
-    advice = next((violation.help for violation in violations if violation.help), "")
+    needs_backend_form = pass_name.startswith(_BACKEND_PASSES)  # a frontend pass is meant to get other IR
+    advice = next((violation.help for violation in violations if violation.help and needs_backend_form), "")
     found[last] = found[last]._replace(notes=(*found[last].notes, *notes), help=found[last].help or advice)
     return found
 

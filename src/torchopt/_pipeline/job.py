@@ -15,8 +15,8 @@
     cite_lines=False                     do not run a failed job again to find `.mlir` lines
     time_limit=10, memory_limit=1 << 30
 
-`reproducer.job_from_reproducer(source)` gives the job that a reproducer holds, and `reproducer.reproducer_text(job)` the
-reverse. Two runs failed alike if their `signature` is equal.
+`reproducer.job_from_reproducer(source)` gives the job that a reproducer holds, and `reproducer.reproducer_text(job)`
+the reverse. Two runs failed alike if their `signature` is equal.
 
 Wrong pipeline text raises `PipelineError` before anything runs. The caller may have computed with torch.
 """
@@ -32,7 +32,7 @@ from torchopt._ir.module import Module
 from torchopt._pipeline.attempt import Attempt, Listener
 from torchopt._pipeline.hooks import Hook, Step
 from torchopt._pipeline.plan import Plan, make_plan
-from torchopt._pipeline.request import Dumping, Job, Measuring, Printing, Reproducing, Source
+from torchopt._pipeline.request import INTERNAL_FAILURE, Dumping, Job, Measuring, Printing, Reproducing, Source
 from torchopt._pipeline.syntax import PipelineError
 from torchopt._pipeline.worker import has_own_locations
 
@@ -106,7 +106,9 @@ def run_job(job: Job, listener: Listener | None = None) -> Result:
     result = Result(best.status, output, b"".join(collector.logs), diagnostics, first.source, crashed=best.crashed)
     if result.status and 0 <= best.index < len(plan.passes):
         result = result._replace(failed_pass=plan.passes[best.index].name, failed_index=best.index)
-    if result.status and job.reproducing and (best.started or best.crashed or best.exceeded):
+    was_run = best.started or best.crashed or best.exceeded
+    may_be_expected = not job.explain and result.status != INTERNAL_FAILURE and job.reproducing == Reproducing()
+    if result.status and job.reproducing and was_run and not may_be_expected:
         result = _with_reproducer(best.job._replace(source=first.source), result, best, listener)
     return result
 

@@ -32,6 +32,15 @@ def knows(name: str) -> bool:
     return True
 
 
+def is_op(name: str) -> bool:
+    context = new_context()
+    try:
+        context.get_dialect_descriptor(name.partition(".")[0])
+        return context.is_registered_operation(name)
+    except (ValueError, TypeError):
+        return False
+
+
 @cache
 def expand(element: Element) -> tuple[Element, ...]:
     """The passes that a name stands for, each with the value of every option."""

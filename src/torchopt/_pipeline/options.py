@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from torchopt._pipeline.passes import Option, Pass, Pipeline
-from torchopt._pipeline.syntax import PipelineError, nearest_match, parse_list, parse_options, quote, unquote
+from torchopt._pipeline.syntax import BOOLEANS, PipelineError, nearest_match, parse_list, parse_options, quote, unquote
 
-BOOLEANS = {"": True, "1": True, "true": True, "0": False, "false": False}
 _KINDS = {bool: "true or false", int: "an integer", float: "a number"}
 
 

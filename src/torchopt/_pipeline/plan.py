@@ -121,7 +121,7 @@ class _Planner:
 
     def checked_anchor(self, name: str) -> str:
         anchor = _OLD_ANCHORS.get(name, name)
-        if anchor != "any" and not ("." in anchor and anchor.isascii() and anchor.replace(".", "_").isidentifier()):
+        if anchor not in (FUNCTION, MODULE, "any") and not library.is_op(anchor):
             hint = "; options go in braces" if library.knows(name) else nearest_match(name, [FUNCTION, MODULE])
             raise PipelineError(f"`{name}(...)` does not name an op to run passes on{hint}")
         return anchor

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from torchopt._pipeline.nesting import STRING_OR_COMMENT
 
 _ODD_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u200a\u202f\u3000\u200b\u2060\ufeff"
+_CONTAINER_TYPE = rb"!torch\.(?:list|optional|tuple|dict|union)" + rb"<(?:[^<>\n]++|" * 8 + b"(?!)" + b")*+>" * 8
 _BANNER = re.compile(rb"^.*(?://.*|\*\*\* )IR Dump (?:Before|After)\b.*$", re.MULTILINE)
 _FENCE = re.compile(rb"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
 _STARTS_IR = re.compile(
@@ -106,6 +107,14 @@ _REPAIRS: list[tuple[Callable[[bytes], bytes], str]] = [
             rb"(?<![\w.%@#!^$-])(?:builtin\.)?func(?=\s+(?:(?:private|public|nested)\s+)?@)", lambda _: b"func.func"
         ),
         "read `func` as `func.func`",
+    ),
+    (
+        _in_code(_CONTAINER_TYPE, lambda type_: b"!" + type_[1:].replace(b"!torch.", b"")),
+        "dropped `!torch.` inside container types",
+    ),
+    (
+        _in_code(rb'opaque<"(?:_|elided_large_const)", *"0xDEADBEEF">', lambda _: b"dense_resource<__elided__>"),
+        "read `opaque<...>` as an elided constant",
     ),
     (_drop_dangling_locations, "dropped references to undefined `#loc` aliases"),
 ]

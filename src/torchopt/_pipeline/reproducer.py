@@ -8,8 +8,10 @@ import re
 import shlex
 from typing import Any
 
+from torchopt._pipeline.installed import version_of
+from torchopt._pipeline.job import plan_of
 from torchopt._pipeline.repairs import decode_wide
-from torchopt._pipeline.request import BYTECODE_MAGIC, Job, NumericCheck, Reading, Source
+from torchopt._pipeline.request import BYTECODE_MAGIC, Job, NumericCheck, Reading, ReproducerError, Source
 from torchopt._pipeline.resources import quote_string, split_resources, unquote_string, with_resources
 from torchopt._version import VERSION
 
@@ -23,20 +25,8 @@ _SETTINGS: dict[str, Any] = {
 }  # fmt: skip
 
 
-class ReproducerError(ValueError):
-    pass
-
-
-def library_version() -> str:
-    from torchopt._pipeline.installed import version_of
-
-    return version_of("torch_mlir")
-
-
 def reproducer_text(job: Job) -> bytes:
     """`job.source` must be text. `job.numerics.inputs` is recorded as the name of a file beside the reproducer."""
-    from torchopt._pipeline.job import plan_of
-
     check = job.numerics or NumericCheck()
     optional = {
         "plugins": list(job.plugins),
@@ -46,7 +36,7 @@ def reproducer_text(job: Job) -> bytes:
         **check._replace(inputs=check.inputs and os.path.basename(check.inputs))._asdict(),
         **job.reading._asdict(),
     }
-    settings = {"format": FORMAT, "torchopt": VERSION, "torch-mlir": library_version(), "upstream": job.upstream}
+    settings = {"format": FORMAT, "torchopt": VERSION, "torch-mlir": version_of("torch_mlir"), "upstream": job.upstream}
     settings |= {key: value for key, value in optional.items() if value is not False and value not in (None, [])}
     if job.verify_each is not None:
         settings["verify_each"] = job.verify_each
@@ -60,8 +50,11 @@ def reproducer_text(job: Job) -> bytes:
     return _MARK + json.dumps(settings).encode() + b"\n" + with_resources(body, groups)
 
 
-def job_from_reproducer(source: Source) -> Job:
-    """The job that a reproducer holds, but with no plugins and no hooks: see `named_plugins` and `Job.numerics`."""
+def job_from_reproducer(source: Source, upstream: bool = False) -> Job:
+    """The job that a reproducer holds, but with no plugins and no hooks: see `named_plugins` and `Job.numerics`.
+
+    `upstream` holds for a file that does not say. Raises `ReproducerError`.
+    """
     text = _text_of(source)
     resource = split_resources(text)[1].get("mlir_reproducer", {})
     if not resource.get("pipeline", "").startswith('"'):
@@ -77,7 +70,7 @@ def job_from_reproducer(source: Source) -> Job:
     return Job(
         source,
         unquote_string(resource["pipeline"]),
-        upstream=settings.get("upstream", False),
+        upstream=settings.get("upstream", upstream),
         reading=Reading(*(settings.get(field, False) for field in Reading._fields)),
         numerics=numerics,
         verify_each=False if resource.get("verify_each") == "false" else settings.get("verify_each"),

@@ -13,6 +13,10 @@ SUCCESS, REFUSED, WRONG_USAGE, INTERNAL_FAILURE = 0, 1, 2, 70
 BYTECODE_MAGIC = b"ML\xefR"
 
 
+class ReproducerError(ValueError):
+    pass
+
+
 class Source(NamedTuple):
     """Text or bytecode. Without `data`, it is the regular file called `name`, which only the worker reads."""
 

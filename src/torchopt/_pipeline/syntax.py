@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 MAX_DEPTH = 100
+BOOLEANS = {"": True, "1": True, "true": True, "0": False, "false": False}
 _QUOTES = "'\""
 
 
@@ -25,8 +26,16 @@ class Element(NamedTuple):
             return f"{self.name}({','.join(map(str, self.children))})"
         return f"{self.name}{{{self.options}}}" if self.options else self.name
 
+    def indented(self, indent: str = "") -> str:
+        if self.children is None:
+            return indent + str(self)
+        inside = ",\n".join(child.indented(indent + "  ") for child in self.children)
+        return f"{indent}{self.name}(\n{inside}\n{indent})"
+
 
 def parse_pipeline(text: str) -> tuple[Element, ...]:
+    if text.lstrip().startswith("Pass Manager with "):  # the heading of `-dump-pass-pipeline`
+        text = text.partition(":")[2]
     elements, end = _parse_list(text, 0, 0)
     if end < len(text):
         raise _unexpected(text, end, "`,` or the end")
