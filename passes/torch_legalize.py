@@ -12,7 +12,7 @@ class TorchLegalize(Pass, name="torch-legalize"):
     target: str = option("linalg", "The backend.", TARGET_NAMES)
     legal_ops: tuple[str, ...] = option((), "Ops to leave for a lowering of your own, as torch.operator.")
     allow_non_finites: bool = option(True, "Let max and min start from an infinity, not the largest finite value.")
-    drop_assertions: bool = option(False, "Drop run-time assertions with a warning, on TOSA and StableHLO.")
+    drop_assertions: bool = option(False, "Drop run-time assertions, which TOSA and StableHLO lack, with a warning.")
     use_tm_tensor: bool = option(True, "On linalg, use tm_tensor for sort, scan and scatter, not scf loops.")
 
     def run(self, module: Module, ctx: PassContext) -> None:

@@ -10,6 +10,7 @@ from torchopt._pipeline.passes import Pipeline, option
 
 _NON_FINITES = "Let max and min start from an infinity, not from the largest finite value."
 _DROP_ASSERTIONS = "Drop run-time assertions, which this target cannot express, with a warning."
+_LEGALIZE_FLAGS = ("allow-non-finites", "drop-assertions", "use-tm-tensor")
 # These reject any Torch op that is left.
 _CLOSING_STEPS = ("torch-finalizing-backend-type-conversion", "torch-verify-")
 
@@ -19,16 +20,14 @@ class _BackendPipeline(Pipeline):
     backend_legal_ops: tuple[str, ...] = option((), "Ops to leave for a lowering of your own, as torch.operator.")
 
     def steps(self) -> Sequence[str]:
-        options = {name: getattr(self, name) for name in self.options}
+        options = {name.replace("_", "-"): getattr(self, name) for name in self.options}
         ours = [f"target={self.target}"]
-        for name in ("allow_non_finites", "drop_assertions", "use_tm_tensor"):
-            if name in options:
-                ours.append(f"{name.replace('_', '-')}={str(options[name]).lower()}")
+        ours += [f"{name}={str(options[name]).lower()}" for name in _LEGALIZE_FLAGS if name in options]
         if self.backend_legal_ops:
             ours.append("legal-ops=" + ",".join(self.backend_legal_ops))
-            options["require_full_tosa_conversion"] = False
+            options["require-full-tosa-conversion"] = False
         steps = importlib.import_module(f"torchopt._backends.{self.target}.steps").library_steps(options)
-        if not options.get("require_full_tosa_conversion", True):
+        if self.backend_legal_ops:
             steps = [step for step in steps if not any(name in step for name in _CLOSING_STEPS)]
         return [f"torch-legalize{{{' '.join(ours)}}}", *steps]
 

@@ -2,27 +2,43 @@
 
 from __future__ import annotations
 
+from torchopt._analysis.contract import violations
 from torchopt._analysis.inference import infer_types
+from torchopt._analysis.messages import FRONTEND_HELP
 from torchopt._diagnostics import codes
 from torchopt._facts.types import TensorType, meet
-from torchopt._ir.graph import Op
+from torchopt._ir.graph import Op, type_of
 from torchopt._ir.module import Module
 from torchopt._pipeline.context import PassContext
+from torchopt._rewrite.decompositions import find_decomposition
 from torchopt._rules.registry import TypeConflict, Undecidable
 
-
-def frontend_for(module: Module) -> str:
-    """The frontend pipeline that takes this module to backend form."""
-    is_object_graph = any(op.name in ("torch.nn_module", "torch.class_type") for op in module.root.regions[0])
-    return ("torchscript-module" if is_object_graph else "torch-function") + "-to-torch-backend-pipeline"
+_ONLY_WHILE_COMPILING = ("list", "optional", "str", "none", "Device")
 
 
 def check_input(module: Module, ctx: PassContext, legal: set[str]) -> bool:
     """Reports IR that is not in backend form, and else ops whose types conflict. True if there is neither."""
-    for op in module.walk():
+    ops = module.walk()
+    decomposed = {op.name for op in ops if op.operator is not None and find_decomposition(op.name)}
+    found = violations(module, legal | decomposed)
+    for diagnostic in found:
+        ctx._emit(diagnostic)
+    for op in () if found else ops:
         if op.name.startswith("torch.aten.") and op.name not in legal:
             _check_types(op, ctx)
+        elif op.name == "func.func" and op.regions:
+            _check_signature(op, ctx)
     return not ctx._failed
+
+
+def _check_signature(function: Op, ctx: PassContext) -> None:
+    body = function.regions[0]
+    for role, operands in (("argument", body.arguments), ("result", body.terminator.operands)):
+        for index, type_ in enumerate(map(type_of, operands)):
+            if type_.kind in _ONLY_WHILE_COMPILING:
+                message = f"{role} {index} of @{function.attributes['sym_name']} has the type {type_}"
+                help = f"pass tensors, ints, floats and bools; to flatten a container, {FRONTEND_HELP}"
+                ctx.error(function, message + ", which no backend has", code=codes.NOT_BACKEND_FORM, help=help)
 
 
 def _check_types(op: Op, ctx: PassContext) -> None:

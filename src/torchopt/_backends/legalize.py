@@ -24,7 +24,11 @@ TITLES = {"linalg": "linalg", "tosa": "TOSA", "stablehlo": "StableHLO"}
 ASSERT = "torch.runtime.assert"
 # Lowered with the op that holds them.
 _TERMINATORS = ("torch.prim.If.yield", "torch.prim.Loop.condition")
-_SHAPE_HINTS = ("torch.bind_symbolic_shape",)
+# Promises about sizes and types, which an export leaves behind and which compute nothing.
+_HINTS = (
+    "torch.bind_symbolic_shape", "torch.aten._assert_tensor_metadata", "torch.aten.sym_constrain_range",
+    "torch.aten.sym_constrain_range_for_size",
+)  # fmt: skip
 _MAX_DEPTH = 40
 
 
@@ -39,7 +43,7 @@ def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequen
     if not check_input(module, ctx, legal):
         return
     for op in module.walk():
-        if op.name in _SHAPE_HINTS:
+        if op.name in _HINTS:
             op.erase()
         elif op.name == ASSERT and drop_assertions:
             _drop_assertion(op, ctx)

@@ -149,7 +149,7 @@ class Num:
         if source.is_complex:
             return self.real.to(dtype)
         if source.is_float and dtype.is_float:
-            if source.bits == dtype.bits:
+            if dtypes.FLOAT32 not in (source, dtype):  # PyTorch rounds twice too
                 return self.to(dtypes.FLOAT32).to(dtype)
             return self.op("arith.extf" if dtype.bits > source.bits else "arith.truncf", dtype=dtype)
         if source.is_float:  # through i64, so that a value out of range wraps as it does in PyTorch

@@ -22,7 +22,9 @@ _LAYOUTS = {1: "ncw", 2: "nchw"}  # linalg has no channels-first pooling in thre
 class _Windows:
     """The windows of one pooling op, over an input that is given a batch dimension."""
 
-    def __init__(self, emit: Emitter, x: Array, count: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: Any):  # fmt: skip
+    def __init__(
+        self, emit: Emitter, x: Array, count: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: Any
+    ):
         self.emit, self.count, self.batched = emit, count, x.rank == count + 2
         self.x = x if self.batched else reshape(emit, x, [1, *emit.sizes(x)])
         self.kernel, self.strides, self.low, self.dilations = (
@@ -100,8 +102,16 @@ def _max_pool_with_indices(count: int, emit: Emitter, x: Array, *geometry: Any) 
 
 
 def _average_pool(
-    count: int, emit: Emitter, x: Array, kernel: Any, stride: Any, padding: Any, ceil: Any, with_pad: Any, divisor: Any = None
-) -> Array:  # fmt: skip
+    count: int,
+    emit: Emitter,
+    x: Array,
+    kernel: Any,
+    stride: Any,
+    padding: Any,
+    ceil: Any,
+    with_pad: Any,
+    divisor: Any = None,
+) -> Array:
     windows = _Windows(emit, x, count, kernel, stride, padding, [1], ceil)
     total = windows.reduce("sum", 0, widened(x.dtype), operator.add)
 

@@ -14,7 +14,17 @@ Lowering = Callable[..., Any]
 _F = TypeVar("_F", bound=Lowering)
 
 # Modules of this package, the most used first. Each is imported only if those before it lack the op.
-_FAMILIES = ["elementwise", "movement", "reductions", "creation", "indexing", "scalars", "contractions", "pooling", "sequential"]  # fmt: skip
+_FAMILIES = [
+    "elementwise",
+    "movement",
+    "reductions",
+    "creation",
+    "indexing",
+    "scalars",
+    "contractions",
+    "pooling",
+    "sequential",
+]
 _TABLE: dict[str, Lowering] = {}
 _unloaded = iter(_FAMILIES)
 

@@ -111,6 +111,12 @@ def list_item(emit: Emitter, items: Any, position: Any) -> Any:
     return chosen
 
 
+@lowering("_assert_scalar")
+def assert_scalar(emit: Emitter, condition: Any, message: str) -> list[Any]:
+    emit.require(emit.number(condition, dtypes.BOOL), message)
+    return []
+
+
 @lowering("size.int", "sym_size.int")
 def size(emit: Emitter, x: Array, dim: Any) -> Any:
     return list_item(emit, emit.sizes(x), dim) if type(dim) is Num else emit.size(x, dim)

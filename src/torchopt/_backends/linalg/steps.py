@@ -8,7 +8,7 @@ def library_steps(options: dict[str, object]) -> list[str]:
 
     Nothing canonicalizes while Torch ops remain, because several of their folders crash or miscompute.
     """
-    non_finites = str(options["allow_non_finites"]).lower()
+    non_finites = str(options.get("allow-non-finites", True)).lower()
     return [
         f"func.func(convert-torch-to-linalg{{allow-non-finites={non_finites}}})",
         "func.func(convert-torch-to-arith)",

@@ -41,7 +41,13 @@ class LinalgTarget(Target):
         )
 
     def library_takes(self, op: Op) -> bool:
-        return op.name == LITERAL or library_supports("linalg", op)
+        """The library's patterns are faster than ours, so they get the bulk of a model: its plain f32 ops.
+
+        In other dtypes they differ from PyTorch in ways that samples can miss, such as sums that stay in f16.
+        """
+        if op.name == LITERAL:
+            return True
+        return library_supports("linalg", op) and op.result.tensor_type.dtype is dtypes.FLOAT32
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
         if op.name in control_flow.LOWERINGS:

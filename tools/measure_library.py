@@ -1,0 +1,91 @@
+"""Measures which of the library's own patterns are right, and writes `src/torchopt/_backends/support.tsv`.
+
+Each candidate op runs on OpInfo's samples, and on the same samples filled with extreme values, through the library's
+steps alone. A dtype is listed only if every sample matches eager PyTorch. Run it when the library's pin changes.
+"""
+
+import argparse
+import importlib
+import math
+import os
+import sys
+from pathlib import Path
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+sys.path.insert(0, str(Path(__file__).parents[1] / "test" / "unit"))
+
+import aten_samples
+import batches
+import harness
+import torch
+from torch.utils._pytree import tree_map_only
+
+from torchopt._backends.support import TABLE_PATH, plain_form
+from torchopt._backends.target import TARGET_NAMES
+from torchopt._interp.errors import CannotRun
+from torchopt._interp.isolation import isolated
+
+# The ops that make up the bulk of a model. For the rest, our own lowering costs too little time to matter.
+CANDIDATES = """
+    add.Tensor add.Scalar sub.Tensor sub.Scalar mul.Tensor mul.Scalar div.Tensor div.Scalar neg reciprocal sqrt rsqrt
+    exp tanh sigmoid relu gelu maximum minimum view unsqueeze permute transpose.int slice.Tensor cat sum.dim_IntList
+    mm bmm matmul
+""".split()  # noqa: SIM905
+DTYPES = (torch.float32, torch.float16, torch.int64, torch.uint8)
+SAMPLES = 8
+
+
+def with_extremes(tensor):
+    if tensor.is_floating_point():
+        extremes = [math.nan, math.inf, -math.inf, 0.0, -80.0, 80.0]
+    else:
+        extremes = [torch.iinfo(tensor.dtype).max, torch.iinfo(tensor.dtype).min + 1]
+    flat = tensor.flatten().clone()
+    count = min(len(extremes), len(flat))
+    flat[torch.randperm(len(flat))[:count]] = torch.tensor(extremes[:count], dtype=tensor.dtype)
+    return flat.reshape(tensor.shape)
+
+
+def plain_calls(name, dtype):
+    def is_plain(call):
+        op = harness.op_module(name, *call[0], **call[1])[0].functions()[0].regions[0].first
+        return plain_form(op) == (harness.DTYPES[dtype].name, "static")
+
+    calls = aten_samples.calls(name, dtype)
+    if name.endswith(".Scalar"):  # OpInfo reaches few of these forms
+        calls += [((torch.testing.make_tensor(3, 4, dtype=dtype, device="cpu"), n), {}) for n in (3, -2, 0.3, 300)]
+    plain = list(filter(is_plain, calls))
+    plain = plain[:: math.ceil(len(plain) / SAMPLES) or 1]
+    return [(name, *call) for call in plain + tree_map_only(torch.Tensor, with_extremes, plain[-2:])]
+
+
+def is_right(target, calls, hide_sizes):
+    steps = importlib.import_module(f"torchopt._backends.{target}.steps").library_steps({})
+    try:
+        return bool(calls) and isolated(lambda: bool(batches.check_calls(calls, *steps, hide_sizes=hide_sizes)), 60)
+    except CannotRun:  # also what a mismatch, a refusal or a crash in the child arrives as
+        return False
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--target", choices=TARGET_NAMES, help="measure only this one, and keep the others' rows")
+    targets = [target] if (target := parser.parse_args().target) else TARGET_NAMES
+    torch.manual_seed(0)
+    harness.run_passes(harness.op_module("aten.neg", torch.ones(2))[0], "canonicalize")  # imports what each child needs
+    importlib.import_module("torchopt._interp.engine")
+    rows = []
+    for name in sorted("aten." + name for name in CANDIDATES):
+        calls = {harness.DTYPES[dtype].name: plain_calls(name, dtype) for dtype in DTYPES}
+        for target in targets:
+            cells = (" ".join(d for d in calls if is_right(target, calls[d], hide)) for hide in (False, True))
+            rows.append("\t".join([target, name, *cells]))
+            print(rows[-1], flush=True)
+    header = "# Written by tools/measure_library.py: target, op, right dtypes with static sizes, and with dynamic ones."
+    table = Path(TABLE_PATH)
+    rows += [row for row in table.read_text().splitlines() if not row.startswith(("#", *targets))]
+    table.write_text("\n".join([header, *sorted(rows)]) + "\n")
+
+
+if __name__ == "__main__":
+    main()
