@@ -71,7 +71,9 @@ def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
         return SUCCESS
 
     from torchopt._cli import one_file, settings
+    from torchopt._ir.bindings import skip_generated_op_classes
 
+    skip_generated_op_classes()
     job = settings.make_job(arguments)
     if not values.get("run-reproducer"):
         one_file.show_plan(job, arguments, reporter)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import sys
+from types import SimpleNamespace
 from typing import Any
 
-# `ir.py` tolerates a missing numpy, whose import would be most of our start-up time.
-_masked = "numpy" not in sys.modules
-if _masked:
-    sys.modules["numpy"] = None  # type: ignore[assignment]
+# `ir.py` tolerates a missing numpy, whose import would be most of our start-up time. The bindings import `logging`,
+# a tenth of it, only to narrate their own loading.
+_logger = SimpleNamespace(debug=lambda *_: None, warning=lambda message, **_: print(message, file=sys.stderr))
+_stand_ins: dict[str, Any] = {"numpy": None, "logging": SimpleNamespace(getLogger=lambda _: _logger)}
+_masked = {name: stand_in for name, stand_in in _stand_ins.items() if name not in sys.modules}
+sys.modules.update(_masked)
 try:
     from torch_mlir import ir
 finally:
-    if _masked:
-        del sys.modules["numpy"]
+    for _name in _masked:
+        del sys.modules[_name]
 
 from torch_mlir._mlir_libs._mlir import globals as _globals  # noqa: E402
 from torch_mlir._mlir_libs._mlir import register_type_caster as _register_caster  # noqa: E402
