@@ -1,0 +1,46 @@
+"""From any Torch IR to backend form. The three names differ only in what users are used to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchopt._pipeline.passes import Pass, Pipeline, option
+
+
+class _FrontendPipeline(Pipeline):
+    backend_legal_ops: tuple[str, ...] = option(
+        (), "Ops to keep, custom operators too, with or without torch. in front."
+    )
+    decompose_complex_ops: bool = option(True, "Decompose complex ops.")
+    shape_dtype_refine: bool = option(True, "If false, keep each complete annotation even where more can be inferred.")
+    allow_non_finites: bool = option(True, "Accepted for compatibility. The backend pipelines have the one that acts.")
+    extra_library: str = option("", "A file of shape and dtype functions for custom operators.")
+    max_iterations: int = option(10, "Accepted for compatibility. Nothing here iterates.")
+    return_mutated_inputs: bool = option(False, "Append the new values of written arguments to the results.")
+    unroll_trips: int = option(64, "Unroll static loops of up to this many trips. Longer ones only if they need it.")
+    max_ops: int = option(1_000_000, "Stop after evaluating this many ops more than the input has.")
+
+    def steps(self) -> Sequence[Pass]:
+        from ..torch_check_contract import TorchCheckContract
+        from ..torch_decompose import TorchDecompose
+        from ..torch_specialize import TorchSpecialize
+
+        legal = self.backend_legal_ops
+        shared = {name: getattr(self, name) for name in TorchSpecialize.options if name in self.options}
+        return [
+            TorchSpecialize(legal_ops=legal, **shared),
+            TorchDecompose(legal_ops=legal, complex_ops=self.decompose_complex_ops),
+            TorchCheckContract(legal_ops=legal),
+        ]
+
+
+class TorchscriptPipeline(_FrontendPipeline, name="torchscript-module-to-torch-backend-pipeline"):
+    """Lower a TorchScript object graph to backend form."""
+
+
+class FunctionPipeline(_FrontendPipeline, name="torch-function-to-torch-backend-pipeline"):
+    """Lower Torch functions to backend form."""
+
+
+class ExportPipeline(_FrontendPipeline, name="torchdynamo-export-to-torch-backend-pipeline"):
+    """Lower an exported program to backend form."""

@@ -1,0 +1,150 @@
+"""The symbols and the object graph of the input, and the modules that it describes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._diagnostics import codes
+from torchopt._facts.types import TensorType, parse_type, tensor_type
+from torchopt._frontend.evaluator import Evaluator
+from torchopt._frontend.values import Abstract, Cell, DictCell, ListCell, Object, Ref, Refusal, Slot
+from torchopt._ir import literals
+from torchopt._ir.graph import Op, Operand, Value
+from torchopt._ir.module import Module
+
+# What the program may keep from call to call: a literal of the object graph, or a module's op and an attribute's name.
+StateKey = Op | tuple[Op, str]
+CONSUMED = ("torch.class_type", "torch.nn_module", "torch.global_slot", "torch.tensor.literal", "torch.prim.")
+
+
+def symbol_name(attribute: Any) -> str:
+    return str(attribute if isinstance(attribute, str) else attribute.value)
+
+
+def class_of(module: Op) -> str:
+    return module.result.type.text.partition('"')[2].rpartition('"')[0]
+
+
+class Program:
+    """Functions, classes and modules by name."""
+
+    def __init__(self, module: Module) -> None:
+        self.context = module._context
+        self.functions: dict[str, Op] = {}
+        self.classes: dict[str, Op] = {}
+        self.modules: list[Op] = []
+        self.global_slots: Op | None = None  # half-lowered IR keeps its attributes in this op
+        self._members: dict[Op, dict[str, Op]] = {}
+        for op in module.root.regions[0]:
+            if op.name == "func.func":
+                self.functions[op.attributes["sym_name"]] = op
+            elif op.name == "torch.class_type":
+                self.classes[op.attributes["sym_name"]] = op
+            elif op.name == "torch.nn_module":
+                self.modules.append(op)
+            elif op.name == "torch.global_slot.module_initializer":
+                self.global_slots = op.regions[0].terminator
+
+    def members(self, op: Op, kind: str) -> dict[str, Op]:
+        """The `torch.method`s of a class or the `torch.slot`s of a module."""
+        if op not in self._members:
+            self._members[op] = {m.attributes["name"]: m for m in op.regions[0] if m.name == "torch." + kind}
+        return self._members[op]
+
+    def initial_value(self, owner: Op, name: str) -> Operand:
+        if owner is self.global_slots:
+            return owner.operands[[symbol_name(each) for each in owner.attributes["slotSymNames"]].index(name)]
+        return self.members(owner, "slot")[name].operands[0]
+
+    def method(self, class_name: str, name: str) -> Op | None:
+        method = self.members(self.classes[class_name], "method").get(name) if class_name in self.classes else None
+        return method and self.functions[symbol_name(method.attributes["function"])]
+
+    def paths(self) -> dict[Op, str]:
+        """The dotted path of each module from its root, ending in a dot. A shared module has its first one."""
+        found: dict[Op, str] = {}
+        pending = [(module, "") for module in reversed(self.modules) if not module.result.has_users]
+        while pending:
+            module, path = pending.pop()
+            if module not in found:
+                found[module] = path
+                for name, slot in reversed(self.members(module, "slot").items()):
+                    child = slot.operands[0].producer if type(slot.operands[0]) is Value else None
+                    if child is not None and child.name == "torch.nn_module":
+                        pending.append((child, f"{path}{name}."))
+        return found
+
+
+def literal_value(ev: Evaluator, op: Op) -> Value:
+    """The output's copy of a literal: one for each, at the top level of the function."""
+    found: Value | None = ev.memo.get(op)
+    if found is None:
+        type_ = op.result.tensor_type
+        if not type_.is_static or not type_.complete:
+            *sizes, element = str(op.attributes["value"].type)[len("tensor<") : -1].replace("complex", "C").split("x")
+            dtype = element.replace("C", "complex")
+            dtype = "s" + dtype if dtype[0] == "i" and dtype != "i1" else dtype
+            type_ = parse_type(f"!torch.vtensor<[{','.join(sizes)}],{dtype}>")  # type: ignore[assignment]
+        elif type_.mutable:
+            type_ = tensor_type(type_.shape, type_.dtype)
+        copy = Op(literals.LITERAL, [], [type_], op.loc, dict(op.attributes))
+        found = ev.memo[op] = ev.heap.entry.block.insert(copy).result
+    return found
+
+
+class Attributes:
+    """The abstract values of the object graph, made on first use. They are older than any region."""
+
+    def __init__(self, ev: Evaluator) -> None:
+        self.ev = ev
+        self.values: dict[Op, Abstract] = {}
+        self.initial: dict[Cell, Any] = {}  # what each cell held when the function was entered
+        self.keys: dict[Cell, StateKey] = {}
+        self.loaded: set[Slot] = set()  # slots whose content from before the call was asked for
+        self._slots: dict[tuple[Op, str], Slot] = {}
+
+    def value(self, operand: Operand) -> Abstract:
+        op = operand.producer if type(operand) is Value else None
+        if op is None:
+            return [self.value(item) for item in operand] if isinstance(operand, list) else operand
+        if op not in self.values:
+            self.values[op] = self._make(op)
+        return self.values[op]
+
+    def slot(self, owner: Op, name: str) -> Slot:
+        if (owner, name) not in self._slots:
+            self.define_slot(owner, name, self.value(self.ev.program.initial_value(owner, name)))
+        return self._slots[owner, name]
+
+    def define_slot(self, owner: Op, name: str, content: Abstract) -> None:
+        self._slots[owner, name] = self.track(Slot(content, 0), (owner, name))
+
+    def define_tensor(self, literal: Op, value: Value) -> Ref:
+        self.values[literal] = self.track(Ref(value, 0), literal)
+        return self.values[literal]  # type: ignore[no-any-return]
+
+    def track(self, cell: Any, key: StateKey) -> Any:
+        self.initial[cell] = cell.content
+        self.keys[cell] = key
+        return cell
+
+    def _make(self, op: Op) -> Abstract:
+        if op.name == "torch.nn_module":
+            return Object(class_of(op), 0, op)
+        if op.name in ("torch.tensor.literal", literals.LITERAL):
+            value = literal_value(self.ev, op)
+            return self.define_tensor(op, value) if op.result.tensor_type.mutable else value
+        items = [self.value(operand) for operand in op.operands]
+        if op.name == "torch.prim.TupleConstruct":
+            return tuple(items)
+        if op.name == "torch.prim.ListConstruct":
+            return self.track(ListCell(items, 0), op)
+        if op.name == "torch.prim.DictConstruct":
+            half = len(items) // 2
+            return self.track(DictCell(dict(zip(items[:half], items[half:])), 0), op)
+        if op.name == "torch.copy.to_tensor" and isinstance(items[0].type, TensorType):
+            return self.define_tensor(op, items[0])
+        if op.name in ("torch.derefine", "torch.tensor_static_info_cast"):
+            return items[0]
+        message = f"an attribute is made by `{op.operator or op.name}`, which is not supported in an object graph"
+        raise Refusal(codes.UNSUPPORTED_CONSTRUCT, message, "store plain tensors in the module")

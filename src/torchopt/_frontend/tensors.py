@@ -1,0 +1,213 @@
+"""Tensor ops that neither write nor alias: they are emitted on value tensors, with their result types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from torchopt._analysis.messages import spelling
+from torchopt._diagnostics import codes
+from torchopt._facts import dtypes
+from torchopt._facts.schemas import REQUIRED, find_schema
+from torchopt._facts.types import TensorType, Type, tensor_type
+from torchopt._frontend.aliasing import current, operand_of, read, write
+from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
+from torchopt._frontend.objects import literal_value
+from torchopt._frontend.queries import all_sizes, conflict, tensor_type_of
+from torchopt._frontend.result_types import checked, result_types
+from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal
+from torchopt._ir.graph import Op, Operand, TypedList, Value, type_of
+from torchopt._rewrite.binding import coerce
+from torchopt._rewrite.decompositions import Declined, find_decomposition
+from torchopt._rewrite.handles import unwrap
+from torchopt._rules.registry import TypeConflict, Undecidable
+
+
+@cache
+def _coerced_parameters(name: str) -> tuple[tuple[int, str], ...] | None:
+    """The operands whose constants or lists may need another type than Python suggests. None without a schema."""
+    schema = find_schema(name)
+    if schema is None:
+        return None
+    plain = ("Tensor", "int", "int[]", "bool", "str")
+    return tuple((at, p.type) for at, p in enumerate(schema.parameters) if p.type.removesuffix("?") not in plain)
+
+
+def with_defaults(ev: Evaluator, name: str, args: list[Abstract]) -> list[Abstract]:
+    """A `torch.operator` written for an older PyTorch may lack the newest operands."""
+    schema = find_schema(name)
+    if schema is None or len(args) == len(schema.parameters):
+        return args
+    defaults = [parameter.default for parameter in schema.parameters[len(args) :]]
+    if not defaults or any(default is REQUIRED for default in defaults):
+        raise conflict(ev, f"it takes {len(schema.parameters)} operands, not {len(args)}")
+    return args + defaults
+
+
+def operands_of(ev: Evaluator, name: str, args: list[Abstract]) -> list[Operand]:
+    try:
+        operands = [read(ev, x) if type(x) is Ref else x if type(x) is int else operand_of(ev, x) for x in args]
+    except Lost:
+        raise_if_lost([_content(ev, arg) for arg in args])
+        raise
+    for at, wanted in _coerced_parameters(name) or ():
+        if at < len(operands) and type(operands[at]) is not Value and operands[at] is not None:
+            operands[at] = coerce(operands[at], wanted)
+    return operands
+
+
+def _content(ev: Evaluator, value: Abstract) -> Abstract:
+    try:
+        return operand_of(ev, value)
+    except Lost as lost:
+        return lost
+
+
+def emit_typed(ev: Evaluator, name: str, operands: list[Operand], declared: Sequence[Type] = ()) -> list[Value]:
+    types = result_types(ev, name, operands, declared)
+    return ev.heap.region.block.insert(Op(name, operands, types, ev.loc)).results
+
+
+def is_mutable(type_: Type) -> bool:
+    """Whether a result of this type, or each item of it, is a mutable tensor."""
+    return type_.mutable if isinstance(type_, TensorType) else any(map(is_mutable, type_.params))
+
+
+def as_result(ev: Evaluator, value: Operand, declared: Type, origin: Any) -> Abstract:
+    if type(value) is Value and type(value.type) is TensorType and is_mutable(declared):
+        return Ref(value, ev.heap.time, origin)
+    return value
+
+
+def evaluate_functional(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    name = op.name
+    if op.operator is not None:
+        args = with_defaults(ev, name, args)
+    operands, results = operands_of(ev, name, args), op.results
+    if op.operator is not None:
+        _wrap_scalars(ev, name, operands)
+    declared = [result.type for result in results]
+    if declared and declared[-1].kind == "list" and declared[-1].params[0].kind == "tensor":
+        return _expand_list_op(ev, op, args, operands)
+    new = Op(name, operands, result_types(ev, name, operands, declared), ev.loc, dict(op.attributes) or None)
+    ev.heap.region.block.insert(new)
+    if op.operator is not None and not _is_registered(name):
+        new.operator = op.operator
+    if len(declared) == 1:
+        return as_result(ev, new.results[0], declared[0], (name, args))
+    return [as_result(ev, value, type_, (name, args)) for value, type_ in zip(new.results, declared)]
+
+
+def _is_registered(name: str) -> bool:
+    schema = find_schema(name)
+    return schema is not None and "registered" in schema.tags
+
+
+def _wrap_scalars(ev: Evaluator, name: str, operands: list[Operand]) -> None:
+    """PyTorch takes a number for a tensor; the dialect's ops do not."""
+    schema = find_schema(name)
+    tensors = [x for x in operands if type_of(x).kind == "tensor"]
+    for at, parameter in enumerate(schema.parameters if schema and tensors else ()):
+        kind = type_of(operands[at]).kind
+        if parameter.type == "Tensor" and kind in ("int", "float", "bool"):
+            dtype = tensors[0].type.dtype
+            if kind == "float" and dtype.category < dtypes.FLOAT32.category:
+                dtype = dtypes.FLOAT32
+            elif kind == "int" and dtype is dtypes.BOOL:
+                dtype = dtypes.INT64
+            operands[at] = ev.builder().op("aten.full", [], operands[at], dtype=dtype).value
+
+
+def _expand_list_op(ev: Evaluator, op: Op, args: list[Abstract], operands: list[Operand]) -> Abstract:
+    """Backends take no lists of tensors, so an op that returns one becomes its decomposition here."""
+    from torchopt._rewrite.traced import traced_decomposition
+
+    probe = Op(op.name, operands, [result.type for result in op.results], ev.loc)
+    try:
+        decomposition = find_decomposition(op.name) or traced_decomposition(probe)
+        if decomposition is None:
+            raise Declined("it has no decomposition")
+        built = decomposition.build(ev.builder(), operands)
+    except TypeConflict as error:
+        raise conflict(ev, str(error)) from None
+    except (Declined, Undecidable) as reason:
+        message = f"`{spelling(op)}` returns a list of tensors, which cannot be resolved: {reason}"
+        raise Refusal(codes.RUN_TIME_CONTAINER, message, "give static sizes, or a decomposition in a plugin") from None
+    finally:
+        for value in probe.inputs():
+            value._users.pop(probe, None)
+    items = unwrap(built)
+    singles = len(op.results) - 1
+    if singles and isinstance(items[-1], list):
+        items = items[:-1] + items[-1]
+    wrapped = [as_result(ev, item, op.results[-1].type, (op.name, args)) for item in items]
+    listed = ListCell(wrapped[singles:], ev.heap.time)
+    return [*wrapped[:singles], listed] if singles else listed
+
+
+@handles("tensor.literal", "vtensor.literal")
+def _literal(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    return as_result(ev, literal_value(ev, op), op.results[0].type, None)
+
+
+@handles("tensor_static_info_cast")
+def _static_cast(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    return conform(ev, args[0], op.results[0].type, "this tensor")
+
+
+def conform(ev: Evaluator, value: Abstract, declared: Type, what: str) -> Abstract:
+    """Holds a tensor against an annotation, and takes from it what `checked` does."""
+    if type(value) is Ref:
+        checked(ev, current(value).type, declared, what)
+    elif type(value) is Value and isinstance(value.type, TensorType):
+        return ev.cast(value, checked(ev, value.type, declared, what))
+    return value
+
+
+@handles("derefine", "prim.unchecked_cast", "prim.unchecked_unwrap_optional", "aten._unwrap_optional", takes_lost=True)
+def _same_value(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    return args[0]
+
+
+@handles("copy.to_tensor")
+def _to_mutable(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    return Ref(operand_of(ev, args[0]), ev.heap.time)
+
+
+@handles("copy.to_vtensor")
+def _to_value(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    return operand_of(ev, args[0])
+
+
+@handles("overwrite.tensor.contents")
+def _overwrite(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    value, target = operand_of(ev, args[0]), current(args[1])
+    checked(ev, value.type, target.type, "the new value")
+    write(ev, target, ev.cast(value, target.type))
+    return ()
+
+
+@handles("aten.clone", "aten.lift_fresh_copy", "aten.alias_copy", "aten.detach_copy")
+def _clone(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    if op.name in ev.settings.legal:
+        return evaluate_functional(ev, op, args)
+    declared = op.results[0].type
+    return as_result(ev, conform(ev, operand_of(ev, args[0]), declared, ""), declared, ("aten.clone", args))
+
+
+@handles("aten._shape_as_tensor")
+def _shape_as_tensor(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    operands = [all_sizes(ev, args[0]), dtypes.INT64.code, None, False]
+    type_ = tensor_type([tensor_type_of(ev, args[0]).rank], dtypes.INT64)
+    return as_result(ev, ev.emit("torch.aten.tensor", operands, type_), op.results[0].type, None)
+
+
+@handles("aten.tensor", "aten.as_tensor.list")
+def _tensor_from_list(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    """An empty list has no items to tell its dtype, so it keeps its declared type."""
+    data = operand_of(ev, args[0])
+    if data == []:
+        data = TypedList([], type_of(op.operands[0]))
+    operands = [data, args[1], args[2], False]
+    return as_result(ev, emit_typed(ev, "torch.aten.tensor", operands, [op.result.type])[0], op.result.type, None)
