@@ -22,9 +22,19 @@ def _parse(element: Element) -> tuple[Element, ...]:
 
 
 @cache
+def _register_stablehlo_passes() -> None:
+    """The library's StableHLO pipeline holds passes that it does not register by itself."""
+    from torch_mlir._mlir_libs._stablehlo import register_stablehlo_passes
+
+    register_stablehlo_passes()
+
+
+@cache
 def knows(name: str) -> bool:
     if not name.isascii() or not name.replace("-", "").replace("_", "").isalnum():
         return False
+    if "hlo" in name:
+        _register_stablehlo_passes()
     try:
         _parse(Element(name))
     except ValueError:
