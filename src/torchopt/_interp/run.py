@@ -12,6 +12,7 @@ from torchopt._interp.errors import CannotRun
 from torchopt._interp.isolation import isolated
 from torchopt._interp.machine import Machine, Settings
 from torchopt._interp.outline import needs_compiler, symbol_name
+from torchopt._interp.random_inputs import with_random_inputs
 
 
 class Call(NamedTuple):
@@ -36,6 +37,17 @@ def run_module(native_module: Any, inputs: list[torch.Tensor], entry: str | None
         return execute(root, inputs, entry, Settings()).calls[0].results
 
     return isolated(run) if needs_compiler(root) else run()
+
+
+def run_isolated(root: Any, inputs: list[torch.Tensor] | None, entry: str | None, seed: int) -> list[torch.Tensor]:
+    """Like `run_module`, but safe from any crash, and with random inputs in place of None."""
+    entries = find_entries(root)
+    name = choose_entry(entries, entry)
+
+    def run(chosen: list[torch.Tensor]) -> list[torch.Tensor]:
+        return isolated(lambda: execute(root, chosen, name, Settings(seed=seed)).calls[0].results)
+
+    return run(inputs) if inputs is not None else with_random_inputs(root, entries[name], run, seed)[1]
 
 
 def execute(

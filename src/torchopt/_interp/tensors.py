@@ -54,11 +54,14 @@ def read_type(native: Any) -> Type:
     return parse_type(str(native))
 
 
+def type_of_tensor(tensor: torch.Tensor) -> TensorType:
+    name = str(tensor.dtype).removeprefix("torch.")
+    return tensor_type(tensor.shape, next((d for d in dtypes.BY_CODE.values() if d.torch_name == name), None))
+
+
 def describe(tensor: torch.Tensor) -> str:
     """Such as `f32[2, 3]`."""
-    name = str(tensor.dtype).removeprefix("torch.")
-    dtype = next((dtype.name for dtype in dtypes.BY_NAME.values() if dtype.torch_name == name), name)
-    return f"{dtype}{list(tensor.shape)}"
+    return type_of_tensor(tensor).describe()
 
 
 def has_shape(tensor: torch.Tensor, type_: TensorType) -> bool:

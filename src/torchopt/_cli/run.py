@@ -1,0 +1,71 @@
+"""The `torchopt-run` command."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from torchopt._cli.one_file import read_source
+from torchopt._cli.reporter import Reporter
+from torchopt._cli.statuses import status_of
+from torchopt._diagnostics import codes
+from torchopt._diagnostics.records import Diagnostic
+from torchopt._ir import bindings
+from torchopt._pipeline.files import AtomicFile
+from torchopt._pipeline.job import Job, Printing, Source, run_job
+from torchopt._pipeline.process import write_all
+from torchopt._pipeline.request import REFUSED, SUCCESS
+from torchopt._version import VERSION
+
+_SHOWN_ELEMENTS = 16
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("file", default="-")
+@click.option("--inputs", metavar="FILE.npz", help="The arrays in0, in1, ... Without it, the inputs are random.")
+@click.option("-o", "--output", metavar="FILE.npz", help="Write the results as out0, out1, ... and do not print them.")
+@click.option("--entry", metavar="NAME", help="The function to run. By default forward, main or the only public one.")
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="For random inputs and random ops.")
+@click.version_option(VERSION, message="torchopt-run %(version)s")
+def main(file: str, inputs: str | None, output: str | None, entry: str | None, seed: int) -> None:
+    """Run the MLIR in FILE: Torch IR on eager PyTorch, and linalg, TOSA or StableHLO as compiled code.
+
+    FILE is standard input if it is - or absent. It is a program, so run only files that you trust.
+    """
+    reporter = Reporter({}, "torchopt-run")
+    sys.exit(status_of(lambda: _run(read_source(file, reporter), inputs, output, entry, seed, reporter), reporter))
+
+
+def _run(
+    source: Source, inputs: str | None, output: str | None, entry: str | None, seed: int, reporter: Reporter
+) -> int:
+    with AtomicFile(output or "-") as file:
+        # The parser can crash, so a worker reads the file and hands it over as bytecode.
+        parsed = run_job(Job(source, "builtin.module()", printing=Printing(bytecode=True), reproducing=None))
+        for diagnostic in parsed.diagnostics:
+            reporter.diagnostic(diagnostic, parsed.source)
+        if parsed.status:
+            return parsed.status
+
+        from torchopt._interp.arrays import load_inputs, pack
+        from torchopt._interp.compare import preview
+        from torchopt._interp.errors import CannotRun
+        from torchopt._interp.run import run_isolated
+
+        bindings.skip_generated_op_classes()
+        module = bindings.ir.Module.parse(parsed.output, bindings.new_context())
+        try:
+            results = run_isolated(module.operation, None if inputs is None else load_inputs(inputs), entry, seed)
+        except CannotRun as error:
+            if error.frames:
+                reporter.diagnostic(Diagnostic("error", codes.CANNOT_RUN, error.message, error.frames), parsed.source)
+            else:
+                reporter.message("error", error.message, codes.CANNOT_RUN)
+            return REFUSED
+        if output:
+            file.write(pack("out", results))
+            file.commit()
+        else:
+            write_all(1, "".join(f"out{i}: {preview(x, _SHOWN_ELEMENTS)}\n" for i, x in enumerate(results)).encode())
+    return SUCCESS
