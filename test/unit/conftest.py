@@ -17,3 +17,8 @@ def pytest_addoption(parser):
 @pytest.fixture
 def thorough(request):
     return request.config.getoption("--thorough")
+
+
+@pytest.fixture
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
