@@ -185,6 +185,8 @@ class Emitter:
             return x
         if x.value is None or x.is_empty:
             return self.full(x.shape, 0 if x.is_empty else x.splat, dtype)
+        if x.dtype.is_float and widened(dtype) is not dtype:
+            x = x.to(dtypes.FLOAT32)  # as PyTorch does, and few targets convert between two narrow floats
         return x.ne(0) if dtype is BOOL else self.emit_convert(x, dtype)
 
     def unary(self, kind: str, x: Array) -> Array:

@@ -108,7 +108,20 @@ class ArrayTarget(Target):
                 rewriter, scalar = Rewriter(module, op), _SCALAR_TYPES[self._held(op.result).dtype]
                 element = rewriter.create("tensor.extract", op.operands, [builtin_type(scalar)]).result
                 rewriter.replace(op, from_builtin(rewriter, element, scalar))
+        for function in _entry_points(module):
+            self._convert_signature(module, function.regions[0])
         _erase_unused_target_ops(module)
+
+    def _convert_signature(self, module: Module, body: Block) -> None:
+        """The library could do this, but it folds a returned uint8 constant back into a Torch literal and fails."""
+        unsigned, end = self.emit.keeps_unsigned, body.terminator
+        rewriter = Rewriter(module, end)
+        end.set_operands([to_builtin(rewriter, x, unsigned) if _is_plain(type_of(x)) else x for x in end.operands])
+        for argument in body.arguments:
+            if _is_plain(type_ := argument.type):
+                with rewriter.inside(body, body.first):
+                    argument.replace_uses(from_builtin(rewriter, argument, type_))
+                argument.type = builtin_type(type_, unsigned)
 
     # Operands and results
 
@@ -244,6 +257,10 @@ class ArrayTarget(Target):
             following = counter + 1
         self._end_block(body, types[1:], [following])
         return emit.op_like(emit.while_op, start, carried, None, [condition, *take_regions(op)])[2:]
+
+
+def _is_plain(type_: Type) -> bool:
+    return isinstance(type_, TensorType) and type_.dtype.kind != "quant"
 
 
 def _touches_complex(op: Op) -> bool:

@@ -50,8 +50,6 @@ class BasicOps(Emitter):
     def emit_convert(self, x: Array, dtype: DType) -> Array:
         if x.dtype.is_float and dtype.kind == "int" and dtype.bits < 32:
             x = x.to(INT32)  # PyTorch wraps what a narrow integer cannot hold
-        elif x.dtype.is_float and dtype.is_float and x.dtype.bits == dtype.bits:
-            x = x.to(dtypes.FLOAT32)
         return self.op("stablehlo.convert", [x], x.shape, dtype)
 
     def emit_unary(self, kind: str, x: Array) -> Array:

@@ -9,14 +9,12 @@ _DEFAULTS = {"allow-non-finites": True, "enable-i32-index": False, "enable-stati
 
 def library_steps(options: dict[str, Any]) -> list[str]:
     settings = [f"{name}={str(options.get(name, on)).lower()}" for name, on in _DEFAULTS.items()]
-    # `stablehlo-refine-shapes` is left out: our types are exact already, and it refuses several functions.
+    # The library's own pipeline also expands CHLO and refines shapes. Our ops need neither.
     return [
         f"func.func(convert-torch-to-stablehlo{{{' '.join(settings)}}})",
         "func.func(convert-torch-to-arith)",
         "torch-func-backend-type-conversion-for-stablehlo",
         "func.func(canonicalize)",
-        "func.func(stablehlo-canonicalize-dynamism)",
-        "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})",
         "func.func(cse)",
         "func.func(torch-finalizing-backend-type-conversion-for-stablehlo)",
         "torch-verify-stablehlo-backend-contract",

@@ -58,8 +58,6 @@ class Elementwise(Movement):
             return self._cast(self.truncate(x.to(widened(source))), INT64 if dtype.bits == 64 else roomy(dtype)).to(
                 dtype
             )
-        if source.is_float and source.bits == dtype.bits:
-            x = x.to(dtypes.FLOAT32)
         return self._cast(x, dtype)
 
     def emit_unary(self, kind: str, x: Array) -> Array:
