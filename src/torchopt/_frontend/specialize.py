@@ -121,7 +121,8 @@ class _Specializer:
         written = self.written_arguments(ev, arguments, body)
         trailing = self.state.leave(ev)
         ev.op, ev.loc = source.terminator, source.terminator.loc
-        returned = ev.emit_op("func.return", [*flat, *written.values(), *trailing], ()).operands
+        own = len(flat) - len(attributes.get("torchopt.state", ()))  # an exported program brings its state results
+        returned = ev.emit_op("func.return", [*flat[:own], *written.values(), *flat[own:], *trailing], ()).operands
         optional = {
             "torchopt.arguments": arguments.structure,
             "torchopt.results": structure,
