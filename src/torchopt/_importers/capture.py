@@ -25,6 +25,8 @@ from torchopt._importers.torchscript import import_script_module
 
 SCRIPT_FRONTEND = "torchscript-module-to-torch-backend-pipeline"
 EXPORT_FRONTEND = "torchdynamo-export-to-torch-backend-pipeline"
+# PyTorch's warnings about its own code, and about assignments, which we look into ourselves.
+_NOISE = r".*(torch\.jit\.|LeafSpec|in ScriptModule constants|assigned during export)"
 _T = TypeVar("_T")
 
 
@@ -38,8 +40,7 @@ class Imported(NamedTuple):
 def import_model(model: Any, calls: Mapping[str, Call], capture: str | None, dynamic_shapes: Any = None) -> Imported:
     """`calls` has example arguments for each entry point. A `capture` of None picks one."""
     with warnings.catch_warnings():
-        # PyTorch warns of TorchScript, of its own pytree module and of its own RNNs. The caller can act on none.
-        warnings.filterwarnings("ignore", r".*(torch\.jit\.|LeafSpec|\._flat_weights\[)")
+        warnings.filterwarnings("ignore", _NOISE)
         if isinstance(model, torch.export.ExportedProgram):
             from torchopt._importers.exported import import_exported_program
 
@@ -123,7 +124,7 @@ def _trace(model: Any, calls: Mapping[str, Call]) -> Imported:
     nodes = (node for name in calls if unseen for node in all_nodes(getattr(traced, name).inlined_graph))
     constants = [node.output().toIValue() for node in nodes if node.kind() == "prim::Constant" and _is_tensor(node)]
     found = _unseen_changes(unseen, constants, "tracing")
-    flat_calls = {name: Call(call.tensors()) for name, call in calls.items()}
+    flat_calls = {name: call._replace(is_flat=True) for name, call in calls.items()}
     return Imported(import_script_module(traced, flat_calls), SCRIPT_FRONTEND, tuple(found))
 
 
@@ -136,7 +137,7 @@ def _on_flat_tensors(model: Any, calls: Mapping[str, Call]) -> torch.nn.Module:
 
     def method(name: str, call: Call) -> Any:
         def run(self: Any, *tensors: torch.Tensor) -> Any:
-            args, kwargs = call.with_tensors(tensors)
+            args, kwargs, _ = call.with_tensors(tensors)
             return _traceable((model if name == "forward" else getattr(model, name))(*args, **kwargs))
 
         return run
@@ -199,7 +200,7 @@ def _run_export(model: Any, call: Call, size: int, dynamic_shapes: Any) -> tuple
         _recording_every_frame(),
         refusing("cannot export the model"),
     ):
-        return torch.export.export(module, *example, dynamic_shapes=dynamic_shapes, strict=False), changes
+        return torch.export.export(module, *example[:2], dynamic_shapes=dynamic_shapes, strict=False), changes
 
 
 @contextlib.contextmanager

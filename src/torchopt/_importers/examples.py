@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from torchopt._importers.placeholders import TensorPlaceholder
+from torchopt._importers.structure import arguments_attribute
 
 _TENSOR_LIKE = (torch.Tensor, TensorPlaceholder)
 # Made-up dynamic sizes: one that survives five halvings, and one that fits a short table of positions.
@@ -21,10 +22,15 @@ class Call(NamedTuple):
 
     args: Sequence[Any]
     kwargs: Mapping[str, Any] = {}
+    is_flat: bool = False  # the callee takes only the tensors, one by one
 
     def tensors(self) -> list[Any]:
         """The tensors and placeholders, depth first. They are the compiled function's arguments."""
         return [leaf for leaf in pytree.tree_leaves(self._tree()) if isinstance(leaf, _TENSOR_LIKE)]
+
+    def structure_attribute(self) -> dict[str, str]:
+        leaves, spec = pytree.tree_flatten(self._tree())
+        return arguments_attribute(spec, [isinstance(leaf, _TENSOR_LIKE) for leaf in leaves])
 
     def map(self, convert: Callable[[Any], Any]) -> Call:
         return Call(*pytree.tree_map_only(_TENSOR_LIKE, convert, self._tree()))

@@ -17,6 +17,7 @@ from torchopt._importers import tensors
 from torchopt._importers.fx_nodes import NodeImporter, TypesAndLocations
 from torchopt._importers.refusal import CannotImport, refusing
 from torchopt._importers.source_lines import traceback_stack
+from torchopt._importers.structure import arguments_attribute, results_attribute
 from torchopt._importers.verification import verified
 from torchopt._ir.bindings import ir, new_context
 
@@ -159,6 +160,16 @@ class _ProgramImporter:
             updates = {spec.target: value for spec, value in by_kind if spec.kind in _STATE_UPDATES}
             with nodes.last_location:
                 _finish(function, returned + [updates[name] for name in self.state])
+        self.describe(function, [value is not None for spec, value in by_kind if spec.kind is OutputKind.USER_OUTPUT])
+
+    def describe(self, function: Any, is_result: list[bool]) -> None:
+        given = [spec.arg for spec, _ in self.inputs if spec.kind is InputKind.USER_INPUT]
+        in_spec, out_spec = self.program.call_spec
+        texts = arguments_attribute(in_spec, [not isinstance(argument, ConstantArgument) for argument in given])
+        for name, text in (texts | results_attribute(out_spec, is_result)).items():
+            function.attributes[name] = ir.StringAttr.get(text)
+        if self.state:
+            function.attributes["torchopt.state"] = ir.ArrayAttr.get(list(map(ir.StringAttr.get, self.state)))
 
     def literal(self, nodes: NodeImporter, name: str) -> Any:
         key = tensors.identity(self.held[name])

@@ -6,12 +6,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from torchopt._facts.types import Type
 from torchopt._importers import tensors
 from torchopt._importers.examples import Call
-from torchopt._importers.placeholders import TensorPlaceholder
 from torchopt._importers.refusal import CannotImport
 from torchopt._importers.script_graphs import GraphImporter, all_nodes, with_functions_inlined
 from torchopt._importers.script_values import TENSOR, Emitter, convert_type, object_type, quoted
@@ -117,14 +115,13 @@ class _ProgramImporter:
             bounds.append({"torch.type_bound": Attr(tensors.type_for(tensor).text)})
             return out.block.add_argument(TENSOR)
 
-        args, kwargs = pytree.tree_map_only(
-            (torch.Tensor, TensorPlaceholder), to_argument, (list(call.args), dict(call.kwargs))
-        )
+        args, kwargs, _ = (Call(call.tensors()) if call.is_flat else call).map(to_argument)
         arguments = [] if self.is_function else [out.block.arguments[0]]
         parameters = entry.schema.arguments[len(arguments) :]
         for parameter, value in zip(parameters, _bind(name, parameters, args, kwargs)):
             arguments.append(out.cast(out.value(value, parameter.type, parameter.name), convert_type(parameter.type)))
-        self.define_method(self.root, name, entry.graph, arguments, out, {}).attributes["arg_attrs"] = bounds
+        function = self.define_method(self.root, name, entry.graph, arguments, out, {})
+        function.attributes |= {"arg_attrs": bounds, **call.structure_attribute()}
 
     def define_method(
         self, class_: _Class, name: str, graph: Any, arguments: list[Operand], out: Emitter, flags: dict[str, Attr]
@@ -159,7 +156,7 @@ class _ProgramImporter:
                 raise tensors.refuse_written_overlap(*pairs[0])
 
 
-def _bind(method: str, parameters: Sequence[Any], args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+def _bind(method: str, parameters: Sequence[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     names = [parameter.name for parameter in parameters]
     signature = f"`{method}({', '.join(names)})`"
     if len(args) > len(names):
@@ -169,7 +166,7 @@ def _bind(method: str, parameters: Sequence[Any], args: list[Any], kwargs: dict[
     for parameter in parameters[len(args) :]:
         if parameter.name not in kwargs and not parameter.has_default_value():
             raise CannotImport(f"{signature} needs an example for `{parameter.name}`")
-    return args + [kwargs.get(parameter.name, parameter.default_value) for parameter in parameters[len(args) :]]
+    return list(args) + [kwargs.get(parameter.name, parameter.default_value) for parameter in parameters[len(args) :]]
 
 
 class _ObjectEmitter(Emitter):
