@@ -178,6 +178,12 @@ class Scalar(Handle):
     def __index__(self) -> int:
         raise RunTimeValue("needs a static size or a constant where there is a run-time value")
 
+    def __len__(self) -> int:
+        raise RunTimeValue("needs a list whose length is known where there is one built at run time")
+
+    def __getitem__(self, index: Any) -> Any:
+        return len(self)  # raises, also for a loop over this value
+
     def to_float(self) -> Scalar:
         if self.value.type is types.FLOAT:
             return self
