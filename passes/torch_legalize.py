@@ -14,6 +14,7 @@ class TorchLegalize(Pass, name="torch-legalize"):
     allow_non_finites: bool = option(True, "Let max and min start from an infinity, not the largest finite value.")
     drop_assertions: bool = option(False, "Drop run-time assertions, which TOSA and StableHLO lack, with a warning.")
     use_tm_tensor: bool = option(True, "On linalg, use tm_tensor for sort, scan and scatter, not scf loops.")
+    use_tensor_ops: bool = option(True, "On StableHLO, read and change dynamic shapes with ops of the tensor dialect.")
 
     def run(self, module: Module, ctx: PassContext) -> None:
         from torchopt._backends.legalize import legalize

@@ -10,7 +10,7 @@ from torchopt._pipeline.passes import Pipeline, option
 
 _NON_FINITES = "Let max and min start from an infinity, not from the largest finite value."
 _DROP_ASSERTIONS = "Drop run-time assertions, which this target cannot express, with a warning."
-_LEGALIZE_FLAGS = ("allow-non-finites", "drop-assertions", "use-tm-tensor")
+_LEGALIZE_FLAGS = ("allow-non-finites", "drop-assertions", "use-tm-tensor", "use-tensor-ops")
 # These reject any Torch op that is left.
 _CLOSING_STEPS = ("torch-finalizing-backend-type-conversion", "torch-verify-")
 
@@ -56,5 +56,6 @@ class StablehloPipeline(_BackendPipeline, name="torch-backend-to-stablehlo-backe
     target: ClassVar[str] = "stablehlo"
     allow_non_finites: bool = option(True, _NON_FINITES)
     drop_assertions: bool = option(False, _DROP_ASSERTIONS)
+    use_tensor_ops: bool = option(True, "Use the tensor dialect for dynamic shapes. If false, only StableHLO is used.")
     enable_i32_index: bool = option(False, "Let the library's patterns truncate indices to i32, which is unsafe.")
     enable_static_shape: bool = option(False, "Let the library's patterns assume static shapes.")

@@ -10,8 +10,11 @@ from typing import Any
 
 from torchopt._ir.bindings import ir
 
-# The library cannot compile these.
-_EVALUATED = frozenset({"stablehlo.sort", "stablehlo.scatter"})
+# The library cannot compile these, or not with dynamic sizes.
+_EVALUATED = frozenset(
+    "stablehlo." + name
+    for name in ("sort", "scatter", "reverse", "get_dimension_size", "dynamic_reshape", "dynamic_broadcast_in_dim")
+)
 _CONTROL_FLOW = frozenset(
     {"scf.if", "scf.for", "scf.while", "tosa.cond_if", "tosa.while_loop", "stablehlo.if", "stablehlo.case",
      "stablehlo.while"}

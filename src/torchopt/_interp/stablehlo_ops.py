@@ -1,4 +1,4 @@
-"""`stablehlo.sort` and `stablehlo.scatter`, which the library cannot compile. Their bodies run on whole tensors."""
+"""The StableHLO ops that the library cannot compile. The bodies of `sort` and `scatter` run on whole tensors."""
 
 from __future__ import annotations
 
@@ -22,6 +22,22 @@ _ELEMENTWISE: dict[str, Callable[..., torch.Tensor]] = {
 }  # fmt: skip
 _COMPARISONS = {"EQ": torch.eq, "NE": torch.ne, "LT": torch.lt, "LE": torch.le, "GT": torch.gt, "GE": torch.ge}
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+ON_SHAPES = tuple(
+    "stablehlo." + name for name in ("reverse", "get_dimension_size", "dynamic_reshape", "dynamic_broadcast_in_dim")
+)
+
+
+def on_shapes(op: Any, operands: Tensors) -> Tensors:
+    x = operands[0]
+    if op.name == "stablehlo.reverse":
+        return [x.flip(list(op.attributes["dimensions"]))]
+    if op.name == "stablehlo.get_dimension_size":
+        return [torch.tensor(x.shape[op.attributes["dimension"].value], dtype=torch.int32)]
+    shape = operands[1].tolist()
+    if op.name == "stablehlo.dynamic_reshape":
+        return [x.reshape(shape)]
+    padded = x.reshape([*x.shape, *[1] * (len(shape) - x.dim())])
+    return [padded.movedim(list(range(x.dim())), list(op.attributes["broadcast_dimensions"])).expand(shape).clone()]
 
 
 def sort(op: Any, operands: Tensors, outer: dict[Any, Any]) -> Tensors:

@@ -55,6 +55,7 @@ class Emitter:
     title: str
     keeps_unsigned: bool
     has_empty_tensors: bool
+    has_dynamic_kernels: bool
     terminator: str
     builder: Builder
 

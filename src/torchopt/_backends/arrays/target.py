@@ -290,6 +290,8 @@ def _entry_points(module: Module) -> list[Op]:
 
 def _erase_unused_target_ops(module: Module) -> None:
     for op in reversed(module.walk()):
-        is_ours = op.name.startswith(("tosa.", "stablehlo.", "torch_c.")) and not op.name.endswith("custom_call")
+        is_ours = op.name.startswith(("tosa.", "stablehlo.", "torch_c.", "tensor.", "arith.")) and not op.name.endswith(
+            "custom_call"
+        )
         if is_ours and op.results and op.block is not None and not any(result.has_users for result in op.results):
             op.erase()

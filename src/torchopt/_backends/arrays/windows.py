@@ -45,7 +45,9 @@ def _convolution(
         rest = (stride, padding, dilation, transposed, output_padding, groups)
         return _convolution(site, x.unsqueeze(0), weight, bias, *rest).squeeze(0)
     known([transposed, groups], "whether it is transposed, and the number of groups,")
-    kernel = known(list(weight.shape), "the shape of the weight")[2:]
+    if transposed or not emit.has_dynamic_kernels:
+        known(list(weight.shape), "the shape of the weight")
+    kernel: Any = weight.shape[2:]
     x = emit.assume(x, replaced(x.shape, 1, weight.shape[0] if transposed else weight.shape[1] * groups))
     if x.is_empty or weight.is_empty:
         raise Declined("its input is empty but its result is not")

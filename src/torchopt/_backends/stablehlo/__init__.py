@@ -11,4 +11,4 @@ def make_target(options: dict[str, bool]) -> Target:
     # Imported here because expanding the pipeline loads this package for `steps` alone.
     from torchopt._backends.stablehlo.target import StablehloTarget
 
-    return StablehloTarget(options.get("allow_non_finites", True))
+    return StablehloTarget(options.get("allow_non_finites", True), options.get("use_tensor_ops", True))

@@ -11,6 +11,7 @@ from torchopt._backends.arrays.sizes import Dim, larger
 from torchopt._backends.stablehlo.erf import erf
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._facts.types import parse_type
 from torchopt._ir.graph import Attr
 
 _NAMES = {
@@ -28,9 +29,15 @@ class BasicOps(Emitter):
     title = "StableHLO"
     keeps_unsigned = True
     has_empty_tensors = True
+    has_dynamic_kernels = True
     terminator = "stablehlo.return"
     while_op = "stablehlo.while"
     if_op = "stablehlo.if"
+
+    def __init__(self, allow_non_finites: bool, use_tensor_ops: bool) -> None:
+        super().__init__(allow_non_finites)
+        # Neither MLIR's lowering to linalg nor IREE takes all of StableHLO's own ops for dynamic shapes.
+        self.use_tensor_ops = use_tensor_ops
 
     def vector(self, sizes: Sequence[Dim]) -> Array:
         """The sizes as one i64 tensor."""
@@ -42,10 +49,17 @@ class BasicOps(Emitter):
         return self.op("stablehlo.constant", [], shape, dtype, {"value": attribute})
 
     def emit_retype(self, x: Array, shape: Sequence[Dim | None]) -> Array:
-        return self.op("tensor.cast", [x], shape, x.dtype)
+        return self.op("tensor.cast" if self.use_tensor_ops else "stablehlo.convert", [x], shape, x.dtype)
 
     def emit_size(self, x: Array, dim: Any) -> Array:
-        return self.op("stablehlo.get_dimension_size", [x], (), INT32, {"dimension": dim}).to(INT64)
+        if not self.use_tensor_ops:
+            return self.op("stablehlo.get_dimension_size", [x], (), INT32, {"dimension": dim}).to(INT64)
+        create, index = self.builder.create, parse_type("index")
+        which = create("arith.constant", [], [index], {"value": Attr(f"{dim} : index")}).result
+        size = create("tensor.dim", [self.value_of(x), which], [index]).result
+        return self.op(
+            "tensor.from_elements", create("arith.index_cast", [size], [parse_type("i64")]).results, (), INT64
+        )
 
     def emit_convert(self, x: Array, dtype: DType) -> Array:
         if x.dtype.is_float and dtype.kind == "int" and dtype.bits < 32:
@@ -80,11 +94,12 @@ class BasicOps(Emitter):
         return self.op("stablehlo.select", [x.broadcast(shape) for x in (condition, a, b)], shape, a.dtype)
 
     def emit_reshape(self, x: Array, shape: Sequence[Dim]) -> Array:
-        if x.is_static and _is_static(shape):
+        if _is_static(shape):
             return self.op("stablehlo.reshape", [x], shape, x.dtype)
         if (dims := _positions_among(x.shape, shape)) is not None:
             return self._broadcast_in_dim(x, dims, shape)
-        return self.op("stablehlo.dynamic_reshape", [x, self.vector(shape)], shape, x.dtype)
+        name = "tensor.reshape" if self.use_tensor_ops else "stablehlo.dynamic_reshape"
+        return self.op(name, [x, self.vector(shape)], shape, x.dtype)
 
     def emit_permute(self, x: Array, order: Sequence[int], shape: Sequence[Dim]) -> Array:
         return self.op("stablehlo.transpose", [x], shape, x.dtype, {"permutation": int_array(order)})

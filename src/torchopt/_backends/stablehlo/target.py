@@ -14,8 +14,8 @@ class StablehloTarget(ArrayTarget):
     name = "stablehlo"
     postponed = (*ArrayTarget.postponed, "torch.aten.complex")
 
-    def __init__(self, allow_non_finites: bool) -> None:
-        super().__init__(StablehloEmitter(allow_non_finites), lowers)
+    def __init__(self, allow_non_finites: bool, use_tensor_ops: bool) -> None:
+        super().__init__(StablehloEmitter(allow_non_finites, use_tensor_ops), lowers)
 
     def check_dtype(self, type_: TensorType) -> None:
         if type_.dtype.kind == "quant":

@@ -29,6 +29,7 @@ class Movement(Emitter):
     title = "TOSA"
     keeps_unsigned = False
     has_empty_tensors = False
+    has_dynamic_kernels = False
     terminator = "tosa.yield"
     while_op = "tosa.while_loop"
     if_op = "tosa.cond_if"
