@@ -37,7 +37,10 @@ def traced_decomposition(op: Op) -> Decomposition | None:
         return None
 
     def build(builder: Builder, *arguments: Any) -> Any:
+        start = len(builder._created)
         results = _expand(builder, schema, unwrap(arguments), ())
+        if any(built.name == op.name for built in builder._created[start:]):
+            raise Declined("PyTorch has no decomposition of it into other ops")
         return tuple(results) if len(schema.results) > 1 else results
 
     return Decomposition(build, on_demand=True, widen_halves=False)
@@ -71,7 +74,7 @@ def _record_first(name: str, arguments: list[Any]) -> Trace | str:
             problem = "needs sizes or values known only at run time" if needs_values else f"fails: {first_line(error)}"
             reason = f"PyTorch's decomposition of it {problem}"
         else:
-            if all(aten_name(call.name) != name for call in trace.calls):
+            if trace.results is not NotImplemented and all(aten_name(call.name) != name for call in trace.calls):
                 return trace
     return reason
 

@@ -112,6 +112,8 @@ def _range_length(start: Number, end: Number, step: Number) -> Dim:
 @rule("arange.start_step")
 def arange(start: Number, end: Number, step: Number, dtype: Int | None, *_: Any) -> TensorType:
     found = _chosen_or_inferred(dtype, *sorted((start, end, step), key=lambda x: x is types.NUMBER), 0)
+    if found is INT64:  # for this dtype alone, PyTorch truncates the bounds before it counts
+        start, end, step = (int(x) if isinstance(x, float) and math.isfinite(x) else x for x in (start, end, step))
     return tensor_type([_range_length(start, end, step)], found)
 
 

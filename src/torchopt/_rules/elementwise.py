@@ -26,7 +26,7 @@ from torchopt._rules.registry import TypeConflict
     "neg negative positive relu relu6 floor ceil round round.decimals trunc fix frac sign sgn bitwise_not gelu silu "
     "mish elu selu celu leaky_relu hardtanh hardsigmoid hardswish hardshrink softshrink softplus threshold log_sigmoid "
     "rrelu nan_to_num dropout feature_dropout alpha_dropout feature_alpha_dropout prelu _prelu_kernel conj _conj "
-    "conj_physical _conj_physical resolve_conj resolve_neg _neg_view prims.sqrt"
+    "conj_physical _conj_physical resolve_conj resolve_neg _neg_view"
 )
 def unchanged(x: TensorType, *_: Any) -> TensorType:
     return tensor_type(x.shape, x.dtype)
@@ -38,7 +38,7 @@ def unchanged(x: TensorType, *_: Any) -> TensorType:
     "special_entr special_ndtr special_ndtri special_log_ndtr special_i0e special_i1 special_i1e special_airy_ai "
     "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1 special_modified_bessel_i0 "
     "special_modified_bessel_i1 special_modified_bessel_k0 special_modified_bessel_k1 special_spherical_bessel_j0 "
-    "special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1"
+    "special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1 prims.sqrt"
 )
 def unary_floating(x: TensorType, *_: Any) -> TensorType:
     return tensor_type(x.shape, floating(x.dtype))

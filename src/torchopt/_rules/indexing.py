@@ -61,8 +61,7 @@ def index(x: TensorType, indices: list[TensorType | None]) -> TensorType:
 
 @rule("index_put index_put.hacked_twin _index_put_impl _unsafe_index_put _unsafe_index_put.hacked_twin")
 def index_put(x: TensorType, indices: list[TensorType | None], values: TensorType, *_: Any) -> TensorType:
-    target = _selected(x, indices)
-    expanded_to(values.shape[max(values.rank - len(target), 0) :], target)  # leading sizes of 1 are dropped
+    expanded_to(values.shape, _selected(x, indices))
     return x.with_shape(x.shape)
 
 

@@ -69,6 +69,7 @@ def batch_norm_without_history(x: TensorType, *rest: Any) -> Results:
 
 @rule("group_norm")
 def group_norm(x: TensorType, groups: Int, weight: Any, bias: Any, *_: Any) -> TensorType:
+    at_least(x, 2)
     result = per_channel(x, weight, bias)
     quotient(result.shape[1], known(groups), "the number of channels")
     return result

@@ -69,9 +69,14 @@ def mean_all(x: TensorType, dtype: Int | None) -> TensorType:
     return mean_over(x, None, False, dtype)
 
 
-@rule("prims.sum prims.prod prims.amax prims.amin")
+@rule("prims.amax prims.amin")
 def primitive_reduction(x: TensorType, dims: Ints | None, dtype: Int | None) -> TensorType:
     return tensor_type(x.shape if dims == [] else reduced(x.shape, dims, False), dtype_of(dtype, x.dtype))
+
+
+@rule("prims.sum prims.prod")
+def primitive_sum(x: TensorType, dims: Ints | None, dtype: Int | None) -> TensorType:
+    return primitive_reduction(x, dims, None).with_dtype(_accumulated(x, dtype))
 
 
 @rule("prims.var")

@@ -7,7 +7,7 @@ from typing import Any
 from torchopt._facts.dtypes import complex_of, real_of
 from torchopt._facts.types import Dim, TensorType, format_shape, tensor_type
 from torchopt._rules.choices import rule
-from torchopt._rules.common import Flag, Int, Ints, at_least, axes, flag, known, positive, ranked, total
+from torchopt._rules.common import Flag, Int, Ints, at_least, axes, flag, known, positive, ranked, size_of, total
 from torchopt._rules.registry import TypeConflict
 
 
@@ -25,7 +25,7 @@ def _transformed(x: TensorType, lengths: Ints | None, dims: Ints | None, half: s
         if length != -1:
             sizes[at] = positive(length, "the length of a transform")
         elif half == "input" and at == chosen[-1]:
-            sizes[at] = total(sizes[at], sizes[at], -2)
+            sizes[at] = size_of(total(sizes[at], sizes[at], -2))
     if half == "result":
         sizes[chosen[-1]] = _one_sided(sizes[chosen[-1]])
     dtype = complex_of(x.dtype)
