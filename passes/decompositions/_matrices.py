@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchopt.api import Tensor, dtypes
+from torchopt.api import Declined, Tensor, dtypes
 
-from ._numeric import Number, broadcast_sizes, expanded, holds, iota, positions_along, select
-from ._shapes import smaller
+from ._numeric import Number, holds, iota, positions_along, select
+from ._shapes import broadcast_sizes, expand, smaller
 from .complex_numbers import conjugate
 
 
@@ -52,21 +52,31 @@ def upper_triangle(x: Tensor) -> Tensor:
     return select(row_numbers(x) <= column_numbers(x), x, 0.0)
 
 
+def symmetric(a: Tensor, triangle: str = "L") -> Tensor:
+    """The matrices that one triangle of `a` stands for."""
+    if a.dtype.is_complex:
+        raise Declined("is not implemented for complex matrices")
+    if triangle not in ("L", "l", "U", "u"):
+        raise Declined("its `UPLO` is not one of the constants that PyTorch has")
+    rows, columns = row_numbers(a), column_numbers(a)
+    return select(rows >= columns if triangle in "Ll" else rows <= columns, a, transposed(a))
+
+
 def identity(like: Tensor, columns: Number = None) -> Tensor:
     """Identity matrices with the batch, the rows and the dtype of `like`."""
     columns = like.size(-2) if columns is None else columns
     ones = row_numbers(like).eq(iota(like.builder, columns)).to(like.dtype)
-    return expanded(ones, [*like.sizes()[:-1], columns])
+    return expand(ones, [*like.sizes()[:-1], columns])
 
 
-def batched_like(x: Tensor, *others: Tensor) -> Tensor:
-    """`x` with its batch broadcast against the others'."""
-    return expanded(x, [*broadcast_sizes(x, *others, skip=2), *x.sizes()[-2:]])
+def batched_like(x: Tensor, other: Tensor) -> Tensor:
+    """`x` with its batch broadcast against that of `other`."""
+    return expand(x, [*broadcast_sizes(x.sizes()[:-2], other.sizes()[:-2]), *x.sizes()[-2:]])
 
 
 def rows_in_order(x: Tensor, order: Tensor) -> Tensor:
     """Row i of the result is row order[..., i, 0] of `x`."""
-    return x.gather(x.rank - 2, expanded(order, x.sizes()))
+    return x.gather(x.rank - 2, expand(order, x.sizes()))
 
 
 def exchange(numbers: Tensor, first: Tensor, second: Tensor) -> Tensor:

@@ -180,6 +180,10 @@ def sum_over(x: Tensor, axes: Sequence[int], keepdim: bool = False) -> Tensor:
     return x.builder.op("aten.sum.dim_IntList", x, list(axes), keepdim, dtype) if axes else x
 
 
+def product_along(x: Tensor, axis: int) -> Tensor:
+    return x.builder.op("aten.prod.dim_int", x, axis, False, x.dtype if x.dtype.is_integral else None)
+
+
 def mean_over(x: Tensor, axes: Sequence[int], keepdim: bool = False) -> Tensor:
     return sum_over(x, axes, keepdim) / count_over(x, axes) if axes else x
 
@@ -199,10 +203,6 @@ def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x
 
 
-def flat(x: Tensor) -> Tensor:
-    return x if x.rank == 1 else x.view([x.numel()])
-
-
 def iota(aten: Builder, count: Number, trailing: int = 0, dtype: DType = dtypes.INT64) -> Tensor:
     """0, 1, ... up to `count`, followed by `trailing` axes of size 1."""
     positions = aten.op("aten.arange.start_step", 0, count, 1, dtypes.INT64).to(dtype)
@@ -218,21 +218,6 @@ def positions_along(x: Tensor, axis: int) -> Tensor:
 
 def part(x: Tensor, axis: int, start: Number, end: Number = None) -> Tensor:
     return x.builder.op("aten.slice.Tensor", x, axis % x.rank, start, 2**63 - 1 if end is None else end, 1)
-
-
-def broadcast_sizes(*operands: Tensor, skip: int = 0) -> list[Number]:
-    """The sizes that the operands broadcast to, apart from their last `skip` axes."""
-    sizes = []
-    for axis in range(-max(x.rank for x in operands), -skip):
-        sources = [x for x in operands if x.rank >= -axis and x.shape[axis] != 1]
-        known = [x.shape[axis] for x in sources if x.shape[axis] is not None]
-        sizes.append(known[0] if known else sources[0].size(axis) if sources else 1)
-    return sizes
-
-
-def expanded(x: Tensor, sizes: Sequence[Number]) -> Tensor:
-    static = [size if isinstance(size, int) else None for size in sizes]
-    return x if list(x.shape) == static else x.broadcast_to(list(sizes))
 
 
 def holds(condition: Tensor) -> Scalar:

@@ -6,7 +6,8 @@ import math
 
 from torchopt.api import Builder, Tensor, decomposition, dtypes
 
-from ._numeric import filled, float_decomposition, is_nan, part, select
+from ._numeric import filled, float_decomposition, is_nan, select
+from ._shapes import pick
 
 
 def parts(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,7 +54,7 @@ def view_as_real(aten: Builder, x: Tensor) -> Tensor:
 
 @decomposition("aten.view_as_complex", on_demand=True)
 def view_as_complex(aten: Builder, x: Tensor) -> Tensor:
-    return aten.complex(*(part(x, -1, at, at + 1).squeeze(x.rank - 1) for at in (0, 1)))
+    return aten.complex(*(pick(x, x.rank - 1, at) for at in (0, 1)))
 
 
 decomposition("aten.view_as_real_copy")(view_as_real)

@@ -13,10 +13,7 @@ from ._numeric import (
     alias,
     any_holds,
     as_tensor,
-    broadcast_sizes,
-    expanded,
     filled,
-    flat,
     float_decomposition,
     float_format,
     is_nan,
@@ -27,6 +24,7 @@ from ._numeric import (
     sum_over,
     widened,
 )
+from ._shapes import broadcast_sizes, expand, flatten
 
 _OTHER_NAMES = {
     "absolute": "abs", "negative": "neg", "fix": "trunc", "clip": "clamp", "clip.Tensor": "clamp.Tensor",
@@ -244,14 +242,14 @@ def nan_to_num(aten: Builder, x: Tensor, nan: Number, posinf: Number, neginf: Nu
 @decomposition("aten.isin.Tensor_Tensor", "aten.isin.Tensor_Scalar", "aten.isin.Scalar_Tensor")
 def isin(aten: Builder, elements: Any, candidates: Any, assume_unique: bool, invert: bool) -> Tensor:
     elements, candidates = promoted(aten, elements, candidates)
-    matches = elements.unsqueeze(elements.rank).eq(flat(candidates)).to(dtypes.INT32)
+    matches = elements.unsqueeze(elements.rank).eq(flatten(candidates)).to(dtypes.INT32)
     count = sum_over(matches, [elements.rank])
     return count.eq(0) if invert else count > 0
 
 
 @decomposition("aten.gcd")
 def gcd(aten: Builder, a: Tensor, b: Tensor) -> Tensor:
-    sizes = broadcast_sizes(a, b)
+    sizes = broadcast_sizes(a.sizes(), b.sizes())
 
     def unfinished(_: Tensor, rest: Tensor) -> Any:
         return any_holds(rest.ne(0))
@@ -260,7 +258,7 @@ def gcd(aten: Builder, a: Tensor, b: Tensor) -> Tensor:
         done = rest.eq(0)
         return [select(done, divisor, rest), divisor.fmod(select(done, 1, rest))]
 
-    return aten.loop_while(unfinished, [expanded(x.abs(), sizes) for x in promoted(aten, a, b)], step)[0]
+    return aten.loop_while(unfinished, [expand(x.abs(), sizes) for x in promoted(aten, a, b)], step)[0]
 
 
 @decomposition("aten.lcm")

@@ -8,21 +8,8 @@ from typing import Any, NamedTuple
 
 from torchopt.api import Builder, Declined, DType, Tensor, decomposition, dtypes
 
-from ._numeric import (
-    Number,
-    as_tensor,
-    axes_of,
-    axis_of,
-    dtype_or,
-    expanded,
-    filled,
-    flat,
-    inexact,
-    iota,
-    part,
-    select,
-    widened,
-)
+from ._numeric import Number, as_tensor, axes_of, axis_of, dtype_or, filled, inexact, iota, part, select, widened
+from ._shapes import expand, flatten
 from .complex_numbers import parts
 
 FORWARD, INVERSE = -1, 1  # the sign of the exponent
@@ -200,7 +187,7 @@ def _centered_window(x: Tensor, window: Tensor | None, width: Number, length: Nu
 
 
 def _frame_positions(aten: Builder, frames: Number, hop: Number, length: Number) -> Tensor:
-    return flat(iota(aten, frames, 1) * hop + iota(aten, length))
+    return flatten(iota(aten, frames, 1) * hop + iota(aten, length))
 
 
 @decomposition("aten.stft")
@@ -271,9 +258,9 @@ def istft(
     def overlapped(pieces: Tensor) -> Tensor:
         batch = pieces.sizes()[:-2]
         pieces = pieces.view([*batch, count * length])
-        zeros, index = aten.full([*batch, total], 0, dtype=pieces.dtype), expanded(positions, pieces.sizes())
+        zeros, index = aten.full([*batch, total], 0, dtype=pieces.dtype), expand(positions, pieces.sizes())
         summed = aten.op("aten.scatter_reduce.two", zeros, len(batch), index, pieces, "sum", True)
         return part(summed, -1, start, total - start if samples is None else start + samples)
 
-    signal = overlapped(frames * window) / overlapped(expanded(window * window, [count, length]))
+    signal = overlapped(frames * window) / overlapped(expand(window * window, [count, length]))
     return signal if samples is None else signal.constant_pad_nd([0, samples - signal.size(-1)])

@@ -12,8 +12,6 @@ from ._numeric import (
     NAN,
     alias,
     any_holds,
-    broadcast_sizes,
-    expanded,
     filled,
     float_decomposition,
     float_format,
@@ -23,6 +21,7 @@ from ._numeric import (
     sum_over,
 )
 from ._series import fitted, polynomial
+from ._shapes import broadcast_sizes, expand
 from .error_functions import erfc
 
 _DIGAMMA_ROOT = 1.4616321449683623
@@ -100,7 +99,7 @@ def _positive_zeta(s: Tensor, q: Tensor) -> Tensor:
 )  # fmt: skip
 def zeta(aten: Builder, s: Tensor, q: Tensor) -> Tensor:
     # The terms with a negative base are a difference of two more sums. One evaluation serves all three.
-    q = expanded(q, broadcast_sizes(s, q))
+    q = expand(q, broadcast_sizes(s.sizes(), q.sizes()))
     floor, positive = q.floor(), q > 0
     starts = [select(positive, q, q - floor), floor + 1 - q, 1 - q]
     sums = _positive_zeta(s, aten.cat([start.unsqueeze(0) for start in starts], 0))
@@ -153,7 +152,7 @@ def _iterated(a: Tensor, x: Tensor, ascending: Tensor, wanted: Tensor) -> Tensor
 
 
 def _incomplete_gamma(aten: Builder, a: Tensor, x: Tensor, upper: bool) -> Tensor:
-    x = expanded(x, broadcast_sizes(a, x))
+    x = expand(x, broadcast_sizes(a.sizes(), x.sizes()))
     excess = _log_excess(a, x)
     huge = a > (1e8 if a.dtype is dtypes.FLOAT64 else 1e4)
     ascending = (x < a) | (x < 1)
@@ -168,7 +167,7 @@ def _incomplete_gamma(aten: Builder, a: Tensor, x: Tensor, upper: bool) -> Tenso
     skew = polynomial(select(ascending, -eta, eta).clamp(-1, 1), [-1 / 3, 1 / 12, -2 / 135, 1 / 864]) * gaussian
     nearer = select(huge, erfc(aten, (a * excess).sqrt()) * 0.5 + select(ascending, -skew, skew), nearer)
 
-    nearer = select(x.eq(0) | a.eq(0) | x.eq(INF) | a.eq(INF), 0.0, nearer)
+    nearer = select(x.eq(0) | a.eq(0) | x.eq(INF) | a.eq(INF), 0.0, nearer.clamp(None, 1))
     is_lower = ascending & (a > 0)
     result = select(is_lower, 1 - nearer, nearer) if upper else select(is_lower, nearer, 1 - nearer)
     undefined = (a < 0) | (x < 0) | (a.eq(x) & (a.eq(0) | a.eq(INF))) | is_nan(a) | is_nan(x)

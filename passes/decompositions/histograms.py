@@ -7,21 +7,8 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, Tensor, decomposition, dtypes
 
-from ._numeric import (
-    INF,
-    NAN,
-    Number,
-    as_tensor,
-    axis_of,
-    expanded,
-    filled,
-    flat,
-    float_decomposition,
-    iota,
-    part,
-    select,
-    sum_over,
-)
+from ._numeric import INF, NAN, Number, as_tensor, axis_of, filled, float_decomposition, iota, part, select, sum_over
+from ._shapes import expand, flatten
 
 # The reduction that scatters, and the result for an empty segment.
 _SEGMENT_REDUCTIONS = {
@@ -55,7 +42,7 @@ def _outer_edges(x: Tensor, given: list[Number] | None) -> tuple[Tensor, Tensor]
 
 @float_decomposition("aten.histc")
 def histc(aten: Builder, x: Tensor, bins: Number, low: Number, high: Number) -> Tensor:
-    x = flat(x)
+    x = flatten(x)
     first, last = _outer_edges(x, None if float(low) == float(high) else [low, high])
     margin = first.eq(last).to(x.dtype)
     first, last = first - margin, last + margin
@@ -66,7 +53,7 @@ def histc(aten: Builder, x: Tensor, bins: Number, low: Number, high: Number) -> 
 
 def _histogram(columns: list[Tensor], edges: list[Tensor], weight: Tensor | None, density: bool) -> Tensor:
     sizes = [axis_edges.size(0) - 1 for axis_edges in edges]
-    weights = filled(columns[0], 1.0) if weight is None else flat(weight)
+    weights = filled(columns[0], 1.0) if weight is None else flatten(weight)
     index = filled(columns[0], 0, dtypes.INT64)
     for column, axis_edges, size in zip(columns, edges, sizes):
         # The last bin includes its right edge, so only the inner edges count.
@@ -92,18 +79,18 @@ def _even_edges(x: Tensor, bins: int, ends: list[Number] | None) -> Tensor:
 
 @decomposition("aten.histogram.bins_tensor")
 def histogram(aten: Builder, x: Tensor, edges: Tensor, weight: Tensor | None, density: bool) -> tuple[Tensor, Tensor]:
-    return _histogram([flat(x)], [edges], weight, density), edges
+    return _histogram([flatten(x)], [edges], weight, density), edges
 
 
 @decomposition("aten.histogram.bin_ct")
 def even_histogram(
     aten: Builder, x: Tensor, bins: int, ends: list[Number] | None, weight: Tensor | None, density: bool
 ) -> tuple[Tensor, Tensor]:
-    return histogram(aten, x, _even_edges(flat(x), bins, ends), weight, density)
+    return histogram(aten, x, _even_edges(flatten(x), bins, ends), weight, density)
 
 
 def _columns(x: Tensor, count: int) -> list[Tensor]:
-    return [flat(part(x, -1, at, at + 1)) for at in range(count)]
+    return [flatten(part(x, -1, at, at + 1)) for at in range(count)]
 
 
 @decomposition("aten._histogramdd_from_bin_tensors")
@@ -153,7 +140,7 @@ def segment_reduce(
     combine, neutral = _SEGMENT_REDUCTIONS[reduction]
     sizes: list[Any] = [count + 1 if at == axis else x.size(at) for at in range(x.rank)]
     start = aten.full(sizes, neutral if initial is None else initial, dtype=x.dtype)
-    result = aten.op("aten.scatter_reduce.two", start, axis, expanded(segment, x.sizes()), x, combine, True)
+    result = aten.op("aten.scatter_reduce.two", start, axis, expand(segment, x.sizes()), x, combine, True)
     result = part(result, axis, 0, count)
     if reduction != "mean":
         return result

@@ -25,7 +25,8 @@ from ._matrices import (
     transposed,
     upper_triangle,
 )
-from ._numeric import NAN, alias, expanded, iota, part, select, sum_over
+from ._numeric import NAN, alias, iota, part, product_along, select, sum_over
+from ._shapes import expand
 from .complex_numbers import parts
 
 Results = tuple[Tensor, ...]
@@ -91,7 +92,7 @@ def _row_order(pivots: Tensor, length: Any) -> Tensor:
     def step(k: Tensor, order: Tensor) -> list[Tensor]:
         return [rows_in_order(order, exchange(numbers, k, row(partners, k)))]
 
-    return for_each_index(pivots.size(-1), [expanded(numbers, [*pivots.sizes()[:-1], length, 1])], step)[0]
+    return for_each_index(pivots.size(-1), [expand(numbers, [*pivots.sizes()[:-1], length, 1])], step)[0]
 
 
 @decomposition("aten.linalg_lu_factor_ex")
@@ -136,7 +137,7 @@ def lu_solve(aten: Builder, packed: Tensor, pivots: Tensor, b: Tensor, left: boo
         return substitute(packed, substitute(packed, rows_in_order(b, order), upper=False, unit=True), upper=True)
     packed = adjoint(packed)
     x = substitute(packed, substitute(packed, b, upper=False), upper=True, unit=True)
-    return x.scatter(x.rank - 2, expanded(order, x.sizes()), x)
+    return x.scatter(x.rank - 2, expand(order, x.sizes()), x)
 
 
 @decomposition("aten.lu_solve")
@@ -185,7 +186,7 @@ def _signed_diagonal(packed: Tensor, pivots: Tensor) -> Tensor:
 @decomposition("aten._linalg_det")
 def det_with_factors(aten: Builder, a: Tensor) -> Results:
     packed, pivots = _factor(a)
-    return _signed_diagonal(packed, pivots).prod(a.rank - 2), packed, pivots
+    return product_along(_signed_diagonal(packed, pivots), a.rank - 2), packed, pivots
 
 
 @decomposition("aten.linalg_det", on_demand=True)
@@ -197,7 +198,7 @@ def det(aten: Builder, a: Tensor) -> Tensor:
 def slogdet_with_factors(aten: Builder, a: Tensor) -> Results:
     packed, pivots = _factor(a)
     factors = _signed_diagonal(packed, pivots)
-    return factors.sgn().prod(a.rank - 2), sum_over(factors.abs().log(), [a.rank - 2]), packed, pivots
+    return product_along(factors.sgn(), a.rank - 2), sum_over(factors.abs().log(), [a.rank - 2]), packed, pivots
 
 
 @decomposition("aten.linalg_slogdet")

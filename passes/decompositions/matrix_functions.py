@@ -7,7 +7,7 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, Tensor, decomposition, dtypes
 
-from ._matrices import column, column_numbers, diagonal, identity, row, row_numbers, transposed
+from ._matrices import column, column_numbers, diagonal, identity, row, symmetric, transposed
 from ._numeric import (
     INF,
     NAN,
@@ -164,13 +164,6 @@ def old_svd(aten: Builder, a: Tensor, reduced: bool, compute_vectors: bool) -> t
     return left, values, svd(aten, transposed(a), not reduced, True, None)[0]
 
 
-def _symmetric(a: Tensor, triangle: str = "L") -> Tensor:
-    if triangle not in ("L", "l", "U", "u"):
-        raise Declined("its `UPLO` is not one of the constants that PyTorch has")
-    rows, columns = row_numbers(a), column_numbers(a)
-    return select(rows >= columns if triangle in "Ll" else rows <= columns, a, transposed(a))
-
-
 @decomposition("aten.linalg_eigvalsh")
 def eigvalsh(aten: Builder, a: Tensor, triangle: str) -> Tensor:
     if 0 in a.shape:
@@ -182,7 +175,7 @@ def eigvalsh(aten: Builder, a: Tensor, triangle: str) -> Tensor:
         negligible = (own.abs() + column(own, partner).abs() + epsilon) * epsilon
         return own, (coupling + column(coupling, partner)) * 0.5, negligible
 
-    unit, scale = _normalized(_symmetric(a, triangle))
+    unit, scale = _normalized(symmetric(a, triangle))
     values = diagonal(_jacobi([unit], measure, two_sided=True)[0] * scale)
     return aten.op("aten.sort", values, values.rank - 1, False)[0]
 
@@ -220,7 +213,7 @@ def pinv(aten: Builder, a: Tensor, absolute: Any, relative: Any, hermitian: bool
         return transposed(a)
     if _is_wide(a):
         return transposed(pinv(aten, transposed(a), absolute, relative, hermitian))
-    left, values, right = _orthogonalized(_symmetric(a) if hermitian else a)
+    left, values, right = _orthogonalized(symmetric(a) if hermitian else a)
     return right @ transposed(select(_significant(a, values, absolute, relative), left / values, 0.0))
 
 
@@ -233,7 +226,7 @@ def pinv_by_ratio(aten: Builder, a: Tensor, relative: Any, hermitian: bool = Fal
 def matrix_rank(aten: Builder, a: Tensor, absolute: Any, relative: Any, hermitian: bool) -> Tensor:
     if 0 in a.shape:
         return aten.full(a.sizes()[:-2], 0, dtype=dtypes.INT64)
-    values = svdvals(aten, _symmetric(a) if hermitian else a).unsqueeze(a.rank - 2)
+    values = svdvals(aten, symmetric(a) if hermitian else a).unsqueeze(a.rank - 2)
     counted = _significant(a, values, absolute, relative).to(dtypes.INT64)
     return sum_over(counted, [counted.rank - 2, counted.rank - 1])
 

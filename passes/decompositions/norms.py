@@ -11,9 +11,7 @@ from ._numeric import (
     Number,
     axes_of,
     axis_of,
-    broadcast_sizes,
     dtype_or,
-    expanded,
     float_decomposition,
     iota,
     max_over,
@@ -22,6 +20,7 @@ from ._numeric import (
     sum_over,
     widened,
 )
+from ._shapes import broadcast_sizes, expand
 from .complex_numbers import squared_magnitude
 
 
@@ -86,9 +85,9 @@ def renorm(aten: Builder, x: Tensor, p: Number, dim: int, limit: Number) -> Tens
 
 @float_decomposition("aten.cosine_similarity")
 def cosine_similarity(aten: Builder, a: Tensor, b: Tensor, dim: int, eps: Number) -> Tensor:
-    sizes = broadcast_sizes(a, b)
+    sizes = broadcast_sizes(a.sizes(), b.sizes())
     axes = axes_of(dim, len(sizes))
-    a, b = (x / norm_over(x, 2, axes, True).clamp(eps) for x in (expanded(a, sizes), expanded(b, sizes)))
+    a, b = (x / norm_over(x, 2, axes, True).clamp(eps) for x in (expand(a, sizes), expand(b, sizes)))
     return sum_over(a * b, axes)
 
 

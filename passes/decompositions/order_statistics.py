@@ -12,7 +12,6 @@ from ._numeric import (
     axis_of,
     count_over,
     filled,
-    flat,
     iota,
     part,
     positions_along,
@@ -20,6 +19,7 @@ from ._numeric import (
     sum_over,
     without_axes,
 )
+from ._shapes import flatten
 
 Pair = tuple[Tensor, Tensor]
 
@@ -50,7 +50,7 @@ def _median(x: Tensor, dim: int, keepdim: bool, skip_nan: bool) -> Pair:
 def _overall_median(x: Tensor, skip_nan: bool) -> Tensor:
     if 0 in x.shape and x.dtype.is_float:
         return x.builder.constant(NAN, x.dtype)
-    return _median(flat(x), 0, False, skip_nan)[0]
+    return _median(flatten(x), 0, False, skip_nan)[0]
 
 
 @decomposition("aten.median.dim")
@@ -78,10 +78,10 @@ def _quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, method: str, sk
     q = as_tensor(aten, q, x.dtype)
     axes = range(x.rank) if dim is None or not x.rank else [axis_of(dim, x.rank)]
     others = [axis for axis in range(x.rank) if axis not in axes]
-    rows = x.permute([*others, *axes]) if len(axes) == 1 else flat(x)
+    rows = x.permute([*others, *axes]) if len(axes) == 1 else flatten(x)
     last = rows.rank - 1
     ordered, count = _sorted(rows, last)[0], _number_count(rows, last)
-    rank = flat(q) * (count - 1).clamp(0).to(x.dtype)
+    rank = flatten(q) * (count - 1).clamp(0).to(x.dtype)
     if not skip_nan:
         rank = select(count < rows.size(last), count, rank, x.dtype)
 
@@ -151,7 +151,7 @@ def _lexicographic_order(rows: Tensor) -> Tensor:
 
 def _unique(x: Tensor, dim: int | None, consecutive: bool, inverse: bool, counts: bool) -> tuple[Tensor, ...]:
     aten = x.builder
-    items, axis = (flat(x), 0) if dim is None else (x, axis_of(dim, x.rank))
+    items, axis = (flatten(x), 0) if dim is None else (x, axis_of(dim, x.rank))
     length, nothing = items.size(axis), aten.full([0], 0, dtype=dtypes.INT64)
     if items.shape[axis] == 0:
         return items, filled(x, 0, dtypes.INT64) if inverse and dim is None else nothing, nothing
@@ -185,7 +185,7 @@ def unique_dim(aten: Builder, x: Tensor, dim: int, is_sorted: bool, inverse: boo
 
 @decomposition("aten.unique_consecutive", on_demand=True)
 def unique_consecutive(aten: Builder, x: Tensor, inverse: bool, counts: bool, dim: int | None) -> tuple[Tensor, ...]:
-    return _unique(x, dim, True, inverse, counts)
+    return _unique(x, None if dim == 0 and x.rank == 1 else dim, True, inverse, counts)
 
 
 @decomposition("aten.unique_dim_consecutive")

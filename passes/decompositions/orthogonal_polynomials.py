@@ -7,7 +7,8 @@ from typing import Any
 
 from torchopt.api import Builder, Tensor, dtypes
 
-from ._numeric import NAN, any_holds, broadcast_sizes, expanded, filled, float_decomposition, is_nan, select
+from ._numeric import NAN, any_holds, filled, float_decomposition, is_nan, select
+from ._shapes import broadcast_sizes, expand
 
 # From x, the degree k, and the polynomials of degrees k - 1 and k, the one of degree k + 1.
 Recurrence = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -17,7 +18,7 @@ Polynomial = Callable[[Tensor, Tensor], Tensor]
 def _recur(x: Tensor, degree: Tensor, linear: Tensor, following: Recurrence) -> Tensor:
     """Runs up to the highest degree asked for. Elements that have reached theirs, or NaN, stand still."""
     aten = x.builder
-    linear = expanded(linear, broadcast_sizes(x, degree))
+    linear = expand(linear, broadcast_sizes(x.sizes(), degree.sizes()))
 
     def rising(k: Tensor, current: Tensor) -> Tensor:
         return (k < degree) & ~is_nan(current)

@@ -8,19 +8,8 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, DType, Tensor, decomposition, dtypes
 
-from ._numeric import (
-    Number,
-    as_tensor,
-    broadcast_sizes,
-    dtype_or,
-    float_format,
-    part,
-    result_dtype,
-    scaled,
-    select,
-    sum_over,
-    widened,
-)
+from ._numeric import Number, as_tensor, dtype_or, float_format, part, result_dtype, scaled, select, sum_over, widened
+from ._shapes import broadcast_sizes
 
 Sizes = list[Any]
 Sampler = Callable[..., Tensor]
@@ -144,7 +133,9 @@ def normal_like(aten: Builder, x: Tensor, mean: Number, deviation: Number, gener
 def normal(aten: Builder, mean: Any, deviation: Any, generator: Any) -> Tensor:
     tensors = [x for x in (mean, deviation) if isinstance(x, Tensor)]
     dtype = result_dtype(tensors[0])
-    return (_normal(aten, broadcast_sizes(*tensors), dtype, generator) * deviation + mean).to(dtype)
+    return (_normal(aten, broadcast_sizes(*(x.sizes() for x in tensors)), dtype, generator) * deviation + mean).to(
+        dtype
+    )
 
 
 @decomposition("aten.normal.float_float")

@@ -16,7 +16,6 @@ from ._numeric import (
     count_over,
     dtype_or,
     filled,
-    flat,
     float_decomposition,
     iota,
     is_nan,
@@ -25,11 +24,13 @@ from ._numeric import (
     min_over,
     part,
     positions_along,
+    product_along,
     select,
     sum_over,
     widened,
     without_axes,
 )
+from ._shapes import flatten
 from .complex_numbers import squared_magnitude
 
 Dims = int | list[int] | None
@@ -48,7 +49,7 @@ def sum_all(aten: Builder, x: Tensor, dtype: int | None) -> Tensor:
 
 @decomposition("aten.prod", on_demand=True)
 def prod_all(aten: Builder, x: Tensor, dtype: int | None) -> Tensor:
-    return aten.op("aten.prod.dim_int", flat(x), 0, False, dtype)
+    return aten.op("aten.prod.dim_int", flatten(x), 0, False, dtype)
 
 
 @decomposition("prims.sum")
@@ -60,7 +61,7 @@ def prims_sum(aten: Builder, x: Tensor, dims: list[int] | None, dtype: int | Non
 def prims_prod(aten: Builder, x: Tensor, dims: list[int] | None, dtype: int | None) -> Tensor:
     x = x.to(dtype_or(dtype, x.dtype))
     for axis in reversed([] if dims == [] else axes_of(dims, x.rank)):
-        x = aten.op("aten.prod.dim_int", x, axis, False, x.dtype)
+        x = product_along(x, axis)
     return x
 
 

@@ -11,7 +11,6 @@ from ._numeric import (
     as_tensor,
     axis_of,
     dtype_or,
-    expanded,
     filled,
     float_decomposition,
     holds,
@@ -21,6 +20,7 @@ from ._numeric import (
     select,
     widened,
 )
+from ._shapes import expand
 from .elementary import logaddexp, split_exponent, times_power_of_two
 
 Items = Sequence[Tensor]
@@ -69,7 +69,7 @@ def _running_extreme(x: Tensor, dim: int, later_wins: Callable[[Tensor, Tensor],
         wins = wins | is_nan(later[0]) if x.dtype.is_float else wins
         return [select(wins, new, old) for new, old in zip(later, earlier)]
 
-    index = expanded(positions_along(x, axis_of(dim, x.rank)), x.sizes()) if x.rank else filled(x, 0, dtypes.INT64)
+    index = expand(positions_along(x, axis_of(dim, x.rank)), x.sizes()) if x.rank else filled(x, 0, dtypes.INT64)
     return tuple(scan([x, index], dim, choose))
 
 

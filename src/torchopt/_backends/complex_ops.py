@@ -250,7 +250,7 @@ def _power(rewrite: _Rewrite, base: Any, exponent: Any) -> _Parts:
 def _product_along(rewrite: _Rewrite, x: Tensor, dim: int, keepdim: bool, dtype: int | None) -> _Parts:
     z = rewrite.parts(x)
     angle = z.imag.atan2(z.real).sum([dim] if x.rank else None, keepdim)
-    return _polar(_magnitude(z).prod(dim, keepdim), angle)
+    return _polar(rewrite.again(_magnitude(z), dim, keepdim, None), angle)
 
 
 def _differs(rewrite: _Rewrite, a: Any, b: Any) -> Tensor:
