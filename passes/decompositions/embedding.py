@@ -73,6 +73,10 @@ def embedding_bag(
         result = narrow(spread(rows, 0, slots, bags + 1), 0, 0, bags)
         if mode == _MEAN:
             result = result / sizes.clamp(1, None).unsqueeze(1)
+        else:  # a sum leaves out the bookkeeping that its backward pass can do without
+            sizes = winners = filled(aten, offsets.sizes(), 0, dtypes.INT64)
+            if table.dtype is not dtypes.FLOAT64 and (padding is None or padding == -1):
+                bag_of = narrow(bag_of, 0, 0, 0)
     return result.to(table.dtype), bag_of.to(kind), sizes.to(kind), winners.to(kind)
 
 

@@ -234,6 +234,8 @@ def nll_loss_backward(
     ignored: Number,
     total_weight: Tensor,
 ) -> Tensor:
+    if x.rank == target.rank == 1:  # without a batch, PyTorch reads only the first label
+        target = target.slice(0, 0, 1).view([1])
     labels = _Labels(x, target, weight, ignored)
     if int(reduction) == NONE and x.rank > 1:
         grad = grad.unsqueeze(labels.axis)

@@ -248,7 +248,9 @@ def trilinear(aten: Builder, *operands: Any) -> Tensor:
     output = others(summed)
     present = [label for label in output if any(label in own for _, own in labelled)]
     result = _contract(labelled, present)
-    return reshape(result, [result.size(present.index(label)) if label in present else 1 for label in output])
+    sizes = [result.size(present.index(label)) if label in present else 0 for label in output]
+    # PyTorch gives the size 0 to an axis that no operand has.
+    return result if present == output else aten.full(sizes, 0, dtype=result.dtype)
 
 
 @decomposition("aten.bilinear", widen_halves=True)

@@ -135,6 +135,8 @@ def trilinear(a: TensorType, b: TensorType, c: TensorType, *rest: Any) -> Tensor
         for index in sorted(axes(added, rank)):
             sizes.insert(index, 1)
         shape = broadcast(shape, tuple(sizes))
+    absent = set.intersection(*(set(axes(added, rank)) for added in rest[:3]))
+    shape = tuple(0 if index in absent else size for index, size in enumerate(shape))
     summed = axes(rest[3], rank)
     return tensor_type([size for index, size in enumerate(shape) if index not in summed], result_type(a, b, c))
 
