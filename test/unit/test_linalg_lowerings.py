@@ -195,6 +195,14 @@ def test_convolution_and_pooling(count, hide_sizes):
     assert f"linalg.conv_{count}d" in text and (hide_sizes or f"linalg.depthwise_conv_{count}d" in text)
 
 
+def test_corners_of_decompositions():
+    cube, bags = make(2, 3, 4), (make(5, 2), indices(5, 4), torch.tensor([0, 3]))
+    calls = [call("embedding_bag.padding_idx", *bags, False, 0, False, None, False, None)]
+    calls += [call("_trilinear", cube, cube, cube, [0], [0], [0], [2], 0), call("signbit", -SPECIAL)]
+    calls += [call("nll_loss_backward", make(1), make(3), torch.tensor([2, 3, 0]), make(3), 1, 1, make())]
+    check_calls(calls, "torchdynamo-export-to-torch-backend-pipeline", LINALG)
+
+
 def test_a_dynamic_size_of_1_broadcasts():
     module, _, _ = op_module("aten.sub.Tensor", make(2, 3), make(2, 3), hide_sizes=True)
     run_passes(module, LINALG)

@@ -57,3 +57,14 @@ func.func @cast_of_a_constant() -> !torch.vtensor<[2],i1> {
   %y = torch.aten.to.dtype %x, %bool, %false, %false, %none : !torch.vtensor<[2],si32>, !torch.int, !torch.bool, !torch.bool, !torch.none -> !torch.vtensor<[2],i1>
   return %y : !torch.vtensor<[2],i1>
 }
+
+// CHECK-LABEL: func.func @a_returned_slice_is_contiguous(
+// CHECK:         %[[SLICE:[a-z_0-9]+]] = tensor.extract_slice
+// CHECK:         linalg.copy ins(%[[SLICE]]
+func.func @a_returned_slice_is_contiguous(%x: !torch.vtensor<[?,4,?],f32>) -> !torch.vtensor<[?,2,?],f32> {
+  %c0 = torch.constant.int 0
+  %c1 = torch.constant.int 1
+  %c2 = torch.constant.int 2
+  %y = torch.aten.slice.Tensor %x, %c1, %c0, %c2, %c1 : !torch.vtensor<[?,4,?],f32>, !torch.int, !torch.int, !torch.int, !torch.int -> !torch.vtensor<[?,2,?],f32>
+  return %y : !torch.vtensor<[?,2,?],f32>
+}

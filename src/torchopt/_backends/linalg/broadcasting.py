@@ -39,7 +39,7 @@ def broadcast_compute(
 
     def gathered(*elements: Num) -> Any:
         given = iter(elements)
-        return body(*(next(given) if direct else element(*pair) for direct, *pair in zip(affine, arrays, accesses)))
+        return body(*(next(given) if direct else element(x, way) for direct, x, way in zip(affine, arrays, accesses)))
 
     inputs = [(array, access) for array, access, direct in zip(arrays, accesses, affine) if direct]
     return emit.compute(sizes, dtype, inputs, gathered)

@@ -130,8 +130,9 @@ def _logical(combine: Callable[..., Num], emit: Emitter, *operands: Array) -> Ar
 
 for _name, _function in _COMPARISONS.items():
     lowering(*_forms(_name))(partial(_compare, _function))
-for _name, _function in (*_BITWISE.items(), ("not", operator.invert)):
+for _name, _function in _BITWISE.items():
     lowering("logical_" + _name)(partial(_logical, _function))
+lowering("logical_not")(partial(_logical, operator.invert))
 
 
 @lowering("abs")

@@ -9,6 +9,7 @@ from torchopt._backends.linalg import control_flow
 from torchopt._backends.linalg.emitter import Array, Emitter, Shared
 from torchopt._backends.linalg.numbers import Num
 from torchopt._backends.linalg.registry import find_lowering
+from torchopt._backends.linalg.results import copy_returned_slices
 from torchopt._backends.support import library_supports
 from torchopt._backends.target import Target
 from torchopt._facts import dtypes
@@ -67,6 +68,10 @@ class LinalgTarget(Target):
         pairs = zip(results if type(results) is list else [results], op.results, strict=True)
         rewriter.replace(op, *(self.leave(emit, new, old.type) if old.has_users else None for new, old in pairs))
         return None
+
+    def finish(self, module: Module, ctx: PassContext) -> None:
+        for function in module.functions():
+            copy_returned_slices(module, function, self.shared)
 
     def enter(self, emit: Emitter, operand: Operand) -> Any:
         """A Torch operand as lowerings take it."""
