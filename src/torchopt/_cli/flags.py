@@ -223,8 +223,8 @@ def _pass_flag(word: str, name: str, options: str) -> Element:
             return element
     except ValueError:
         pass
-    if "{" in name and name.endswith("}"):
-        raise UsageError(f"a flag takes its options after `=`: write `--{name[:-1].replace('{', '=', 1)}`")
+    if "{" in name and "(" not in name and word.endswith("}"):
+        raise UsageError(f"a flag takes its options after `=`: write `--{word[:-1].lstrip('-').replace('{', '=', 1)}`")
     raise UsageError(f"`{word}` is neither a flag nor a pass with options; a pipeline goes in `--pass-pipeline`")
 
 

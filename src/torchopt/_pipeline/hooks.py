@@ -60,3 +60,6 @@ class Probe:
 
     def after(self, item: Scheduled, target: Any, failed: bool, statistics: dict[str, int]) -> None:
         pass
+
+    def after_last(self) -> None:
+        """The passes are over, and the hooks have yet to finish."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from torchopt._ir.bindings import PassManager, new_context
+from torchopt._pipeline import process
 from torchopt._pipeline.syntax import Element, PipelineError, parse_options, parse_pipeline
 
 
@@ -17,6 +19,8 @@ def shared_context() -> Any:
 
 
 def _parse(element: Element) -> tuple[Element, ...]:
+    if "hlo" in str(element):
+        _register_stablehlo_passes()
     # Under any other anchor, a wrongly nested pipeline aborts the process.
     return parse_pipeline(str(PassManager.parse(f"any({element})", shared_context())))[0].children or ()
 
@@ -33,8 +37,6 @@ def _register_stablehlo_passes() -> None:
 def knows(name: str) -> bool:
     if not name.isascii() or not name.replace("-", "").replace("_", "").isalnum():
         return False
-    if "hlo" in name:
-        _register_stablehlo_passes()
     try:
         _parse(Element(name))
     except ValueError:
@@ -56,12 +58,33 @@ def expand(element: Element) -> tuple[Element, ...]:
     """The passes that a name stands for, each with the value of every option."""
     if not element.options:
         return _parse(element)
+    if "(" in element.options and (last_words := _abort_message(element)) is not None:
+        raise _bad_options(element, last_words)
     complaint = _StderrCapture()
     try:
         with complaint:
             return _parse(element)
     except (ValueError, TypeError) as error:
         raise _bad_options(element, complaint.text + str(error)) from None
+
+
+def _abort_message(element: Element) -> str | None:
+    """An option can hold a pipeline of its own, and the library aborts if that one is wrongly nested."""
+    child, events = process.start(_try_parse, element), []
+    while not child.finished:
+        child.wait(None)
+        events += child.read()
+    child.stop()
+    events += child.read()
+    child.close()
+    log = b"".join(event[1] for event in events if event[0] == "log")
+    return None if ("survived",) in events else log.decode(errors="replace").removeprefix("LLVM ERROR")
+
+
+def _try_parse(element: Element, send: process.Send) -> None:
+    with suppress(ValueError, TypeError):
+        _parse(element)
+    send("survived")
 
 
 def _bad_options(element: Element, complaint: str) -> PipelineError:

@@ -190,8 +190,7 @@ def _round_trip_complaint(native: Any, context: Any) -> str | None:
             again = ir.Module.parse(data, fresh)
         except ir.MLIRError as error:
             return f"failed to parse the {form} form back: {error.error_diagnostics[0].message}"
-        if generic(again.operation if op.name == "builtin.module" else again.body.operations[0].operation) != generic(
-            op
-        ):
+        twin = again.operation if op.name == "builtin.module" else again.body.operations[0].clone(ip=False).operation
+        if generic(twin) != generic(op):
             return f"the IR differs after a round trip through the {form} form"
     return None

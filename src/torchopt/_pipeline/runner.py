@@ -69,6 +69,10 @@ class Runner:
             self._verify_pending(module)
         except PassFailed:
             self.failed = True
+        if not self.failed:
+            self.current = None
+        for probe in self._probes:
+            probe.after_last()
         self._tell_hooks("after_pipeline", module, self.failed)
         return not self.failed
 

@@ -67,7 +67,7 @@ def _parse_element(text: str, start: int, depth: int) -> tuple[Element, int]:
     name, at = text[start:at], _skip_space(text, at)
     if text.startswith("{", at):
         end = _skip_group(text, at)
-        return Element(name, text[at + 1 : end - 1].strip()), end
+        return Element(name, text[at + 1 : end - 1]), end
     if not text.startswith("(", at):
         return Element(name), at
     children, at = _parse_list(text, at + 1, depth + 1)

@@ -67,6 +67,9 @@ class _Worker(Probe):
         if self.running:
             self.begin(*self.running[-1])
 
+    def after_last(self) -> None:
+        self.begin("checking the result" if self.job.numerics else "finishing the pipeline")
+
     def run(self, add_lines: bool) -> bool:
         job = self.job
         if job.plugins:
