@@ -30,6 +30,10 @@ def _define(names: str, evaluate: Evaluator, family: set[str] | None = None) -> 
             family.add(full_name)
 
 
+def sizes_of(type_: TensorType) -> list[int]:
+    return [size or 0 for size in type_.shape]
+
+
 def _storage(dtype: DType) -> np.dtype:
     if dtype.kind == "quant" or dtype.code < 0 or (dtype.is_float and dtype.bits < 16) or dtype is dtypes.COMPLEX32:
         raise Declined(f"NumPy has no {dtype}")
@@ -71,19 +75,19 @@ def _gather(_result: TensorType, x: Array, dim: int, index: Array, _sparse: bool
 
 def _index_select(result: TensorType, x: Array, dim: int, index: Array) -> Array:
     x = np.atleast_1d(x)
-    return np.take(x, _valid(index, x.shape[dim]), dim).reshape(result.shape)  # type: ignore[arg-type]
+    return np.take(x, _valid(index, x.shape[dim]), dim).reshape(sizes_of(result))
 
 
 def _cat(result: TensorType, parts: list[Array], dim: int) -> Array:
     return np.concatenate([_converted(part, _storage(result.dtype)) for part in parts], dim)
 
 
-_define(" ".join([*RESHAPES, *COPIES]), lambda result, x, *_: x.reshape(result.shape), REARRANGING)
+_define(" ".join([*RESHAPES, *COPIES]), lambda result, x, *_: x.reshape(sizes_of(result)), REARRANGING)
 _define("permute", lambda _, x, dims: x.transpose(dims), REARRANGING)
 _define("transpose.int", lambda _, x, a, b: x.swapaxes(a, b) if x.ndim else x, REARRANGING)
 _define("t numpy_T", lambda _, x: x.T, REARRANGING)
 _define("flip", lambda _, x, dims: np.flip(x, dims) if x.ndim else x, REARRANGING)
-_define("broadcast_to expand", lambda result, x, *_: np.broadcast_to(x, result.shape), REARRANGING)
+_define("broadcast_to expand", lambda result, x, *_: np.broadcast_to(x, sizes_of(result)), REARRANGING)
 _define("select.int", lambda _, x, dim, index: np.take(x, index, dim), REARRANGING)
 _define("slice.Tensor", _slice, REARRANGING)
 _define("gather", _gather)
@@ -103,9 +107,29 @@ def _arange(result: TensorType, *bounds: Any) -> Array:
 
 
 _define("full", lambda result, _sizes, value, *_: _filled(result, value))
+_define("zeros", lambda result, *_: _filled(result, 0))
+_define("ones", lambda result, *_: _filled(result, 1))
 _define("torch.prim.NumToTensor.Scalar", _filled)
 _define("arange.start_step", lambda result, start, end, step, *_: _arange(result, start, end, step))
 _define(" ".join(CASTS), lambda result, x, *_: _filled(result, x), ELEMENTWISE)
+
+
+def _reduction(function: Callable[..., Array]) -> Evaluator:
+    """Of integers only: a sum of floats depends on its order."""
+
+    def evaluate(result: TensorType, x: Array, dims: Any = None, *_: Any) -> Array:
+        if result.dtype.kind != "int" or x.dtype.kind not in "biu" or not x.ndim:
+            raise Declined("only integers are reduced")
+        axes = tuple(dims) or None if isinstance(dims, list) else dims
+        return _filled(result, np.asarray(function(_filled(result, x), axes))).reshape(sizes_of(result))
+
+    return evaluate
+
+
+_define("sum.dim_IntList", _reduction(np.sum))
+_define("cumsum", _reduction(np.cumsum))
+_define("max amax", _reduction(np.max))
+_define("min amin", _reduction(np.min))
 
 
 def _arithmetic(function: Callable[..., Array], kinds: str = "iuf") -> Evaluator:

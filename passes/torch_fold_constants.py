@@ -20,7 +20,7 @@ from torchopt.api import (
     pattern,
 )
 
-from ._constant_ops import ELEMENTWISE, EVALUATORS, REARRANGING
+from ._constant_ops import ELEMENTWISE, EVALUATORS, REARRANGING, sizes_of
 from ._movement import on_values
 
 
@@ -47,7 +47,7 @@ class TorchFoldConstants(Pass, name="torch-fold-constants"):
             rewriter.replace(op, rewriter.constant(values, result.dtype, array.shape))
             return None
 
-        ctx.rewrite(module, [folded])
+        ctx.rewrite(module, [folded, folded_numbers])
 
     def _evaluate(self, op: Op, rewriter: Rewriter) -> np.ndarray:
         inputs = set(op.inputs())
@@ -73,7 +73,18 @@ class TorchFoldConstants(Pass, name="torch-fold-constants"):
                 arrays.update({value: arrays[value].flat[:1].reshape([1] * arrays[value].ndim) for value in splats})
             with np.errstate(all="ignore"):
                 found = EVALUATORS[op.name](result, *_substituted(op.operands, arrays))
-        return np.broadcast_to(found, [size or 0 for size in result.shape])
+        return np.broadcast_to(found, sizes_of(result))
+
+
+@pattern("torch.aten.Int.Tensor", "torch.aten.Float.Tensor", "torch.aten.item")
+def folded_numbers(op: Op, rewriter: Rewriter) -> Decline | None:
+    tensor = op.operands[0]
+    is_one_number = tensor.type.complete and tensor.type.numel == 1 and tensor.type.dtype.kind == op.result.type.kind
+    values = rewriter.values_of(tensor) if is_one_number else None
+    if values is None or values[0] >= 2**63:
+        return Decline("it is not a constant of the result's kind")
+    rewriter.replace(op, values[0])
+    return None
 
 
 def _bytes(type_: TensorType) -> int:

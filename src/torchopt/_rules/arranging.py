@@ -15,7 +15,6 @@ from torchopt._rules.common import (
     axes,
     axis,
     differ,
-    known,
     positive,
     quotient,
     ranked,
