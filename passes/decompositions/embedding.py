@@ -39,7 +39,7 @@ def embedding_renorm(aten: Builder, table: Tensor, indices: Tensor, limit: float
     return select(used & (norms > limit), table * (limit / (norms + 1e-7)), table)
 
 
-@decomposition("aten.embedding_bag", "aten._embedding_bag", "aten._embedding_bag_forward_only")
+@decomposition("aten.embedding_bag", "aten._embedding_bag_forward_only")
 def embedding_bag(
     aten: Builder,
     table: Tensor,
@@ -78,6 +78,13 @@ def embedding_bag(
             if table.dtype is not dtypes.FLOAT64 and (padding is None or padding == -1):
                 bag_of = narrow(bag_of, 0, 0, 0)
     return result.to(table.dtype), bag_of.to(kind), sizes.to(kind), winners.to(kind)
+
+
+@decomposition("aten._embedding_bag")
+def embedding_bag_for_training(aten: Builder, *operands: Any) -> tuple[Tensor, ...]:
+    """This kernel's bookkeeping has one entry for each bag, and none for a last offset."""
+    result, bag_of, *by_bag = embedding_bag(aten, *operands)
+    return result, bag_of, *(narrow(each, 0, 0, result.size(0)) for each in by_bag)
 
 
 @decomposition("aten.embedding_bag.padding_idx", on_demand=True)

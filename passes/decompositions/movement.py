@@ -147,6 +147,7 @@ def expand_as(aten: Builder, x: Tensor, other: Tensor) -> Tensor:
 
 @decomposition("prims.broadcast_in_dim")
 def broadcast_in_dim(aten: Builder, x: Tensor, sizes: Sizes, dims: list[int]) -> Tensor:
+    dims = [axis(dim, len(sizes)) for dim in dims]
     return expand(reshape(x, [x.size(dims.index(dim)) if dim in dims else 1 for dim in range(len(sizes))]), sizes)
 
 
@@ -187,6 +188,11 @@ def reverse_axes(aten: Builder, x: Tensor) -> Tensor:
 @decomposition("aten.transpose_copy.int", "aten.swapaxes", "aten.swapdims", "aten.mT", "aten.mT.a")
 def transpose(aten: Builder, x: Tensor, first: int = -2, second: int = -1) -> Tensor:
     return swap_axes(x, first, second) if x.rank else x
+
+
+@decomposition("aten.adjoint", "aten.mH", "aten.mH.a", "aten.matrix_H", "aten.matrix_H.a")
+def adjoint(aten: Builder, x: Tensor) -> Tensor:
+    return transpose(aten, x.conj_physical() if x.dtype.is_complex else x)
 
 
 @decomposition("aten.movedim.int", "aten.movedim.intlist", "aten.moveaxis.int", "aten.moveaxis.intlist")

@@ -8,7 +8,19 @@ from typing import Any
 from torchopt.api import Builder, Declined, Tensor, decomposition, dtypes
 
 from ._numeric import dtype_or, scaled, sum_over
-from ._shapes import axis, broadcast_sizes, expand, merge_axes, permute, product, reshape, shifted, swap_axes, unhalved
+from ._shapes import (
+    axis,
+    broadcast_sizes,
+    expand,
+    iota,
+    merge_axes,
+    permute,
+    product,
+    reshape,
+    shifted,
+    swap_axes,
+    unhalved,
+)
 
 Labels = list[Hashable]
 
@@ -140,6 +152,18 @@ def scaled_mm(
         raise Declined("scales for blocks are not supported")
     result = unhalved(a).mm(unhalved(b)) * scale_a * scale_b
     return shifted(result, bias).to(dtype_or(dtype, a.dtype))
+
+
+@decomposition("aten._grouped_mm")
+def grouped_mm(aten: Builder, a: Tensor, b: Tensor, ends: Tensor | None, bias: Tensor | None, _dtype: Any) -> Tensor:
+    """Products for a mixture of experts. Sizes stay static since each expert works on all rows."""
+    if bias is not None or b.rank != 3:
+        raise Declined("a bias, and groups along the second operand's columns or rows, are not supported")
+    if ends is None:
+        return a.bmm(b)
+    experts = aten.searchsorted(ends, iota(aten, a.size(0)), right=True).clamp(None, b.size(0) - 1)
+    chosen = expand(reshape(experts, [1, a.size(0), 1]), [1, a.size(0), b.size(2)])
+    return matmul(aten, a, b).gather(0, chosen).squeeze(0)
 
 
 @decomposition("aten._weight_int8pack_mm", widen_halves=True)
