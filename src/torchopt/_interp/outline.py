@@ -86,6 +86,7 @@ class _Outliner:
         return any(
             inner.name.startswith(("torch.", "torch_c.", "builtin.unrealized"))
             or inner.name in _EVALUATED
+            or (inner.name in _CONTROL_FLOW and inner.name.startswith("stablehlo."))  # it has no lowering
             or (inner.name == "func.call" and inner.attributes["callee"].value in self.interpreted)
             for inner in nested(op)
         )

@@ -318,7 +318,11 @@ class Emitter:
     def overwrite_every(self, x: Array, dim: int, start: Dim, step: Dim, source: Array) -> Array:
         offset = self.iota(x.shape[dim], dtypes.INT32) - start
         index = offset / step
-        written = (offset >= 0) & (index < source.shape[dim]) & (index * step).eq(offset)
+        if source.shape[dim] == 1:
+            return offset.eq(0).along(dim, x.rank).where(source, x)
+        written = (offset >= 0) & (index < source.shape[dim])
+        if step != 1:
+            written = written & (index * step).eq(offset)
         if not isinstance(source.shape[dim], int) and self.has_empty_tensors:
             source = source.pad(dim, 0, 1)  # so that there is an element to read
         return written.along(dim, x.rank).where(self.take(source, dim, written.where(index, 0)), x)

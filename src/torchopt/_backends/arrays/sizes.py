@@ -105,6 +105,12 @@ def read_from(source: Source, known: Size | None = None) -> Size:
     return Size({(atom,): 1}, source)
 
 
+def counter(array: Array) -> Size:
+    """The number of trips that a loop has made."""
+    source = Source(array, None)
+    return Size({(Atom("read", (source,), (0, _LARGEST_SIZE)),): 1}, source)
+
+
 def bounds(size: Dim) -> tuple[int, int]:
     low = high = 0
     for atoms, factor in _terms(size).items():

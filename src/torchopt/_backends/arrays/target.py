@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends import complex_ops
-from torchopt._backends.arrays import elementwise, movement, reductions, windows  # noqa: F401
+from torchopt._backends.arrays import elementwise, movement, reductions, sizes, windows  # noqa: F401
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.constants import read_literal
 from torchopt._backends.arrays.emitter import Emitter
@@ -170,12 +170,12 @@ class ArrayTarget(Target):
             held = emit.array(result, dtype)
             if held.value is None:
                 return held.splat
-            known_size = result if isinstance(result, Size) else None
-            is_a_dimension = known_size is not None and known_size.source is not None
             if dtype is not INT64:
                 result = held
-            elif not is_a_dimension:
-                result = read_from(Source(held, None), known_size)
+            elif not isinstance(result, Size):
+                result = read_from(Source(held, None))
+            elif result.source is None:
+                result = read_from(Source(held, None), result)
             value = emit.builder.create(_TO_SCALAR, [held.value], [type_]).result
         self.lowered[value] = result
         return value
@@ -252,7 +252,7 @@ class ArrayTarget(Target):
         old, body.arguments = body.arguments, [Value(emit.type_of(x.shape, x.dtype)) for x in carried]
         counter, _, *arguments = (emit.wrap(value, x.shape, x.dtype) for value, x in zip(body.arguments, carried))
         with emit.builder.inside(body, body.first):
-            for argument, array in zip(old, [counter, *arguments]):
+            for argument, array in zip(old, [sizes.counter(counter), *arguments]):
                 argument.replace_uses(self.bind(array, argument.type))
             following = counter + 1
         self._end_block(body, types[1:], [following])
@@ -290,6 +290,9 @@ def _entry_points(module: Module) -> list[Op]:
 
 def _erase_unused_target_ops(module: Module) -> None:
     for op in reversed(module.walk()):
+        source = op.operands[0].producer if op.name == "torch_c.to_builtin_tensor" else None
+        if source is not None and source.name == "torch_c.from_builtin_tensor":
+            op.result.replace_uses(source.operands[0])
         is_ours = op.name.startswith(("tosa.", "stablehlo.", "torch_c.", "tensor.", "arith.")) and not op.name.endswith(
             "custom_call"
         )

@@ -9,10 +9,9 @@ from torchopt._backends.arrays.array import Array, replaced
 from torchopt._backends.arrays.emitter import Emitter, Padding, int_array
 from torchopt._backends.arrays.sizes import Dim, larger
 from torchopt._backends.stablehlo.erf import erf
-from torchopt._facts import dtypes
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.types import parse_type
-from torchopt._ir.graph import Attr
+from torchopt._ir.graph import Attr, Value
 
 _NAMES = {
     "neg": "negate", "exp": "exponential", "expm1": "exponential_minus_one", "log1p": "log_plus_one", "sin": "sine",
@@ -38,6 +37,7 @@ class BasicOps(Emitter):
         super().__init__(allow_non_finites)
         # Neither MLIR's lowering to linalg nor IREE takes all of StableHLO's own ops for dynamic shapes.
         self.use_tensor_ops = use_tensor_ops
+        self.broadcasts: dict[Value | None, tuple[Array, Sequence[int]]] = {}
 
     def vector(self, sizes: Sequence[Dim]) -> Array:
         """The sizes as one i64 tensor."""
@@ -108,6 +108,9 @@ class BasicOps(Emitter):
         return self._broadcast_in_dim(x, range(len(shape) - x.rank, len(shape)), shape)
 
     def _broadcast_in_dim(self, x: Array, dims: Sequence[int], shape: Sequence[Dim]) -> Array:
+        if x.value in self.broadcasts:  # MLIR would merge the two, and forget which sizes are known to be equal
+            x, inner = self.broadcasts[x.value]
+            dims = [dims[dim] for dim in inner]
         attributes = {"broadcast_dimensions": int_array(dims)}
         if x.is_static and _is_static(shape):
             return self.op("stablehlo.broadcast_in_dim", [x], shape, x.dtype, attributes)
@@ -117,7 +120,9 @@ class BasicOps(Emitter):
         attributes["known_expanding_dimensions"] = int_array(
             [d for d, n in enumerate(x.shape) if n == 1 and d not in same]
         )
-        return self.op("stablehlo.dynamic_broadcast_in_dim", [x, self.vector(shape)], shape, x.dtype, attributes)
+        result = self.op("stablehlo.dynamic_broadcast_in_dim", [x, self.vector(shape)], shape, x.dtype, attributes)
+        self.broadcasts[result.value] = x, dims
+        return result
 
     def emit_narrow(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
         shape, starts = replaced(x.shape, dim, length), replaced([0] * x.rank, dim, start)
@@ -134,7 +139,7 @@ class BasicOps(Emitter):
         return self.op("stablehlo.real_dynamic_slice", [x, *map(self.vector, (starts, limits, steps))], shape, x.dtype)
 
     def overwrite(self, x: Array, dim: int, start: Dim, source: Array) -> Array:
-        if not source.is_static:
+        if not (x.is_static and source.is_static):
             return super().overwrite(x, dim, start, source)
         starts = [self.array(index, INT64) for index in replaced([0] * x.rank, dim, start)]
         return self.op("stablehlo.dynamic_update_slice", [x, source, *starts], x.shape, x.dtype)
@@ -160,6 +165,8 @@ class BasicOps(Emitter):
     def iota_along(self, dim: int, shape: Sequence[Dim], dtype: DType) -> Array:
         if _is_static(shape):
             return self.op("stablehlo.iota", [], shape, dtype, {"iota_dimension": dim})
+        if len(shape) > 1:
+            return self._broadcast_in_dim(self.iota_along(0, [shape[dim]], dtype), [dim], shape)
         return self.op("stablehlo.dynamic_iota", [self.vector(shape)], shape, dtype, {"iota_dimension": dim})
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torchopt._backends.arrays.windows import add_bias, as_direct_convolution
 from torchopt._backends.stablehlo.emitter import BasicOps
 from torchopt._facts.dtypes import INT64, DType
 from torchopt._ir.graph import Attr, Block
+from torchopt._rewrite.decompositions import Declined
 
 
 def _padding(pairs: Padding) -> Attr:
@@ -73,14 +75,22 @@ class StablehloEmitter(BasicOps):
         return self._reduce_window(kind, x, Window(replaced(ones, dim, length), ones, ones, padding))
 
     def pool(self, kind: str, x: Array, window: Window) -> Array:
+        if not x.is_static:
+            return self._pool_with_channels_last(kind, x, window)
         if kind == "max":
             return self._reduce_window("max", x, window)
-        count: Any = 1
-        for size in window.kernel:
-            count *= size
+        count: Any = math.prod(window.kernel)
         if any(map(any, window.padding)):
             count = self._reduce_window("add", self.full(x.shape[-len(window.kernel) :], 1, x.dtype), window)
         return self._reduce_window("add", x, window) / count
+
+    def _pool_with_channels_last(self, kind: str, x: Array, window: Window) -> Array:
+        """Only in this layout does MLIR lower a window with dynamic sizes."""
+        if x.rank != len(window.kernel) + 2 or x.rank < 4 or (kind == "mean" and any(map(any, window.padding))):
+            raise Declined("")
+        wider = Window([*window.kernel, 1], [*window.stride, 1], [*window.dilation, 1], [*window.padding, (0, 0)])
+        pooled = self._reduce_window("max" if kind == "max" else "add", x.move(1, -1), wider).move(x.rank - 1, 1)
+        return pooled if kind == "max" else pooled / math.prod(window.kernel)
 
     def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
         operands = [x, self.iota_along(dim, x.shape, INT64)]
@@ -160,8 +170,14 @@ class StablehloEmitter(BasicOps):
         self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int, spread: Sequence[int]
     ) -> Array:
         spatial = ", ".join(map(str, range(len(window.kernel))))
+        # Only with the channels last does MLIR lower a convolution that has a dynamic batch.
+        image, kernel = (
+            (f"[b, f, {spatial}]", f"[o, i, {spatial}]")
+            if x.is_static
+            else (f"[b, {spatial}, f]", f"[{spatial}, i, o]")
+        )
         attributes = {
-            "dimension_numbers": Attr(f"#stablehlo.conv<[b, f, {spatial}]x[o, i, {spatial}]->[b, f, {spatial}]>"),
+            "dimension_numbers": Attr(f"#stablehlo.conv<{image}x{kernel}->{image}>"),
             "window_strides": int_array(window.stride),
             "padding": _padding(window.padding),
             "lhs_dilation": int_array(spread),
@@ -171,5 +187,12 @@ class StablehloEmitter(BasicOps):
         }
         dilated: list[Dim] = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], spread)]
         shape = [x.shape[0], weight.shape[0], *window.output_shape(dilated)]
-        result = self.op("stablehlo.convolution", [x, weight], shape, widened(x.dtype), attributes)
+        if x.is_static:
+            result = self.op("stablehlo.convolution", [x, weight], shape, widened(x.dtype), attributes)
+        else:
+            operands, moved = (
+                [x.move(1, -1), weight.permute([*range(2, x.rank), 1, 0])],
+                [shape[0], *shape[2:], shape[1]],
+            )
+            result = self.op("stablehlo.convolution", operands, moved, widened(x.dtype), attributes).move(x.rank - 1, 1)
         return add_bias(result, bias and bias.to(result.dtype))
