@@ -16,8 +16,9 @@ _BY_REASON = {
         remarks-filter-passed remarks-output-file""",
     "it is a setting of LLVM, which `torchopt` does not run": """
         always-rename-promoted-locals crash-diagnostics-dir debug-counter debug-counter-break-on-last
-        disable-i2p-p2i-opt disable-symbolication elide-all-zero-branch-weights enable-fs-discriminator import-constants-with-refs
-        info-output-file non-global-value-max-name-size opt-bisect opt-bisect-limit opt-bisect-verbose opt-disable
+        disable-i2p-p2i-opt disable-symbolication elide-all-zero-branch-weights enable-fs-discriminator
+        import-constants-with-refs info-output-file non-global-value-max-name-size opt-bisect opt-bisect-limit
+        opt-bisect-verbose opt-disable
         pass-remarks pass-remarks-analysis pass-remarks-missed pick-merged-source-locations preserve-ll-uselistorder
         print-addrspace-name print-all-options print-debug-counter print-debug-counter-queries print-inst-addrs
         print-inst-debug-locs print-options print-prof-data profcheck-disable-metadata-fixes propagate-attrs

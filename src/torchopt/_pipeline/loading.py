@@ -10,7 +10,7 @@ from torchopt._diagnostics.records import Diagnostic, Frame, Note, Position
 from torchopt._ir.bindings import ir
 from torchopt._pipeline import nesting
 from torchopt._pipeline.native_diagnostics import capture
-from torchopt._pipeline.request import BYTECODE_MAGIC, Reading, Source
+from torchopt._pipeline.request import BYTECODE_MAGIC, LARGE_BYTES, Reading, Source
 
 _UNNAMED = "-"  # what the library calls a buffer that is not a file
 Report = Callable[[Diagnostic], None]
@@ -19,7 +19,10 @@ Report = Callable[[Diagnostic], None]
 def load(source: Source, context: Any, reading: Reading, report: Report, repair: bool) -> tuple[Any, Source]:
     """The module, or None after an error, and the source as it was parsed."""
     context.allow_unregistered_dialects = reading.allow_unregistered_dialect
-    native, found = parse(source, context)
+    found: list[Diagnostic] = []
+    native = _parse_large(source, context)
+    if native is None:
+        native, found = parse(source, context)
     if native is None and repair and source.view()[:4] != BYTECODE_MAGIC:
         native, found, source = _parse_repaired(source, context, found)
     for diagnostic in found:
@@ -63,6 +66,19 @@ def parse(source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
     if native is not None and not is_bytecode:
         _rename_locations(native, name, source)
     return native, found
+
+
+def _parse_large(source: Source, context: Any) -> Any:
+    text = source.view()
+    if len(text) < LARGE_BYTES or text[:4] == BYTECODE_MAGIC:
+        return None
+    from torchopt._pipeline.large_text import parse_in_parts
+
+    def parse_quietly(skeleton: bytes) -> Any:
+        native, found = parse(Source(source.name, skeleton), context)
+        return None if found else native
+
+    return None if source.start[0] else parse_in_parts(text, parse_quietly)
 
 
 def _parse_through_file(text: Any, context: Any, source: Source) -> tuple[str, tuple[Any, list[Diagnostic]]]:

@@ -130,9 +130,7 @@ class _Planner:
         """Our meaning of a name, or None where the library's holds."""
         if library.knows(name):
             return registry.find_pipeline(name) if name.endswith("-pipeline") and not self.upstream else None
-        from torchopt._pipeline.plugins import load_installed_plugins
-
-        load_installed_plugins()  # also for a pass of ours, which uses their rules and decompositions
+        _load_installed_plugins()
         kind = registry.find_pass(name) or registry.find_pipeline(name)
         if kind is None:
             from torchopt._pipeline.catalog import all_names
@@ -174,6 +172,7 @@ class _Planner:
         return nests
 
     def add_ours(self, configured: Pass | Pipeline, nests: tuple[Nest, ...], owners: tuple[Scheduled, ...]) -> None:
+        _load_installed_plugins()  # our passes use their type rules and decompositions
         item = Scheduled(configured.name, options_text(configured), nests, registry.origin_of(type(configured)))
         if not owners:
             self.written.append(item)
@@ -192,6 +191,12 @@ class _Planner:
                 self.add_ours(step, (), (*owners, item))
         if self.passes and not owners:
             self.passes[-1] = self.passes[-1]._replace(verified=True)
+
+
+def _load_installed_plugins() -> None:
+    from torchopt._pipeline.plugins import load_installed_plugins  # a pipeline of library passes needs none
+
+    load_installed_plugins()
 
 
 def _steps_of(pipeline: Pipeline) -> list[Pass | Pipeline | str]:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torchopt._pipeline.hooks import Hook
 
 SUCCESS, REFUSED, WRONG_USAGE, INTERNAL_FAILURE = 0, 1, 2, 70
+LARGE_BYTES = 1 << 24
 BYTECODE_MAGIC = b"ML\xefR"
 
 
@@ -30,7 +31,7 @@ class Source(NamedTuple):
             line, column = self.start
             return b"\n" * (line - 1) + b" " * (column - 1) + self.data if line else self.data
         with open(self.name, "rb") as file:
-            if os.fstat(file.fileno()).st_size < 1 << 24:
+            if os.fstat(file.fileno()).st_size < LARGE_BYTES:
                 return file.read()
             import mmap
 
