@@ -169,7 +169,7 @@ def sign(aten: Builder, x: Tensor) -> Tensor:
     return positive - (x < 0).to(x.dtype) if x.dtype.signed else positive
 
 
-@decomposition("aten.signbit")
+@decomposition("aten.signbit", on_demand=True)
 def signbit(aten: Builder, x: Tensor) -> Tensor:
     # The reciprocal tells -0.0 from 0.0 without a bit cast, which TOSA lacks.
     return (x < 0) | (x.reciprocal() < 0) if x.dtype.is_float else x < 0

@@ -85,7 +85,7 @@ def transform(x: Tensor, axes: list[int], lengths: list[Number], sign: int, scal
     for axis, length, halved in steps if half == "input" else reversed(steps):
         signal = _transform_axis(signal, axis, length, sign, halved)
     if int(scaling) != UNSCALED:
-        total = math.prod(lengths)
+        total: Any = math.prod(lengths)
         if scaling == BY_ROOT:
             total = math.sqrt(total) if isinstance(total, int) else as_tensor(aten, total, signal.real.dtype).sqrt()
         signal = signal.each(lambda y: y / total)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, Tensor, decomposition, dtypes
 
-from ._numeric import INF, NAN, Number, as_tensor, axis_of, filled, float_decomposition, iota, part, select, sum_over
+from ._numeric import INF, NAN, Number, as_tensor, axis_of, filled, iota, part, select, sum_over
 from ._shapes import expand, flatten
 
 # The reduction that scatters, and the result for an empty segment.
@@ -40,15 +40,17 @@ def _outer_edges(x: Tensor, given: list[Number] | None) -> tuple[Tensor, Tensor]
     return low, high
 
 
-@float_decomposition("aten.histc")
+@decomposition("aten.histc")
 def histc(aten: Builder, x: Tensor, bins: Number, low: Number, high: Number) -> Tensor:
+    if not x.dtype.is_float:
+        raise Declined("PyTorch has it only for floating tensors on the CPU")
     x = flatten(x)
     first, last = _outer_edges(x, None if float(low) == float(high) else [low, high])
     margin = first.eq(last).to(x.dtype)
     first, last = first - margin, last + margin
     inside = (x >= first) & (x <= last)
     index = select(inside, (x - first) * bins / (last - first), 0.0).to(dtypes.INT64).clamp(None, bins - 1)
-    return _tally(bins, index, inside.to(x.dtype))
+    return _tally(bins, index, inside.to(dtypes.INT64)).to(x.dtype)
 
 
 def _histogram(columns: list[Tensor], edges: list[Tensor], weight: Tensor | None, density: bool) -> Tensor:

@@ -125,7 +125,8 @@ def lu_unpack(aten: Builder, packed: Tensor, pivots: Tensor, unpack_data: bool, 
 
 @decomposition("aten.linalg_lu")
 def lu(aten: Builder, a: Tensor, pivot: bool) -> Results:
-    return lu_unpack(aten, *_factor(a, pivot), True, pivot)
+    packed, pivots = _factor(a, pivot)
+    return lu_unpack(aten, packed, pivots, True, pivot)
 
 
 @decomposition("aten.linalg_lu_solve")

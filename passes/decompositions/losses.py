@@ -127,9 +127,9 @@ def soft_margin_loss_backward(aten: Builder, grad: Tensor, x: Tensor, target: Te
     return -target * (-x * target).sigmoid() * _per_element(grad, x, reduction)
 
 
-@float_decomposition("aten.margin_ranking_loss")
+@decomposition("aten.margin_ranking_loss", widen_halves=True)
 def margin_ranking_loss(aten: Builder, a: Tensor, b: Tensor, target: Tensor, margin: Number, reduction: int) -> Tensor:
-    return _reduced((margin - target * (a - b)).clamp(0), reduction)
+    return _reduced((-target * (a - b) + margin).clamp(0), reduction)
 
 
 @decomposition("aten.hinge_embedding_loss", widen_halves=True)
@@ -137,16 +137,16 @@ def hinge_embedding_loss(aten: Builder, x: Tensor, target: Tensor, margin: Numbe
     return _reduced(select(target.ne(1), (margin - x).clamp(0), 0.0) + select(target.ne(-1), x, 0.0), reduction)
 
 
-@float_decomposition("aten.cosine_embedding_loss")
+@decomposition("aten.cosine_embedding_loss", widen_halves=True)
 def cosine_embedding_loss(
     aten: Builder, a: Tensor, b: Tensor, target: Tensor, margin: Number, reduction: int
 ) -> Tensor:
-    ab, aa, bb = (sum_over(product, [target.rank]) for product in (a * b, a * a, b * b))
+    ab, aa, bb = (product.sum([target.rank]) for product in (a * b, a * a, b * b))
     cosine = ab / ((aa + 1e-12) * (bb + 1e-12)).sqrt()
     return _reduced(select(target.eq(1), 1 - cosine, select(target.eq(-1), (cosine - margin).clamp(0), 0.0)), reduction)
 
 
-@float_decomposition("aten.triplet_margin_loss")
+@decomposition("aten.triplet_margin_loss", widen_halves=True)
 def triplet_margin_loss(
     aten: Builder,
     anchor: Tensor,

@@ -97,7 +97,7 @@ def dist(aten: Builder, a: Tensor, b: Tensor, p: Number) -> Tensor:
     return norm_over(gap, p, range(gap.rank))
 
 
-@float_decomposition("aten.pairwise_distance", takes_complex=True)
+@decomposition("aten.pairwise_distance", widen_halves=True)
 def pairwise_distance(aten: Builder, a: Tensor, b: Tensor, p: Number, eps: Number, keepdim: bool) -> Tensor:
     gap = a - b + eps
     return norm_over(gap, p, axes_of(-1, gap.rank), keepdim)
