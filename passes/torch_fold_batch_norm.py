@@ -55,7 +55,7 @@ def folded(op: Op, rewriter: Rewriter) -> Decline | None:
         return Decline("the channels are not known, or a view mixes them")
 
     steps, affine = [], Affine(np.ones(channels), np.zeros(channels))
-    for step in [bias] * bool(bias) + _chain(op):
+    for step in ([bias] if bias else []) + _chain(op):
         found = step_of(step, step.results[0].tensor_type.rank + axis, channels, rewriter)
         if found is None:
             break

@@ -172,6 +172,7 @@ def histc(x: TensorType, bins: Int, *_: Any) -> TensorType:
 
 @rule("unique_consecutive")
 def unique(x: TensorType, inverse: Flag, counts: Flag, dim: Int | None) -> tuple[TensorType, ...]:
+    shapes: tuple[Shape, ...]
     if dim is not None and x.rank:
         at = axis(dim, x.rank)
         shapes = replaced(x.shape, at, None), x.shape[at : at + 1], (None,)

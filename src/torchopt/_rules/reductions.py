@@ -32,7 +32,7 @@ Pair = tuple[TensorType, TensorType]
 
 def reduced(shape: Shape, dims: Dims, keepdim: Flag) -> Shape:
     """`shape` after a reduction. None or an empty list stands for all dimensions."""
-    listed = [] if dims is None else dims if isinstance(dims, list | tuple) else [dims]
+    listed: Any = [] if dims is None else dims if isinstance(dims, list | tuple) else [dims]
     chosen = axes(listed, len(shape)) or range(len(shape))
     if flag(keepdim):
         return tuple(1 if index in chosen else size for index, size in enumerate(shape))

@@ -39,7 +39,8 @@ def _each(values: Ints, count: int, what: str, check: Callable[[Int, str], Dim] 
 
 def _positions(plane: Shape, kernel: Shape, stride: Ints, padding: Ints, dilation: Ints, ceil: bool = False) -> Shape:
     """How many places a window takes along each dimension of `plane`."""
-    count, found = len(plane), []
+    count = len(plane)
+    found: list[Dim] = []
     steps, gaps = _each(stride, count, "the stride", positive), _each(dilation, count, "the dilation", positive)
     for size, width, step, pad, gap in zip(plane, kernel, steps, _each(padding, count, "the padding"), gaps):
         if size is None or width is None or step is None or pad is None or gap is None:
