@@ -128,10 +128,27 @@ _PICKING = (_nearest, _nearest_exact)
 
 def _axes(x: Tensor, mode: Callable[[_Axis], Taps], sizes: Sizes, counts: Sizes, settings: Sizes) -> list[_Axis]:
     align_corners, *factors = (False, *settings) if mode in _PICKING else settings
-    if mode not in _PICKING and not x.dtype.is_float:
+    in_fixed_point = mode not in _PICKING and x.dtype is dtypes.UINT8
+    if not (mode in _PICKING or x.dtype.is_float or in_fixed_point):
         raise Declined(f"interpolation of {x.dtype.torch_name} is not supported, except to the nearest element")
-    dtype = dtypes.FLOAT64 if x.dtype is dtypes.FLOAT64 else dtypes.FLOAT32
+    dtype = dtypes.FLOAT64 if x.dtype is dtypes.FLOAT64 or in_fixed_point else dtypes.FLOAT32
     return [_Axis(x.builder, *each, align_corners, dtype) for each in zip(sizes, counts, factors)]
+
+
+def _resize_bytes(x: Tensor, dim: int, taps: Taps) -> Tensor:
+    """Resizes uint8 as PyTorch does: with weights of 15 bits, and rounded to bytes after each axis."""
+    aten = x.builder
+    positions, weights = (parts[0] if len(parts) == 1 else stack(parts, 1) for parts in zip(*taps))
+    # The weights of taps that were clamped to one place are added up before they are rounded.
+    same = positions.unsqueeze(2).eq(positions.unsqueeze(1))
+    is_first = same.to(dtypes.INT8).argmax(2).eq(iota(aten, positions.size(1)))
+    weights = select(is_first, sum_over(select(same, weights.unsqueeze(1), 0), [2]), 0)
+    scales = aten.constant([2.0**bits for bits in range(1, 23)], weights.dtype)
+    unit = select(scales * weights.amax([0, 1]) + 0.5 < 2**15, scales, 1).amax([0])
+    weights = (weights * unit + select(weights < 0, filled(aten, [], -0.5, weights.dtype), 0.5)).to(dtypes.INT32)
+    sums = sum_over(take(x, dim, positions).to(dtypes.INT32) * along(weights, dim, x.rank + 1), [dim + 1])
+    unit = unit.to(dtypes.INT32)
+    return ((sums + unit // 2) // unit).clamp(0, 255).to(dtypes.UINT8)
 
 
 def _resize_axis(x: Tensor, dim: int, axis: _Axis, mode: Callable[[_Axis], Taps]) -> Tensor:
@@ -141,6 +158,8 @@ def _resize_axis(x: Tensor, dim: int, axis: _Axis, mode: Callable[[_Axis], Taps]
         times = axis.count // axis.size
         if times in (2, 4, 8, 16) and axis.step() == 1 / times and axis.count == times * axis.size:
             return repeat_each(x, dim, times)
+    if mode not in _PICKING and x.dtype is dtypes.UINT8:
+        return x if same_size(axis.size, axis.count) else _resize_bytes(x, dim, mode(axis))
     result = None
     for positions, weights in mode(axis):
         term = take(x, dim, positions)

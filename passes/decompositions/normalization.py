@@ -164,7 +164,8 @@ def batch_norm_no_update(aten: Builder, *operands: Any) -> tuple[Any, ...]:
 
 @decomposition("aten._batch_norm_with_update_functional")
 def batch_norm_with_update(aten: Builder, *operands: Any) -> tuple[Any, ...]:
-    results = batch_norm_functional(aten, *(*operands[:5], True, *operands[5:]))
+    x, weight, bias, mean, variance, momentum, eps = operands
+    results = batch_norm_functional(aten, x, weight, bias, mean, variance, True, momentum, eps)
     return *results[:3], filled(aten, [0], 0, dtypes.UINT8), *results[3:]
 
 

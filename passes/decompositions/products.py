@@ -266,7 +266,7 @@ def trilinear(aten: Builder, *operands: Any) -> Tensor:
     rank = tensors[0].rank + len(missing[0])
 
     def others(dims: list[int]) -> Labels:
-        return sorted(set(range(rank)) - {axis(dim, rank) for dim in dims})
+        return [dim for dim in range(rank) if dim not in {axis(each, rank) for each in dims}]
 
     labelled = [(x, others(dims)) for x, dims in zip(tensors, missing)]
     output = others(summed)

@@ -48,8 +48,10 @@ def _dequantized(levels: Tensor, scale: Any, zero: Any, dtype: DType = dtypes.FL
 def _parts(quantized: Tensor) -> tuple[Tensor, Any, Any]:
     """The levels, scale and zero point of a quantized tensor. Its type has none, so they come from its maker."""
     aten, op = quantized.builder, quantized.value.producer
-    name = op.name.removeprefix("torch.aten.") if op else ""
-    x, *operands = aten.wrap(op.operands) if op and op.operands else [None]
+    if op is None or not op.operands:
+        raise Declined("the scale and zero point of a quantized argument or constant are not in its type")
+    name = op.name.removeprefix("torch.aten.")
+    x, *operands = aten.wrap(op.operands)
     if name == "torch.tensor_static_info_cast":
         return _parts(x)
     if name.startswith(("quantize_per_", "_make_per_")):

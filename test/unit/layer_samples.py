@@ -166,7 +166,7 @@ def _windows():
             *(f"_upsample_{k}2d_aa" for k in ("bilinear", "bicubic", "lanczos")),
         ):
             align = size[0] == 3
-            yield name, (image, size, align, *factors)
+            yield name, (image, size, align, *factors), (ints(256, 1, 2, 7, 6, dtype=torch.uint8), size, align, *factors)
             yield f"{name}_backward", (grad, size, image.shape, align, *factors)
     for mode in ("nearest", "bilinear", "bicubic", "area"):
         yield "__interpolate.size_list_scale_list", (image, [4, 9], None, mode)
