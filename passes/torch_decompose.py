@@ -49,8 +49,9 @@ class TorchDecompose(Pass, name="torch-decompose"):
                 pending += [(new, original, depth + 1) for new in reversed(rewriter._created)]
             elif must_go:
                 message, advice = unknown_operator(op)
-                notes = [f"the decomposition declined: {declined.reason}"] if declined.reason else []
-                notes += [] if op is original else [f"it is part of `{spelling(original)}`"]
+                if declined.reason:
+                    message = f"cannot decompose `{spelling(op)}`, which the Torch dialect lacks: {declined.reason}"
+                notes = [] if op is original else [f"it is part of `{spelling(original)}`"]
                 ctx.error(op, message, code=codes.UNKNOWN_OPERATOR, notes=notes, help=advice)
         erase_dead_ops(module.root)
         ctx.count("decomposed", decomposed)

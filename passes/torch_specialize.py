@@ -39,13 +39,13 @@ class TorchSpecialize(Pass, name="torch-specialize"):
 
     def _check_legal_ops(self, module: Module, ctx: PassContext) -> None:
         for name in self.legal_ops:
-            if short_name(name).startswith(("aten.", "prim.", "prims.")) and not find_schema(name):
-                if not module._context.is_registered_operation("torch." + short_name(name)):
-                    nearest = nearest_op_name(name)
-                    message = f"the legal op `{name}` does not exist" + (
-                        f"; did you mean `{nearest}`?" if nearest else ""
-                    )
-                    ctx.warn(module.root, message, code=codes.UNKNOWN_LEGAL_OP, help="name an op with its overload")
+            is_builtin = short_name(name).startswith(("aten.", "prim.", "prims."))
+            if is_builtin and not (
+                find_schema(name) or module._context.is_registered_operation("torch." + short_name(name))
+            ):
+                nearest = nearest_op_name(name)
+                message = f"the legal op `{name}` does not exist" + (f"; did you mean `{nearest}`?" if nearest else "")
+                ctx.warn(module.root, message, code=codes.UNKNOWN_LEGAL_OP, help="name an op with its overload")
 
     def _load_library(self, module: Module, ctx: PassContext) -> Program | None:
         try:

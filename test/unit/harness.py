@@ -147,8 +147,8 @@ def script_module(model, inputs, hide_sizes=False):
 def check_program(model, *inputs, target=None, hide_sizes=False, options="", tolerance=None):
     """Scripts a module or a function, compiles it and compares it with eager. Returns the module."""
     module = script_module(model, inputs, hide_sizes)
-    expected = [x for x in tree_leaves(copy.deepcopy(model)(*(x.clone() for x in inputs))) if x is not None]
     frontend = f"torchscript-module-to-torch-backend-pipeline{{{options}}}"
     run_passes(module, frontend, *([backend(target)] if target else []))
+    expected = [x for x in tree_leaves(copy.deepcopy(model)(*(x.clone() for x in inputs))) if x is not None]
     assert_same(execute(module, inputs), expected, tolerance)
     return module

@@ -80,7 +80,7 @@ def _read_view(ev: Evaluator, ref: Ref) -> Value:
             view.content = ev.emit(name, [value, *operands], view.type) if name else value
             view.seen, view.scope = base, ev.heap.region
         value, view.epoch = view.content, ev.heap.epoch
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def new_view(ev: Evaluator, parent: Ref, step: Step, value: Value, may_copy: bool = False) -> Ref:
@@ -231,7 +231,7 @@ def _undo_step(ev: Evaluator, aten: Builder, view: Ref, value: Value) -> Value:
     else:
         sizes = parent.type.shape if parent.type.is_static else Tensor(aten, _read_view(ev, parent)).sizes()
         result = aten.op("aten.view", value, sizes, types=[parent.type])
-    return result.value  # type: ignore[no-any-return]
+    return result.value
 
 
 def _scatter_by_position(ev: Evaluator, aten: Builder, chain: list[Ref], value: Value) -> Value:
@@ -246,4 +246,4 @@ def _scatter_by_position(ev: Evaluator, aten: Builder, chain: list[Ref], value: 
             positions = ev.emit(view.step.name, [positions, *view.step.operands], view.type.with_dtype(dtypes.INT64))
     flat = [aten.op("aten.view", x, [x.numel()]) for x in (old, Tensor(aten, positions), Tensor(aten, value))]
     scattered = aten.op("aten.scatter.src", flat[0], 0, flat[1], flat[2])
-    return aten.op("aten.view", scattered, old.sizes(), types=[top.type]).value  # type: ignore[no-any-return]
+    return aten.op("aten.view", scattered, old.sizes(), types=[top.type]).value

@@ -53,7 +53,7 @@ def branch(ev: Evaluator, condition: Operand, then: Side, otherwise: Side) -> li
     op, loc = ev.op, ev.loc
     outcomes = [_run_side(ev, condition, holds, side) for holds, side in ((True, then), (False, otherwise))]
     ev.op, ev.loc = op, loc
-    for holds, failing, surviving in ((False, *outcomes), (True, *outcomes[::-1])):
+    for holds, failing, surviving in ((False, outcomes[0], outcomes[1]), (True, outcomes[1], outcomes[0])):
         if failing.raised is not None:
             discard(failing.region.block)
             if surviving.raised is not None:

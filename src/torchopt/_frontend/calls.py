@@ -113,7 +113,7 @@ def _slot(ev: Evaluator, value: Abstract, name: str) -> Slot:
     owner: Object = _expect(value, Object, "module")
     if owner.definition is None:
         return owner.slots.setdefault(name, Slot(UNSET, owner.born))
-    if name not in ev.program.members(owner.definition, "slot"):
+    if name not in ev.program.slots(owner.definition):
         message = f"the class `{owner.class_name}` has no attribute `{name}`"
         raise Refusal(codes.UNSUPPORTED_CONSTRUCT, message, "declare it with `torch.attr` and `torch.slot`")
     return ev.attributes.slot(owner.definition, name)

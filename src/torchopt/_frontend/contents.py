@@ -17,17 +17,7 @@ from torchopt._ir.graph import Op, Operand, Value, type_of
 
 MAX_ELEMENTS = 256
 _SAME_ELEMENTS = frozenset(
-    [
-        "view",
-        "reshape",
-        "unsqueeze",
-        "squeeze",
-        "flatten",
-        "tensor_static_info_cast",
-        "to",
-        "_to_copy",
-        "convert_element_type",
-    ]
+    "view reshape unsqueeze squeeze flatten tensor_static_info_cast to _to_copy convert_element_type".split()
 )
 _FROM_SCALAR = {"NumToTensor": 0, "scalar_tensor": 0, "tensor": 0, "full": 1, "full_like": 1, "fill": 1}
 _FILLED = {"zeros": 0, "zeros_like": 0, "new_zeros": 0, "ones": 1, "ones_like": 1, "new_ones": 1}

@@ -33,107 +33,19 @@ RESHAPES = frozenset(
     )
 )  # fmt: skip
 _ALWAYS_CONTIGUOUS = frozenset(
-    [
-        "zeros",
-        "ones",
-        "full",
-        "empty",
-        "arange",
-        "linspace",
-        "eye",
-        "rand",
-        "randn",
-        "randint",
-        "tensor",
-        "scalar_tensor",
-        "NumToTensor",
-        "new_zeros",
-        "new_ones",
-        "new_full",
-        "new_empty",
-        "mm",
-        "bmm",
-        "addmm",
-        "baddbmm",
-        "mv",
-        "dot",
-        "embedding",
-        "repeat",
-        "softmax",
-        "_softmax",
-        "log_softmax",
-        "_log_softmax",
-        "layer_norm",
-        "native_layer_norm",
-        "gather",
-        "index_select",
-        "cumsum",
-    ]
+    "zeros ones full empty arange linspace eye rand randn randint tensor scalar_tensor NumToTensor new_zeros "
+    "new_ones new_full new_empty mm bmm addmm baddbmm mv dot embedding repeat softmax _softmax log_softmax "
+    "_log_softmax layer_norm native_layer_norm gather index_select cumsum".split()
 )
 # Contiguous when their inputs are. Other ops, such as those of linear algebra, may choose any layout.
 _KEEP_CONTIGUOUS = frozenset(
-    [
-        "cat",
-        "stack",
-        "linear",
-        "matmul",
-        "sum",
-        "mean",
-        "amax",
-        "amin",
-        "max",
-        "min",
-        "prod",
-        "var",
-        "std",
-        "argmax",
-        "argmin",
-        "conv1d",
-        "conv2d",
-        "conv3d",
-        "convolution",
-        "_convolution",
-        "batch_norm",
-        "group_norm",
-        "max_pool2d",
-        "avg_pool2d",
-        "adaptive_avg_pool2d",
-        "pad",
-        "constant_pad_nd",
-        "flip",
-        "roll",
-        "tril",
-        "triu",
-        "masked_fill",
-        "scatter",
-        "scatter_add",
-        "index_put",
-        "outer",
-        "sort",
-        "topk",
-        "tile",
-        "diag",
-        "dropout",
-        "prelu",
-        "glu",
-    ]
+    "cat stack linear matmul sum mean amax amin max min prod var std argmax argmin conv1d conv2d conv3d "
+    "convolution _convolution batch_norm group_norm max_pool2d avg_pool2d adaptive_avg_pool2d pad constant_pad_nd "
+    "flip roll tril triu masked_fill scatter scatter_add index_put outer sort topk tile diag dropout prelu glu".split()
 )
 _LIKE_INPUT = frozenset(
-    [
-        "clone",
-        "to",
-        "_to_copy",
-        "type_as",
-        "zeros_like",
-        "ones_like",
-        "full_like",
-        "empty_like",
-        "rand_like",
-        "randn_like",
-        "rsub",
-        "floor_divide",
-        "hardswish",
-    ]
+    "clone to _to_copy type_as zeros_like ones_like full_like empty_like rand_like randn_like rsub floor_divide "
+    "hardswish".split()
 )
 
 

@@ -83,7 +83,7 @@ def evaluate_mutation(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     for result, declared in zip(results, op.results):
         checked(ev, current(result).type, declared.type)
     if type(args[twin.written[0]]) is Value:
-        results = [read(ev, result) for result in results]
+        return read(ev, results[0]) if len(op.results) == 1 else [read(ev, result) for result in results]
     return results[0] if len(op.results) == 1 else results[: len(op.results)]
 
 

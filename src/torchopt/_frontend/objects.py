@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchopt._diagnostics import codes
 from torchopt._facts.types import TensorType, parse_type, tensor_type
@@ -11,6 +11,7 @@ from torchopt._frontend.values import Abstract, Cell, DictCell, ListCell, Object
 from torchopt._ir import literals
 from torchopt._ir.graph import Op, Operand, Value
 from torchopt._ir.module import Module
+from torchopt._ir.reader import read_methods
 
 # What the program may keep from call to call: a literal of the object graph, or a module's op and an attribute's name.
 StateKey = Op | tuple[Op, str]
@@ -25,6 +26,11 @@ def class_of(module: Op) -> str:
     return module.result.type.text.partition('"')[2].rpartition('"')[0]
 
 
+class Method(NamedTuple):
+    function: Op
+    is_public: bool
+
+
 class Program:
     """Functions, classes and modules by name."""
 
@@ -34,7 +40,8 @@ class Program:
         self.classes: dict[str, Op] = {}
         self.modules: list[Op] = []
         self.global_slots: Op | None = None  # half-lowered IR keeps its attributes in this op
-        self._members: dict[Op, dict[str, Op]] = {}
+        self._slots: dict[Op, dict[str, Operand]] = {}
+        self._methods: dict[str, dict[str, Method]] = {}
         for op in module.root.regions[0]:
             if op.name == "func.func":
                 self.functions[op.attributes["sym_name"]] = op
@@ -45,20 +52,28 @@ class Program:
             elif op.name == "torch.global_slot.module_initializer":
                 self.global_slots = op.regions[0].terminator
 
-    def members(self, op: Op, kind: str) -> dict[str, Op]:
-        """The `torch.method`s of a class or the `torch.slot`s of a module."""
-        if op not in self._members:
-            self._members[op] = {m.attributes["name"]: m for m in op.regions[0] if m.name == "torch." + kind}
-        return self._members[op]
+    def slots(self, module: Op) -> dict[str, Operand]:
+        if module not in self._slots:
+            self._slots[module] = {op.attributes["name"]: op.operands[0] for op in module.regions[0] if op.operands}
+        return self._slots[module]
 
     def initial_value(self, owner: Op, name: str) -> Operand:
         if owner is self.global_slots:
             return owner.operands[[symbol_name(each) for each in owner.attributes["slotSymNames"]].index(name)]
-        return self.members(owner, "slot")[name].operands[0]
+        return self.slots(owner)[name]
+
+    def methods(self, class_name: str) -> dict[str, Method]:
+        if class_name not in self._methods:
+            declared = read_methods(self.classes[class_name]) if class_name in self.classes else []
+            self._methods[class_name] = {
+                each["name"]: Method(self.functions[symbol_name(each["function"])], "isPrivate" not in each)
+                for each in declared
+            }
+        return self._methods[class_name]
 
     def method(self, class_name: str, name: str) -> Op | None:
-        method = self.members(self.classes[class_name], "method").get(name) if class_name in self.classes else None
-        return method and self.functions[symbol_name(method.attributes["function"])]
+        found = self.methods(class_name).get(name)
+        return found.function if found else None
 
     def paths(self) -> dict[Op, str]:
         """The dotted path of each module from its root, ending in a dot. A shared module has its first one."""
@@ -68,8 +83,8 @@ class Program:
             module, path = pending.pop()
             if module not in found:
                 found[module] = path
-                for name, slot in reversed(self.members(module, "slot").items()):
-                    child = slot.operands[0].producer if type(slot.operands[0]) is Value else None
+                for name, value in reversed(self.slots(module).items()):
+                    child = value.producer if type(value) is Value else None
                     if child is not None and child.name == "torch.nn_module":
                         pending.append((child, f"{path}{name}."))
         return found
@@ -121,7 +136,7 @@ class Attributes:
 
     def define_tensor(self, literal: Op, value: Value) -> Ref:
         self.values[literal] = self.track(Ref(value, 0), literal)
-        return self.values[literal]  # type: ignore[no-any-return]
+        return self.values[literal]
 
     def track(self, cell: Any, key: StateKey) -> Any:
         self.initial[cell] = cell.content

@@ -32,11 +32,8 @@ _PROPERTIES: dict[str, Any] = {
     "aten.is_signed": lambda t: t.dtype.signed,
     "aten.get_device": lambda t: -1,
     "prim.requires_grad": lambda t: False,
-    **dict.fromkeys(
-        ("prim.is_" + kind for kind in ("cuda", "meta", "mkldnn", "mps", "nested", "sparse", "sparse_csr", "xla", "xpu")),
-        lambda t: False,
-    ),
-}  # fmt: skip
+    **{f"prim.is_{kind}": lambda t: False for kind in "cuda meta mkldnn mps nested sparse sparse_csr xla xpu".split()},
+}
 _READERS = {"int": ("Int", types.INT), "float": ("Float", types.FLOAT), "bool": ("Bool", types.BOOL)}
 
 

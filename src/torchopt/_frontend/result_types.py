@@ -26,6 +26,7 @@ from torchopt._rules.registry import TypeConflict, Undecidable
 
 def result_types(ev: Evaluator, name: str, operands: list[Operand], declared: Sequence[Type]) -> Sequence[Type]:
     """Complete value types for the results of `name`, checked against the `declared` ones."""
+    found: Sequence[Type] | None
     try:
         found = library_types(ev, name, operands, declared) if ev.settings.library else None
         if found is None:

@@ -18,64 +18,18 @@ from torchopt._frontend.values import Abstract, ListCell, Raises, Refusal, Vague
 from torchopt._ir.graph import Device, Op, Operand, Value, type_of
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_MATH = [
-    "sqrt",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "atan2",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asinh",
-    "acosh",
-    "atanh",
-    "erf",
-    "erfc",
-    "lgamma",
-    "gamma",
-    "fabs",
-    "copysign",
-    "fmod",
-    "degrees",
-    "radians",
-    "isnan",
-    "isinf",
-    "isfinite",
-    "floor",
-    "ceil",
-    "gcd",
-    "factorial",
-    "ldexp",
-]
-_TEXT_METHODS = [
-    "lower",
-    "upper",
-    "strip",
-    "lstrip",
-    "rstrip",
-    "startswith",
-    "endswith",
-    "replace",
-    "find",
-    "isdigit",
-    "isalpha",
-    "capitalize",
-    "title",
-]
+_MATH = (
+    "sqrt exp expm1 log log1p log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
+    "lgamma gamma fabs copysign fmod degrees radians isnan isinf isfinite floor ceil gcd factorial ldexp".split()
+)
+_TEXT_METHODS = (
+    "lower upper strip lstrip rstrip startswith endswith replace find isdigit isalpha capitalize title".split()
+)
 _FOLDS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in (*_COMPARISONS, "add", "sub", "mul", "neg", "floordiv", "abs")},
     **{name: getattr(math, name) for name in _MATH},
     **{name: getattr(str, name) for name in _TEXT_METHODS},
-    "div": lambda a, b: a / b if b else math.nan if a == 0 or a != a else math.copysign(math.inf, a) * math.copysign(1, b),
+    "div": lambda a, b: a / b if b else a * math.copysign(math.inf, b),
     "remainder": operator.mod,
     "pow": math.pow,
     "round": round,

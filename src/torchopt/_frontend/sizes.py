@@ -16,37 +16,12 @@ from torchopt._frontend.values import Abstract, Step
 from torchopt._ir.graph import Op, Operand, Value
 
 _SAME_SHAPE = frozenset(
-    [
-        "tensor_static_info_cast",
-        "to",
-        "_to_copy",
-        "softmax",
-        "_softmax",
-        "log_softmax",
-        "_log_softmax",
-        "layer_norm",
-        "batch_norm",
-        "group_norm",
-        "zeros_like",
-        "ones_like",
-        "full_like",
-        "empty_like",
-        "select_scatter",
-        "slice_scatter",
-        "diagonal_scatter",
-        "copy",
-        "fill",
-        "cumsum",
-        "flip",
-        "roll",
-        "tril",
-        "triu",
-        "masked_fill",
-        "index_put",
-    ]
+    "tensor_static_info_cast to _to_copy softmax _softmax log_softmax _log_softmax layer_norm batch_norm "
+    "group_norm zeros_like ones_like full_like empty_like select_scatter slice_scatter diagonal_scatter copy fill "
+    "cumsum flip roll tril triu masked_fill index_put".split()
 )
 _SAME_BUT_LAST = frozenset(["linear"])
-_SAME_BATCH = frozenset(["bmm", "mm", "conv1d", "conv2d", "conv3d", "convolution", "_convolution"])
+_SAME_BATCH = frozenset("bmm mm conv1d conv2d conv3d convolution _convolution".split())
 _SIZE_LISTS = {"view": 1, "reshape": 1, "expand": 1, "zeros": 0, "ones": 0, "full": 0, "empty": 0, "new_zeros": 1}
 _Axis = tuple[Value, int]
 

@@ -69,10 +69,9 @@ class _Specializer:
     def entries(self) -> Iterator[_Entry]:
         program, methods = self.program, set()
         for module, path in program.paths().items():
-            for name, method in program.members(program.classes[class_of(module)], "method").items():
-                source = program.method(class_of(module), name)
+            for name, (source, is_public) in program.methods(class_of(module)).items():
                 methods.add(source)
-                if "isPrivate" not in method.attributes and source is not None and source.regions:
+                if is_public and source.regions:
                     yield _Entry(path + name, source, module)
         for name, function in program.functions.items():
             is_public = function.attributes.get("sym_visibility", "public") == "public"

@@ -37,7 +37,7 @@ def _source(ev: Evaluator, op: Op, tensor: Abstract) -> Abstract:
 
 
 def _slice(ev: Evaluator, source: Abstract, dim: int, start: Operand, end: Operand, length: Operand = None) -> Abstract:
-    """With a `length`, the slice is known to lie inside the tensor, so its size is static even if that of `dim` is not."""
+    """A slice with a `length` lies inside the tensor, so its size is static even if that of `dim` is not."""
     if type(length) is not int:
         return view(ev, _SLICE, source, [dim, start, end, 1])
     type_ = tensor_type_of(ev, source)

@@ -122,7 +122,7 @@ def _refuse(ev: Evaluator, cell: Cell, what: str) -> Lost:
 
 
 def _cell(ev: Evaluator, key: StateKey) -> Cell:
-    return ev.attributes.value(key.result) if isinstance(key, Op) else ev.attributes.slot(*key)  # type: ignore[no-any-return]
+    return ev.attributes.value(key.result) if isinstance(key, Op) else ev.attributes.slot(*key)
 
 
 def _initial(ev: Evaluator, key: StateKey) -> Abstract:
@@ -144,7 +144,7 @@ def _as_tensor(ev: Evaluator, leaf: Abstract) -> Value:
     operand = operand_of(ev, leaf)
     kind = type_of(operand).kind
     if kind == "tensor":
-        return operand  # type: ignore[no-any-return]
+        return operand
     if kind not in _SCALAR_DTYPES:
         raise Refusal(codes.UNSUPPORTED_CONSTRUCT, f"state cannot hold a {kind}", "keep state in tensors")
     aten = ev.builder()
@@ -152,4 +152,4 @@ def _as_tensor(ev: Evaluator, leaf: Abstract) -> Value:
         return aten.constant(operand, _SCALAR_DTYPES[kind]).value
     number = aten.op("aten.Int.bool", operand) if kind == "bool" else operand
     wide = tensor_type([], dtypes.FLOAT64 if kind == "float" else dtypes.INT64)
-    return aten.op("prim.NumToTensor.Scalar", number, types=[wide]).to(_SCALAR_DTYPES[kind]).value  # type: ignore[no-any-return]
+    return aten.op("prim.NumToTensor.Scalar", number, types=[wide]).to(_SCALAR_DTYPES[kind]).value

@@ -23,6 +23,8 @@ from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.handles import unwrap
 from torchopt._rules.registry import TypeConflict, Undecidable
 
+_MISNUMBERED = (dtypes.COMPLEX32, dtypes.COMPLEX64)
+
 
 @cache
 def _coerced_parameters(name: str) -> tuple[tuple[int, str], ...] | None:
@@ -90,6 +92,8 @@ def evaluate_functional(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract
     declared = [result.type for result in results]
     if declared and declared[-1].kind == "list" and declared[-1].params[0].kind == "tensor":
         return _expand_list_op(ev, op, args, operands)
+    if declared and type(declared[0]) is TensorType and declared[0].dtype_or_none in _MISNUMBERED:
+        _correct_dtype_operand(name, operands, declared[0])
     new = Op(name, operands, result_types(ev, name, operands, declared), ev.loc, dict(op.attributes) or None)
     ev.heap.region.block.insert(new)
     if op.operator is not None and not _is_registered(name):
@@ -97,6 +101,19 @@ def evaluate_functional(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract
     if len(declared) == 1:
         return as_result(ev, new.results[0], declared[0], (name, args))
     return [as_result(ev, value, type_, (name, args)) for value, type_ in zip(new.results, declared)]
+
+
+def meant_dtype(code: Abstract, declared: Type) -> Abstract:
+    """The library's FX importer numbers two complex dtypes one too high, but annotates their results rightly."""
+    dtype = declared.dtype_or_none if isinstance(declared, TensorType) and not declared.mutable else None
+    return dtype.code if dtype in _MISNUMBERED and code == dtype.code + 1 else code
+
+
+def _correct_dtype_operand(name: str, operands: list[Operand], declared: Type) -> None:
+    schema = find_schema(name)
+    for at, parameter in enumerate(schema.parameters if schema else ()):
+        if parameter.name == "dtype":
+            operands[at] = meant_dtype(operands[at], declared)
 
 
 def _is_registered(name: str) -> bool:
@@ -149,6 +166,16 @@ def _expand_list_op(ev: Evaluator, op: Op, args: list[Abstract], operands: list[
 @handles("tensor.literal", "vtensor.literal")
 def _literal(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return as_result(ev, literal_value(ev, op), op.results[0].type, None)
+
+
+@handles("prim.NumToTensor.Scalar")
+def _number_to_tensor(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    """In exported IR this op also stands for `scalar_tensor`, and then only its annotation has the dtype."""
+    declared = op.results[0].tensor_type
+    widest = dtypes.FLOAT64 if type_of(args[0]).kind == "float" else dtypes.INT64
+    if declared.mutable or declared.dtype_or_none in (None, widest):
+        return evaluate_functional(ev, op, args)
+    return ev.builder().op("aten.full", [], args[0], dtype=declared.dtype).value
 
 
 @handles("tensor_static_info_cast")

@@ -20,6 +20,7 @@ from torchopt._frontend.tensors import (
     emit_typed,
     evaluate_functional,
     is_mutable,
+    meant_dtype,
     operands_of,
     with_defaults,
 )
@@ -147,6 +148,7 @@ def _convert(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     named = {parameter.name: arg for parameter, arg in zip(schema.parameters if schema else (), args)}
     source = tensor_type_of(ev, args[0])
     code = tensor_type_of(ev, named["other"]).dtype.code if "other" in named else named.get("dtype")
+    code = meant_dtype(code, op.result.type)
     if type(code) is Value or type(named.get("copy")) is Value:
         return _maybe_alias(ev, op, args)
     if code is not None and code not in dtypes.BY_CODE:

@@ -39,7 +39,9 @@ class Kernel:
         self._is_reshape = name == "aten._reshape_alias"
         self._is_convolution = name == "aten.convolution"
         self._written = [i for i, p in enumerate(self._parameters) if p.alias_info and p.alias_info.is_write]
-        self._tensors = [i for i, p in enumerate(self._parameters) if str(p.type) == "Tensor"]
+        # Where PyTorch itself takes a number for a tensor, the number must keep its weak say in promotion.
+        takes_numbers = torch._C._should_allow_numbers_as_tensors(base_name(name).partition(".")[2])
+        self._tensors = [i for i, p in enumerate(self._parameters) if str(p.type) == "Tensor" and not takes_numbers]
         self.is_uninitialized = base_name(name) in _UNINITIALIZED
         self.may_be_random = not name.startswith("aten.") or torch.Tag.nondeterministic_seeded in getattr(
             function, "tags", ()

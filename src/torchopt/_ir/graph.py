@@ -94,7 +94,7 @@ class Op:
         self.attributes = {} if attributes is None else attributes
         self.regions = regions
         self.operator: str | None = None
-        self.native: Any = None  # set for a top-level op that the graph cannot mirror, which is copied as it is
+        self.native: Any = None  # set for a class, or a function that the graph cannot mirror; copied as it is
         self.block: Block | None = None
         self.previous: Op | None = None
         self.next: Op | None = None

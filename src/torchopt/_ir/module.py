@@ -16,7 +16,7 @@ class Module:
 
     def __init__(self, native: Any) -> None:
         self._context = native.context
-        self._native = native
+        self._native = native  # out of date while there is a graph, but it owns the ops that the graph copies whole
         self._graph: Op | None = None
 
     @classmethod
@@ -30,7 +30,7 @@ class Module:
             # Imported here because a pipeline of library passes never needs a graph.
             from torchopt._ir.reader import read_graph
 
-            self._graph, self._native = read_graph(self._native), None
+            self._graph = read_graph(self._native)
         return self._graph
 
     def functions(self) -> list[Op]:
