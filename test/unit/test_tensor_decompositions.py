@@ -3,7 +3,7 @@
 import aten_samples
 import pytest
 import torch
-from harness import as_operands, assert_same, check_program, eager, execute, parse, type_of_tensor
+from harness import as_operands, assert_same, check_op, check_program, eager, execute, parse, type_of_tensor
 from layer_samples import SAMPLES
 from torch.utils._pytree import tree_leaves
 
@@ -195,3 +195,9 @@ def test_quantized_tensors_become_arithmetic(program):
     apply_patterns(module, [decompose_everything])
     assert not any("quant" in op.name for op in module.walk())
     assert_same(execute(module, [x]), program(x))
+
+
+@pytest.mark.parametrize("shapes", [((4,), (2, 4, 3)), ((2, 3, 4), (4,))])
+def test_product_of_a_vector_and_a_batch_reaches_linalg(shapes):
+    operands = [torch.arange(float(torch.Size(shape).numel())).view(shape) for shape in shapes]
+    check_op("aten.matmul", *operands, passes="", target="linalg")

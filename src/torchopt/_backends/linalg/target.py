@@ -48,6 +48,8 @@ class LinalgTarget(Target):
         """
         if op.name == LITERAL:
             return True
+        if op.name == "torch.aten.matmul" and any(operand.tensor_type.rank == 1 for operand in op.inputs()):
+            return False  # its pattern refuses a vector beside a batch of matrices
         return library_supports("linalg", op) and op.result.tensor_type.dtype is dtypes.FLOAT32
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
