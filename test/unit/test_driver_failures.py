@@ -145,7 +145,14 @@ def test_nesting_below_the_limit_and_brackets_in_comments_are_accepted():
 
 def test_truncated_and_binary_input_gets_a_short_located_error():
     bytecode = torchopt("-emit-bytecode", stdin=GOOD).stdout
-    for data in (GOOD[:90], bytecode[:40], b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 999, b"PK\3\4" + b"\0" * 99):
+    in_resource = GOOD + '{-# dialect_resources: { builtin: { w: "0x0100'
+    for data in (
+        GOOD[:90],
+        in_resource,
+        bytecode[:40],
+        b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 999,
+        b"PK\3\4" + b"\0" * 99,
+    ):
         ran = torchopt(stdin=data)
         assert ran.status == 1 and re.match(r"<stdin>:\d+:\d+: error: ", ran.err) and len(ran.err) < 600, ran.err
 

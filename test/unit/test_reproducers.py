@@ -109,6 +109,8 @@ def test_format_1_is_still_read():
     ran = torchopt(FORMAT_1, "--run-reproducer", "-dump-pass-pipeline")
     assert ran.status == 1 and "max-iterations=3" in ran.err and "the library's pass" in ran.err
     assert ran.command == [str(FORMAT_1), "--run-reproducer"]
+    overridden = torchopt(FORMAT_1, "--run-reproducer", "--upstream=false")
+    assert errors(torchopt(*overridden.command)) == errors(overridden) != errors(ran)
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,8 @@ def check_combinations(arguments: Arguments) -> None:
     if len(arguments.inputs) > 1 and "output-dir" not in given:
         names = ", ".join(f"`{name}`" for name in arguments.inputs[:3])
         raise UsageError(f"there are several inputs ({names}), so `--output-dir` is needed")
+    if "report" in given and os.path.realpath(arguments.values["report"]) in map(os.path.realpath, arguments.inputs):
+        raise UsageError("`--report` names the input file, which the page would replace")
     if "memory-limit" in given and not os.path.exists("/proc/self/status"):
         raise UsageError("`--memory-limit` is not supported on this system")
 

@@ -124,8 +124,8 @@ class Attempt:
 
     def _report_crash(self, exit_code: int) -> None:
         self.succeeded = False
-        if not self.started and (too_deep := loading.nesting_error(self.source)):
-            self._report(too_deep)
+        if not self.started and (cause := loading.cause_of_crash(self.source)):
+            self._report(cause)
             return
         self.crashed = True
         names = {-number: number.name for number in signal.Signals}

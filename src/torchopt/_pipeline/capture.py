@@ -9,7 +9,7 @@ import tempfile
 
 from torchopt._pipeline.files import write_atomically
 from torchopt._pipeline.job import Result, plan_of, quietly, run_job
-from torchopt._pipeline.reproducer import reproducer_text
+from torchopt._pipeline.reproducer import job_from_reproducer, reproducer_text
 from torchopt._pipeline.request import BYTECODE_MAGIC, Job, Printing, Reproducing, Source
 
 _LARGE_BYTES = 1 << 20
@@ -20,7 +20,7 @@ _WITHOUT_DATA = _WHOLE._replace(large_elements_limit=256, large_resource_limit=2
 def save_failure(job: Job, result: Result, inputs: bytes | None, can_repeat: bool) -> str:
     """Returns the path. `inputs` is the `.npz` file of a numeric mismatch."""
     where = job.reproducing or Reproducing()
-    if job.is_reproducer and job.source.data is None and where == Reproducing():
+    if job.is_reproducer and job.source.data is None and where == Reproducing() and _is_as_recorded(job):
         return job.source.name
     if where.local and result.failed_index is not None:
         plan, index = plan_of(job), result.failed_index
@@ -53,6 +53,13 @@ def save(job: Job, where: Reproducing, inputs: bytes | None = None) -> str:
     path = where.file or os.path.join(folder, _name("repro", text, "mlir"))
     write_atomically(path, text)
     return path
+
+
+def _is_as_recorded(job: Job) -> bool:
+    """False if a flag has overridden a setting of the reproducer that is being run."""
+    recorded = job_from_reproducer(job.source)
+    settings = ("upstream", "reading", "numerics", "verify_each", "time_limit", "memory_limit")
+    return all(getattr(job, name) == getattr(recorded, name) for name in settings)
 
 
 def _name(stem: str, content: bytes, extension: str) -> str:

@@ -37,9 +37,11 @@ def exception_in(subject: str, error: BaseException) -> Diagnostic:
     return Diagnostic("error", codes.INTERNAL_FAILURE, f"{subject} {what}: {error}", notes=tuple(notes))
 
 
-def invalid_ir_after(pass_name: str, complaint: Diagnostic) -> Diagnostic:
-    message = f"the pass `{pass_name}` left invalid IR: {complaint.message}"
-    return complaint._replace(code=codes.INTERNAL_FAILURE, message=message)
+def invalid_ir_after(pass_name: str, or_earlier: bool, complaint: Diagnostic) -> Diagnostic:
+    message = f"the pass `{pass_name}`{' or one before it' * or_earlier} left invalid IR: {complaint.message}"
+    return complaint._replace(
+        code=codes.INTERNAL_FAILURE, message=message, help="`-verify-each` tells which" * or_earlier
+    )
 
 
 def explain_library_failure(pass_name: str, native: Any, found: list[Diagnostic]) -> list[Diagnostic]:

@@ -24,6 +24,7 @@ Wrong pipeline text raises `PipelineError` before anything runs. The caller may 
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import NamedTuple
 
 from torchopt._diagnostics import codes
@@ -100,13 +101,13 @@ def run_job(job: Job, listener: Listener | None = None) -> Result:
     for item in held:
         listener.log(item) if isinstance(item, bytes) else listener.diagnostic(item, first.source)
 
-    shown_first = [each for each in first.diagnostics if each.severity != "error" and each not in first.held]
+    shown_first = takewhile(lambda each: each.severity != "error", first.diagnostics)
     diagnostics = (*shown_first, *(item for item in held if not isinstance(item, bytes)))
     output = b"".join(collector.outputs) if first.succeeded else b""
     result = Result(best.status, output, b"".join(collector.logs), diagnostics, first.source, crashed=best.crashed)
     if result.status and 0 <= best.index < len(plan.passes):
         result = result._replace(failed_pass=plan.passes[best.index].name, failed_index=best.index)
-    was_run = best.started or best.crashed or best.exceeded
+    was_run = (best.started or best.crashed or best.exceeded) and {e.code for e in best.errors} != {codes.FILE_ERROR}
     may_be_expected = not job.explain and result.status != INTERNAL_FAILURE and job.reproducing == Reproducing()
     if result.status and job.reproducing and was_run and not may_be_expected:
         result = _with_reproducer(best.job._replace(source=first.source), result, best, listener)

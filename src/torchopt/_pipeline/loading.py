@@ -50,6 +50,14 @@ def nesting_error(source: Source) -> Diagnostic | None:
     return error_at(source, f"brackets are nested more than {nesting.LIMIT} deep", offset, codes.NESTED_TOO_DEEP)
 
 
+def cause_of_crash(source: Source) -> Diagnostic | None:
+    """What is wrong with an input that has crashed the parser, if it is one of the known faults."""
+    text = source.view()
+    if text[:4] != BYTECODE_MAGIC and text.rfind(b"#-}") < text.rfind(b"{-#") < text.rfind(b'"'):
+        return error_at(source, "the input is cut short: it ends inside this resource", text.rfind(b'"'))
+    return nesting_error(source)
+
+
 def parse(source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
     """The module or None, and what the parser said."""
     text = source.view()

@@ -11,7 +11,7 @@ LIMIT = 1000
 _PIECE = 1 << 16
 _TO_PARENTHESES = bytes.maketrans(b"[{<]}>", b"((()))")
 _OTHERS = bytes(sorted(set(range(256)) - set(b"([{<)]}>")))
-STRING_OR_COMMENT = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n]*+'
+STRING_OR_COMMENT = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//[^\n]*+'
 
 
 def might_be_too_deep(text: Any) -> bool:

@@ -201,8 +201,8 @@ def _load_installed_plugins() -> None:
 
 def _steps_of(pipeline: Pipeline) -> list[Pass | Pipeline | str]:
     try:
-        steps = pipeline.steps()
-        steps = [steps] if isinstance(steps, str) else list(steps)
+        given = pipeline.steps()
+        steps: list[Pass | Pipeline | str] = [given] if isinstance(given, str) else list(given)
     except Exception as error:
         from torchopt._pipeline.plugins import describe
 

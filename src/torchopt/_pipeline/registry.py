@@ -5,11 +5,10 @@ from __future__ import annotations
 import importlib
 import os
 
-import torchopt_passes
 from torchopt._pipeline.passes import REGISTERED, Pass, Pipeline
 
 Registered = type[Pass] | type[Pipeline]
-_FOLDER = torchopt_passes.__path__[0]
+_FOLDER = importlib.import_module("torchopt_passes").__path__[0]
 
 
 def find_pass(name: str) -> Registered | None:

@@ -10,7 +10,7 @@ from torchopt._pipeline.nesting import STRING_OR_COMMENT
 
 _ODD_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u200a\u202f\u3000\u200b\u2060\ufeff"
 _CONTAINER_TYPE = rb"!torch\.(?:list|optional|tuple|dict|union)" + rb"<(?:[^<>\n]++|" * 8 + b"(?!)" + b")*+>" * 8
-_BANNER = re.compile(rb"^.*(?://.*|\*\*\* )IR Dump (?:Before|After)\b.*$", re.MULTILINE)
+_BANNER = re.compile(rb"[/*] IR Dump (?:Before|After)\b.*")
 _FENCE = re.compile(rb"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
 _STARTS_IR = re.compile(
     rb'[ \t]*(?:"?(?:builtin\.)?module\b[ "]*(?:[{(@]|attributes)|"?(?:\w+\.)?func\b.*[@{]|[#!][\w.]+ *=)'

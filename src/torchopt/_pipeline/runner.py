@@ -183,7 +183,7 @@ class Runner:
             from torchopt._pipeline.failures import invalid_ir_after
 
             for complaint in complaints:
-                self._report(invalid_ir_after(name, complaint) if self._explain else complaint)
+                self._report(invalid_ir_after(name, len(suspects) > 1, complaint) if self._explain else complaint)
             self.failed = True
         except Exception as error:
             self._report_exception(f"the pass `{name}`", error)
