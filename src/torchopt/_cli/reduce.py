@@ -95,6 +95,8 @@ class _Session:
             return REFUSED
         if self._written:
             self._finish(len(original.text), status == _INTERRUPTED)
+        else:
+            self._reporter.message("note", "the search was interrupted before it had a result")
         return status
 
     def _read(self, source: Source) -> tuple[Job, Candidate]:

@@ -17,7 +17,7 @@ from torchopt._interp.entries import flatten
 from torchopt._interp.errors import CannotRun
 from torchopt._interp.isolation import isolated
 from torchopt._interp.machine import Settings
-from torchopt._interp.outline import nested, operations
+from torchopt._interp.outline import nested, op_name, operations
 from torchopt._interp.run import execute
 from torchopt._ir.bindings import ir
 from torchopt._ir.locations import frames_of
@@ -59,7 +59,7 @@ def _search(root: Any, pipeline: str, entry: str, inputs: list[torch.Tensor], to
     before = root.clone(False).operation
     sources = []
     for op in nested(before):
-        sources.append((op.name, op.location))
+        sources.append((op_name(op), op.location))
         op.location = ir.Location.file(_LABEL, len(sources) - 1, 0, op.context)
     module = Module(_as_module(before))
     if any(diagnostic.severity == "error" for diagnostic in run_in_process(module, f"builtin.module({pipeline})")):

@@ -34,18 +34,20 @@ class Reducer:
         self._oracle = oracle
         self._on_test = on_test
         self._on_smaller = on_smaller
-        self._current = self.best = original
-        self._tried = {hash(original)}
+        self._current = original
+        self._smallest: tuple[int, int] | None = None
+        self._tried: set[int] = set()
         self._keeps_locations = False
         self._activity = ""
 
     def run(self) -> None:
         self._normalize()
+        self._drop_later_passes()
         while True:
             before = self._current
-            self._shrink_pipeline()
             for name in STRATEGIES:
                 self._sweep(name, partial(self._edit_ir, name))
+            self._sweep("dropping passes", self._drop_passes)
             if self._current == before and not self._advance():
                 return
 
@@ -57,13 +59,11 @@ class Reducer:
         if not self._oracle.holds(candidate):
             return False
         self._current = candidate
-        if self._size(candidate) <= self._size(self.best):
-            self.best = candidate
+        size = len(self._passes(candidate)), len(candidate.text)
+        if self._smallest is None or size <= self._smallest:
+            self._smallest = size
             self._on_smaller(candidate)
         return True
-
-    def _size(self, candidate: Candidate) -> tuple[int, int]:
-        return len(self._passes(candidate)), len(candidate.text)
 
     def _passes(self, candidate: Candidate) -> list[str]:
         if candidate.pipeline is None:
@@ -75,12 +75,12 @@ class Reducer:
         self._activity = activity
         count = size = edit(0, 0)[0]
         while count and size:
-            end = count
+            end, before = count, self._current
             while end > 0:
                 start = max(end - size, 0)
                 self._accept(edit(start, end)[1])
                 end = start
-            count = edit(0, 0)[0]
+            count = count if self._current is before else edit(0, 0)[0]
             size = (min(size, count) + 1) // 2 if size > 1 and count > 1 else int(size > 1)
 
     def _after(self, passes: list[str], with_locations: bool) -> bytes | None:
@@ -102,18 +102,15 @@ class Reducer:
         self._activity = "dropping locations"
         for self._keeps_locations in (False, True):
             printed = self._current._replace(text=self._after([], self._keeps_locations) or b"")
-            if printed == self._current or self._accept(printed):
+            if self._accept(printed):
                 return
         raise CannotReduce("the failure goes away when the IR is parsed and printed, so it cannot be reduced")
 
-    def _shrink_pipeline(self) -> None:
-        if self._current.pipeline is None:
-            return
-        self._activity, result = "dropping passes", self._oracle.result
-        passes = self._passes(self._current)
-        if result and result.failed_index is not None and result.failed_index + 1 < len(passes):
-            self._accept(self._current._replace(pipeline=_pipeline(passes[: result.failed_index + 1])))
-        self._sweep("dropping passes", self._drop_passes)
+    def _drop_later_passes(self) -> None:
+        self._activity, passes = "dropping passes", self._passes(self._current)
+        for index in self._oracle.suspects(passes):
+            if self._accept(self._current._replace(pipeline=_pipeline(passes[: index + 1]))):
+                return
 
     def _drop_passes(self, start: int, end: int) -> tuple[int, Candidate | None]:
         passes = self._passes(self._current)
@@ -130,7 +127,9 @@ class Reducer:
 
     def _edit_ir(self, strategy: str, start: int, end: int) -> tuple[int, Candidate | None]:
         allows_any_dialect = self._template.reading.allow_unregistered_dialect
-        request = _Request(self._current, strategy, start, end, self._keeps_locations, allows_any_dialect)
+        request = _Request(
+            self._current, strategy, start, end, self._keeps_locations, allows_any_dialect, self._oracle.blamed_line
+        )
         child, deadline = process.start(_edit_in_child, request), time.monotonic() + _EDIT_SECONDS
         events: dict[str, Any] = {}
         try:
@@ -155,6 +154,7 @@ class _Request(NamedTuple):
     end: int
     keeps_locations: bool
     allows_any_dialect: bool
+    blamed_line: int
 
 
 def _edit_in_child(request: _Request, send: process.Send) -> None:
@@ -163,7 +163,8 @@ def _edit_in_child(request: _Request, send: process.Send) -> None:
     with bindings.new_context() as context, bindings.ir.Location.unknown():
         context.allow_unregistered_dialects = request.allows_any_dialect
         module = bindings.ir.Module.parse(request.candidate.text)
-        program, strategy = Program(module.operation, request.candidate.inputs), STRATEGIES[request.strategy]
+        program = Program(module.operation, request.candidate.inputs, request.blamed_line)
+        strategy = STRATEGIES[request.strategy]
         sites = strategy.sites(program)
         send("sites", len(sites))
         if chosen := sites[request.start : request.end]:

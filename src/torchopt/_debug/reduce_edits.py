@@ -15,9 +15,11 @@ from torchopt._debug.reduce_program import (
     is_unused,
     is_used,
     object_type,
+    return_of,
     text_of,
 )
 from torchopt._ir.bindings import ir
+from torchopt._pipeline.loading import file_location
 
 # They cost nothing to keep, and an argument in their place would change what their user means.
 _OPERAND_MAKERS = (
@@ -51,7 +53,7 @@ def _cut(program: Program, ops: list[Any]) -> None:
     if program.inputs is not None or any(_is_vague(result) for op in ops for result in op.results):
         program.observed  # noqa: B018 - the run must come before the first edit
     for function in program.entries:
-        returned = list(children(function)[-1].operands)
+        returned = list(return_of(function).operands)
         program.set_results(function, [value for value in returned if _producer(value) not in doomed])
     for op in reversed(ops):
         used = [result for result in op.results if is_used(result)]
@@ -64,7 +66,24 @@ def _cut(program: Program, ops: list[Any]) -> None:
     for function in program.entries:
         own = [op for op in dict.fromkeys(orphans) if op.parent == function and is_unused(op)]
         kept = [op.results[0] for op in reversed(own) if "tensor" in str(op.results[0].type).partition("<")[0]]
-        program.set_results(function, [*children(function)[-1].operands, *kept])
+        program.set_results(function, [*return_of(function).operands, *kept])
+
+
+def _blamed_ops(program: Program) -> list[Any]:
+    def line(op: Any) -> int:
+        location = file_location(op.location)
+        return int(location.start_line) if location else 0
+
+    return [op for op in _working_ops(program) if line(op) == program.blamed_line][:1] if program.blamed_line else []
+
+
+def _isolate(program: Program, blamed: list[Any]) -> None:
+    """A short cut: the op that the error names is often all that it takes."""
+    kept, op = set(descendants(blamed[0])), blamed[0]
+    while op is not None:
+        kept.add(op)
+        op = op.parent
+    _cut(program, [op for op in _working_ops(program) if op not in kept])
 
 
 def _is_vague(value: Any) -> bool:
@@ -118,7 +137,7 @@ def _dead_ops(program: Program) -> list[Any]:
     instances = {str(op.result.type) for op in program.ops if op.name == "torch.nn_module"}
     dead: dict[Any, None] = {}
     for op in reversed(program.ops):
-        if op.name in _MEMBERS or is_terminator(op) or (op.name == "torch.nn_module" and _is_root(program, op)):
+        if op.name in _MEMBERS or is_terminator(op) or (program.methods and op is program.root_object):
             continue
         if op.name == "torch.class_type":
             is_needed = object_type(op) in instances
@@ -131,14 +150,6 @@ def _dead_ops(program: Program) -> list[Any]:
     return list(reversed(dead))
 
 
-def _is_root(program: Program, instance: Any) -> bool:
-    return (
-        any(type_ == str(instance.result.type) for type_, _ in program.methods)
-        and is_unused(instance)
-        and (instance == next(op for op in reversed(program.ops) if op.name == "torch.nn_module"))
-    )
-
-
 def _erase_unused(_: Program, ops: list[Any]) -> None:
     for op in reversed(ops):
         if is_unused(op):
@@ -146,8 +157,10 @@ def _erase_unused(_: Program, ops: list[Any]) -> None:
 
 
 def _unused_members(program: Program) -> list[list[Any]]:
-    """Each attribute or method of a class that nothing touches, with its slots."""
+    """Each attribute or method of a class that nothing touches, with its slots. The root's `forward` is in use."""
     touched = {(str(op.operands[0].type), text_of(op, "name")) for op in program.ops if op.name in _ACCESSES}
+    if program.root_object:
+        touched.add((str(program.root_object.result.type), "forward"))
     members: dict[tuple[str, str], list[Any]] = {}
     for op in program.ops:
         if op.name in _MEMBERS:
@@ -159,14 +172,13 @@ def _unused_members(program: Program) -> list[list[Any]]:
 def _erase_members(program: Program, members: list[list[Any]]) -> None:
     for op in (op for ops in members for op in ops):
         op.erase()
-    _sweep(program.root)
+    _sweep(program.root, program.root_object)
 
 
-def _sweep(root: Any) -> None:
+def _sweep(root: Any, root_object: Any) -> None:
     """Erases the objects, classes and private functions that the root object no longer leads to."""
-    instances = [op for op in children(root) if op.name == "torch.nn_module"]
     for op in reversed(children(root)):
-        if len(op.results) and is_unused(op) and [op] != instances[-1:]:
+        if len(op.results) and is_unused(op) and (root_object is None or op != root_object):
             op.erase()
     for _ in ("classes", "then their functions"):
         program = Program(root, None)
@@ -179,24 +191,25 @@ def _is_private(op: Any) -> bool:
 
 
 def _calls(program: Program) -> list[Any]:
-    return [op for op in program.ops if _can_inline(program, program.callee(op), ()) and program.entry_around(op)]
+    return [op for op in program.ops if _can_inline(program.callee(op)) and program.entry_around(op)]
 
 
-def _can_inline(program: Program, function: Any, callers: tuple[Any, ...]) -> bool:
-    return function is not None and len(function.regions[0].blocks) == 1 and function not in callers
+def _can_inline(function: Any) -> bool:
+    return function is not None and len(function.regions[0].blocks) == 1
 
 
 def _inline(program: Program, calls: list[Any]) -> None:
     """Inlines all the way down, except for recursion."""
-    pending, budget = [(call, ()) for call in calls], _MAX_INLINED_OPS
+    pending: list[tuple[Any, tuple[Any, ...]]] = [(call, ()) for call in calls]
+    budget = _MAX_INLINED_OPS
     while pending and budget > 0:
         call, callers = pending.pop()
         function = program.callee(call)
         if function in callers:
             raise ValueError("a recursive function cannot be inlined away")
-        if _can_inline(program, function, callers):
+        if _can_inline(function):
             copy = function.clone(ir.InsertionPoint(function)).operation
-            ops = list(descendants(copy))
+            ops = descendants(copy)
             pending += [(op, (*callers, function)) for op in ops if program.callee(op) is not None]
             budget -= len(ops)
             _replace_by_block(call, body_of(copy), list(call.operands))
@@ -258,12 +271,12 @@ def _bypass(_: Program, ops: list[Any]) -> None:
 
 
 def _results(program: Program) -> list[tuple[Any, int]]:
-    return [(entry, index) for entry in program.entries for index in range(len(children(entry)[-1].operands))]
+    return [(entry, index) for entry in program.entries for index in range(len(return_of(entry).operands))]
 
 
 def _drop_results(program: Program, sites: list[tuple[Any, int]]) -> None:
     for entry in program.entries:
-        returned = enumerate(children(entry)[-1].operands)
+        returned = enumerate(return_of(entry).operands)
         program.set_results(entry, [value for index, value in returned if (entry, index) not in sites])
 
 
@@ -283,7 +296,9 @@ def _drop_arguments(program: Program, sites: list[tuple[Any, int]]) -> None:
 
 def _selfless_methods(program: Program) -> list[Any]:
     functions = {op: program.functions.get(op.attributes["function"].value) for op in program.methods.values()}
-    return [op for op, each in functions.items() if each in program.entries and not is_used(body_of(each).arguments[0])]
+    return [
+        op for op, each in functions.items() if each in set(program.entries) and not is_used(body_of(each).arguments[0])
+    ]
 
 
 def _free_methods(program: Program, methods: list[Any]) -> None:
@@ -333,6 +348,7 @@ def _drop_annotations(_: Program, sites: list[tuple[Any, str]]) -> None:
 # Coarse to fine. The keys are shown as progress.
 STRATEGIES = {
     "inlining calls": Strategy(_calls, _inline),
+    "isolating the op": Strategy(_blamed_ops, _isolate),
     "dropping unused attributes of modules": Strategy(_unused_members, _erase_members),
     "cutting ops": Strategy(_working_ops, _cut),
     "dropping results": Strategy(_results, _drop_results),

@@ -71,6 +71,20 @@ class SameFailure:
         self._errors = _errors(self.result)
         self._preload(original)
 
+    @property
+    def blamed_line(self) -> int:
+        """Where the error is in the last candidate that held, or 0."""
+        errors = [each for each in self.result.diagnostics if each.severity == "error" and each.frames]
+        frames = [each.frames[0] for each in errors if _identity(each, self.result) == self._errors[0]]
+        return next((at.line for frame in frames for at in frame if at.file == self._template.source.name), 0)
+
+    def suspects(self, passes: list[str]) -> list[int]:
+        """The indexes of the passes that may be the last one needed."""
+        if self._errors[0][0] != codes.NUMERIC_MISMATCH:
+            return [] if self.result.failed_index is None else [self.result.failed_index]
+        culprit = re.findall(r"`([^`]*)`", self._errors[0][-1])[-1:]
+        return [index for index, text in enumerate(passes) if set(culprit) & set(re.split(r"[(){]", text))]
+
     def holds(self, candidate: Candidate) -> bool:
         try:
             result = self._run(candidate)
@@ -132,6 +146,7 @@ class CommandAccepts:
     """Holds for a candidate on which a shell command exits with status 0."""
 
     result = None
+    blamed_line = 0
 
     def __init__(self, command: str, template: Job, original: Candidate, folder: str) -> None:
         self._template = template
@@ -145,6 +160,9 @@ class CommandAccepts:
             meaning = "could not be run" if status in (126, 127) else "must exit with status 0 on the original input"
             raise CannotReduce(f"the test command {meaning}, but `{command}` gave status {status}")
         self.seconds = max(_PATIENCE * (time.monotonic() - start), _LEAST_SECONDS)
+
+    def suspects(self, passes: list[str]) -> list[int]:
+        return []
 
     def holds(self, candidate: Candidate) -> bool:
         return self._status(candidate) == 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -17,12 +16,16 @@ def children(op: Any) -> list[Any]:
     return [child.operation for region in op.regions for block in region.blocks for child in block]
 
 
-def descendants(op: Any) -> Iterator[Any]:
+def descendants(op: Any) -> list[Any]:
     """Each op comes before the ops inside it, so erasing in reverse order is safe."""
-    for child in children(op):
-        yield child
-        if len(child.regions):
-            yield from descendants(child)
+    found = []
+
+    def visit(inner: Any) -> Any:
+        found.append(inner)
+        return ir.WalkResult.ADVANCE
+
+    op.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found[1:]
 
 
 def is_used(value: Any) -> bool:
@@ -41,16 +44,22 @@ def text_of(op: Any, attribute: str) -> str:
     return str(op.attributes[attribute].value_bytes.decode(errors="replace"))
 
 
+def return_of(function: Any) -> Any:
+    return body_of(function).operations[-1].operation
+
+
 def body_of(function: Any) -> Any:
     return function.regions[0].blocks[0]
 
 
 class Program:
-    def __init__(self, root: Any, inputs: bytes | None) -> None:
+    def __init__(self, root: Any, inputs: bytes | None, blamed_line: int = 0) -> None:
         self.root = root
+        self.blamed_line = blamed_line
         self.inputs = inputs  # an `.npz` file, or None for random inputs
-        self.ops = list(descendants(root))
+        self.ops = descendants(root)
         self.functions = {text_of(op, "sym_name"): op for op in self.ops if op.name == "func.func"}
+        self.root_object = next((op for op in reversed(self.ops) if op.name == "torch.nn_module"), None)
 
     @cached_property
     def methods(self) -> dict[tuple[str, str], Any]:
@@ -75,7 +84,7 @@ class Program:
             for function in self.functions.values()
             if function not in called
             and len(function.regions[0].blocks) == 1
-            and children(function)[-1].name == "func.return"
+            and return_of(function).name == "func.return"
         ]
 
     def entry_around(self, op: Any) -> Any:
@@ -144,7 +153,7 @@ class Program:
         self.update_signature(function, attributes[:index] + attributes[index + 1 :])
 
     def set_results(self, function: Any, values: list[Any]) -> None:
-        old = children(function)[-1]
+        old = return_of(function)
         ir.Operation.create("func.return", [], values, loc=old.location, ip=ir.InsertionPoint(old))
         old.erase()
         if "res_attrs" in function.attributes:
@@ -158,7 +167,7 @@ class Program:
 
     def update_signature(self, function: Any, argument_attributes: list[Any]) -> None:
         inputs = [argument.type for argument in body_of(function).arguments]
-        results = [value.type for value in body_of(function).operations[-1].operands]
+        results = [value.type for value in return_of(function).operands]
         function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
         function.attributes["arg_attrs"] = ir.ArrayAttr.get(argument_attributes)
 

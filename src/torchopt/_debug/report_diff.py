@@ -24,7 +24,8 @@ class Line(NamedTuple):
 
 def read_lines(printed: str) -> list[Line]:
     """`printed` has its locations inline. A value stands for the op that defines it, and no further back."""
-    lines, definitions = [], {}
+    lines = []
+    definitions: dict[str, str] = {}
     for raw in printed.splitlines():
         text, location = _split_location(raw)
         defined = _DEFINITION.match(text)

@@ -107,7 +107,9 @@ class Page:
         ordered = sorted(self.diagnostics, key=lambda each: each[0].severity != "error")
         for diagnostic, index in ordered[:_SHOWN_DIAGNOSTICS]:
             lines = [
-                "".join(f'<span class="{style}">{_text(text)}</span>' for style, text in line)
+                f'<span class="{"excerpt" * line[0][1].endswith(" | ")}">'
+                + "".join(f'<span class="{style}">{_text(text)}</span>' for style, text in line)
+                + "</span>"
                 for line in renderer.lines(diagnostic)
             ]
             if index is not None and index < len(self.stages):

@@ -69,7 +69,8 @@ def compare(
         gaps, limits = wrong.to(torch.uint8), ""
     if not wrong.any():
         return None
-    flat, at = int(gaps.argmax()), []
+    flat = int(gaps.argmax())
+    at: list[int] = []
     for size in reversed(expected.shape):
         flat, coordinate = divmod(flat, size)
         at.insert(0, coordinate)

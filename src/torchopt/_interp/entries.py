@@ -14,7 +14,7 @@ from torchopt._interp.outline import operations, symbol_name
 from torchopt._interp.tensors import describe, has_shape, read_type, torch_dtype, widen, with_sign_of
 
 INITIAL_STATE = "initial_state"
-_NUMBERS = {"int": int, "float": float, "bool": bool, "number": lambda number: number}
+_NUMBERS: dict[str, Any] = {"int": int, "float": float, "bool": bool, "number": lambda number: number}
 
 
 class Entry(NamedTuple):
@@ -39,10 +39,13 @@ def find_entries(root: Any) -> dict[str, Entry]:
     top = top_level(root)
     functions = {symbol_name(op): op for op in top if op.name == "func.func" and len(op.regions[0].blocks)}
     state = list(_signature(functions[INITIAL_STATE]).results) if _gives_state(functions) else []
+    # Our frontend marks the functions that take the state. Without any mark, all do that have room for it.
+    marked = [function for function in functions.values() if "torchopt.state" in function.attributes]
+    stateful = marked or [function for function in functions.values() if _has_room(function, len(state))]
     entries = {}
     for name, function in functions.items():
         if _is_public(function) and not (state and name == INITIAL_STATE):
-            entries[name] = _entry(function, False, len(state) if _takes_state(function, len(state)) else 0)
+            entries[name] = _entry(function, False, len(state) if function in stateful else 0)
     instance = root_instance(root)
     for op in top:
         if instance is not None and op.name == "torch.class_type" and symbol_name(op) == class_name(instance):
@@ -80,7 +83,7 @@ def _gives_state(functions: dict[str, Any]) -> bool:
     return INITIAL_STATE in functions and len(functions) > 1 and not len(_signature(functions[INITIAL_STATE]).inputs)
 
 
-def _takes_state(function: Any, count: int) -> bool:
+def _has_room(function: Any, count: int) -> bool:
     return min(len(_signature(function).inputs), len(_signature(function).results)) >= count
 
 

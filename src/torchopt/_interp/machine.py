@@ -13,7 +13,7 @@ from torchopt._interp.containers import BUILT_IN, ON_CONTAINERS
 from torchopt._interp.eager import base_name, find_kernel
 from torchopt._interp.engine import Engine
 from torchopt._interp.errors import CannotRun, ProgramFailed
-from torchopt._interp.outline import needs_compiler, operations, outline, symbol_name
+from torchopt._interp.outline import needs_compiler, op_name, operations, outline, symbol_name
 from torchopt._interp.tensors import describe, has_shape, read_literal, read_type, torch_dtype, widen, with_sign_of
 from torchopt._ir.locations import frames_of
 
@@ -40,15 +40,13 @@ class _Instruction:
 
     def __init__(self, op: Any, type_of: Callable[[Any], Type]) -> None:
         self.op = op
-        self.name: str = op.name
+        self.name = op_name(op)
         operands, results = op.operands, op.results
         self.operands = [operands[index] for index in range(len(operands))]
         self.results = [results[index] for index in range(len(results))]
         self.operand_types = [type_of(value) for value in self.operands]
         self.result_types = [type_of(value) for value in self.results]
-        self.is_operator = self.name == "torch.operator"
-        if self.is_operator:
-            self.name = "torch." + self.attribute("name").removeprefix("torch.")
+        self.is_operator = op.name == "torch.operator"
 
     def attribute(self, name: str) -> Any:
         return self.op.attributes[name].value

@@ -44,6 +44,13 @@ def nested(op: Any) -> list[Any]:
     return found
 
 
+def op_name(op: Any) -> str:
+    """`torch.operator "ns.name"` is called `torch.ns.name`."""
+    return str(
+        "torch." + op.attributes["name"].value.removeprefix("torch.") if op.name == "torch.operator" else op.name
+    )
+
+
 def symbol_name(op: Any) -> str:
     return str(op.attributes["sym_name"].value)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
@@ -11,7 +12,7 @@ import torch
 from torchopt._facts.types import TensorType, Type
 from torchopt._interp.entries import Entry, leaves
 from torchopt._interp.errors import BadInputs, ProgramFailed
-from torchopt._interp.outline import nested
+from torchopt._interp.outline import nested, op_name
 from torchopt._interp.tensors import read_type, torch_dtype
 from torchopt._ir.bindings import ir
 
@@ -50,13 +51,13 @@ def _candidates(root: Any, entry: Entry, seed: int) -> Iterator[list[torch.Tenso
     slots = [(type_, value) for parameter, value in zip(entry.parameters, arguments) for type_ in _expand([parameter])]
     bounds = [_index_bound(value) if _is_integer(type_) else None for type_, value in slots]
     is_dynamic = any(isinstance(type_, TensorType) and not type_.is_static for type_, _ in slots)
-    sizes = dict.fromkeys([_USUAL_SIZE, *_weight_sizes(root), *_OTHER_SIZES] if is_dynamic else [_USUAL_SIZE])
+    choices = _size_choices(root) if is_dynamic else [(_USUAL_SIZE,)]
     # Each step is tamer than the last: any values, then positive floats, then small integers.
     for tameness in range(4):
-        for size in sizes:
+        for choice in choices:
             generator = torch.Generator().manual_seed(seed)
             yield [
-                _draw(_shape(type_, value, size), _dtype(type_), bound, tameness, generator)
+                _draw(_shape(type_, value, choice), _dtype(type_), bound, tameness, generator)
                 for (type_, value), bound in zip(slots, bounds)
             ]
         if tameness and not any(_is_integer(type_) for type_, _ in slots):
@@ -83,11 +84,11 @@ def _is_integer(type_: Type) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
 
 
-def _shape(type_: Type, value: Any, dynamic_size: int) -> list[int]:
+def _shape(type_: Type, value: Any, choice: tuple[int, ...]) -> list[int]:
     if not isinstance(type_, TensorType):
         return []
     declared = (None, None) if type_.shape_or_none is None else type_.shape
-    bound = _symbolic_shape(value, dynamic_size) or [dynamic_size] * len(declared)
+    bound = _symbolic_shape(value, choice[0]) or (choice[:1] * len(declared) + choice)[-len(declared) :]
     return [chosen if size is None else size for size, chosen in zip(declared, bound)]
 
 
@@ -115,15 +116,14 @@ def _evaluate(expression: Any, symbols: list[int]) -> int:
     return left // right if isinstance(expression, ir.AffineFloorDivExpr) else -(-left // right)
 
 
-def _weight_sizes(root: Any) -> list[int]:
-    """A dynamic size often has to equal a size of one of the first weights."""
-    sizes: dict[int, None] = {}
-    for op in nested(root):
-        if op.name.endswith((".literal", ".constant", ".const")) and len(sizes) < 4:
-            type_ = read_type(op.result.type)
-            if isinstance(type_, TensorType):
-                sizes.update(dict.fromkeys(size for size in type_.shape_or_none or () if size and size <= 1024))
-    return list(sizes)
+def _size_choices(root: Any) -> list[tuple[int, ...]]:
+    """Ways to fill in dynamic sizes, from the last one back. Often they have to match one of the first weights."""
+    constants = (op for op in nested(root) if op.name.endswith((".literal", ".constant", ".const")))
+    types = (read_type(op.result.type) for op in constants)
+    shapes = (tuple(filter(None, type_.shape_or_none or ())) for type_ in types if isinstance(type_, TensorType))
+    weights = list(islice((shape for shape in shapes if shape and max(shape) <= 1024), 2))
+    sizes = [_USUAL_SIZE, *(size for shape in weights for size in shape), *_OTHER_SIZES]
+    return list(dict.fromkeys([*((size,) for size in sizes), *weights]))
 
 
 def _index_bound(argument: Any) -> int | None:
@@ -135,14 +135,10 @@ def _index_bound(argument: Any) -> int | None:
             if op in seen:
                 continue
             seen.add(op)
-            bounds += [_extent(inner) for inner in nested(op) if _TAKES_INDICES.search(_name(inner))]
+            bounds += [_extent(inner) for inner in nested(op) if _TAKES_INDICES.search(op_name(inner))]
             pending += [result for result in op.results if not re.search(r"f\d\d|i1>", str(result.type))]
             pending += [value for region in op.regions for block in region.blocks for value in block.arguments]
     return min(bounds, default=None)
-
-
-def _name(op: Any) -> str:
-    return str(op.attributes["name"].value if op.name == "torch.operator" else op.name)
 
 
 def _extent(op: Any) -> int:
