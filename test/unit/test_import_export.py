@@ -172,6 +172,14 @@ def test_python_numbers_promote_as_in_eager(capture):
     check(mix, X.double(), torch.tensor([3, 200], dtype=torch.uint8), X > 0, capture=capture)
 
 
+def test_bools_as_scalars_keep_their_dtype():
+    def bools(mask):
+        chosen = torch.where(mask, False, True)
+        return torch.full((2,), True), mask + True, mask & True, mask.masked_fill(mask, False), chosen, mask == True  # noqa: E712
+
+    exported(bools, X > 0, output_type="torch")
+
+
 def test_complex_dtypes_and_constants():
     exported(lambda x: (x.to(torch.complex128) * 2j, x.to(torch.complex64)), X)
 

@@ -103,6 +103,8 @@ def _lower(module: Any, stages: dict[OutputType, str], verbose: bool, settings: 
 
 def _as_arguments(example: Any) -> tuple[Any, ...]:
     """A plain tuple or list has the arguments. Anything else is the only one."""
+    if example is None:
+        return ()
     return tuple(example) if type(example) in (tuple, list) else (example,)
 
 

@@ -63,8 +63,9 @@ def _export_or_script(model: Any, calls: Mapping[str, Call]) -> Imported:
         try:
             return _script(model, calls)
         except CannotImport as second:
-            first = refusal.diagnostic
-            refusal.diagnostic = first._replace(notes=(*first.notes, Note(str(second), second.diagnostic.frames)))
+            if str(second) != str(refusal):
+                notes = (*refusal.diagnostic.notes, Note(str(second), second.diagnostic.frames))
+                refusal.diagnostic = refusal.diagnostic._replace(notes=notes)
         raise
     if not exported.is_general:
         with contextlib.suppress(CannotImport):

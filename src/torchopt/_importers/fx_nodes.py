@@ -134,9 +134,11 @@ class NodeImporter(fx_importer.GraphNodeImporter):
             return self.list_operand(argument, expected.getElementType() if kind == "ListType" else None)
         if kind == "ListType" and type(argument) is int:
             return self.list_operand([argument], expected.getElementType())
+        if kind == "NumberType" and _is_bool(argument):
+            kind = "IntType"  # the dialect's scalars are ints and floats
         if isinstance(argument, Node):
             value = self.node_value(argument)
-            return fx_scalars.converted(self, value, "float") if kind == "FloatType" else value
+            return fx_scalars.converted(self, value, _LIST_ITEMS[kind]) if kind in ("FloatType", "IntType") else value
         if kind in ("FloatType", "IntType", "BoolType") and isinstance(argument, int):
             argument = {"FloatType": float, "IntType": int, "BoolType": bool}[kind](argument)
         return argument if isinstance(argument, ir.Value) else self.constant(argument)
@@ -182,8 +184,16 @@ class NodeImporter(fx_importer.GraphNodeImporter):
         return self.emit("aten.full", [[], number, dtype, None, None, None], self.types.get_vtensor_type((), dtype))
 
     def _import_torch_op_overload(self, loc: Any, node: Node, concrete_target: Any = None) -> None:
-        self.current = node
+        self.current, self.widened = node, _result_with_bools_as_ints(node, concrete_target)
         super()._import_torch_op_overload(loc, node, concrete_target)
+        if self.widened is not None:
+            operands = [self.resolve_node_value(node), torch.bool, False, False, None]
+            self._v[node, 0] = self.emit("aten.to.dtype", operands, self.types.node_val_to_type(node))
+
+    def _unpack_node_result_types(self, node: Node, schema: Any) -> list[Any]:
+        if self.widened is not None:
+            return [self.types.value_info_to_type(self.widened)]
+        return super()._unpack_node_result_types(node, schema)
 
     def _import_argument(self, loc: Any, arg: Any, expected_jit_type: Any = None) -> Any:
         if isinstance(expected_jit_type, torch.TensorType) and _is_number(arg):
@@ -197,6 +207,24 @@ class NodeImporter(fx_importer.GraphNodeImporter):
 def _is_number(argument: Any) -> bool:
     value = argument.meta.get("val") if isinstance(argument, Node) else argument
     return isinstance(value, (int, float, complex, *torch.types.py_sym_types))
+
+
+def _is_bool(argument: Any) -> bool:
+    return isinstance(argument.meta.get("val") if isinstance(argument, Node) else argument, bool | torch.SymBool)
+
+
+def _result_with_bools_as_ints(node: Node, target: Any) -> torch.Tensor | None:
+    """The result of a call such as `mask + True` once it says `mask + 1`, if that is no longer a bool tensor."""
+    result = node.meta.get("val")
+    if not isinstance(result, torch.Tensor) or result.dtype is not torch.bool:
+        return None
+    given = dict(zip((parameter.name for parameter in target._schema.arguments), node.args)) | node.kwargs
+    bools = [p.name for p in target._schema.arguments if "number" in str(p.type) and _is_bool(given.get(p.name))]
+    if not bools:
+        return None
+    with result.fake_mode:
+        widened = target(**torch.fx.map_arg(given | dict.fromkeys(bools, 1), lambda argument: argument.meta["val"]))
+    return None if widened.dtype is torch.bool else widened
 
 
 def _overload_for_scalars(node: Node) -> Any:

@@ -51,7 +51,8 @@ def model_frames(stack: Sequence[Position]) -> list[Position]:
 def frames_inside_call(stack: Sequence[FrameSummary]) -> list[FrameSummary]:
     """The model's frames in a stack that starts in the script that called us."""
     start = next((at for at, frame in enumerate(stack) if frame.filename.startswith(_OURS)), 0)
-    return [frame for frame in stack[start:] if _is_models(frame.filename)]
+    frames = [frame for frame in stack[start:] if _is_models(frame.filename)]
+    return [frame for frame in frames if frame.filename != "<string>"] or frames  # PyTorch generates a wrapper
 
 
 def _is_models(file: str) -> bool:
