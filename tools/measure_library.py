@@ -30,7 +30,7 @@ CANDIDATES = """
     add.Tensor add.Scalar sub.Tensor sub.Scalar mul.Tensor mul.Scalar div.Tensor div.Scalar neg reciprocal sqrt rsqrt
     exp tanh sigmoid relu gelu maximum minimum view unsqueeze permute transpose.int slice.Tensor cat sum.dim_IntList
     mm bmm matmul
-""".split()  # noqa: SIM905
+""".split()
 DTYPES = (torch.float32, torch.float16, torch.int64, torch.uint8)
 SAMPLES = 8
 
@@ -60,31 +60,39 @@ def plain_calls(name, dtype):
 
 
 def is_right(target, calls, hide_sizes):
+    if not calls:
+        return False
     steps = importlib.import_module(f"torchopt._backends.{target}.steps").library_steps({})
     try:
-        return bool(calls) and isolated(lambda: bool(batches.check_calls(calls, *steps, hide_sizes=hide_sizes)), 60)
-    except CannotRun:  # also what a mismatch, a refusal or a crash in the child arrives as
+        return isolated(lambda: bool(batches.check_calls(calls, *steps, hide_sizes=hide_sizes)), 60)
+    except CannotRun as failure:  # also what a mismatch, a refusal or a crash in the child arrives as
+        print(" ", " ".join(str(failure).split())[:160], file=sys.stderr)
         return False
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--target", choices=TARGET_NAMES, help="measure only this one, and keep the others' rows")
-    targets = [target] if (target := parser.parse_args().target) else TARGET_NAMES
-    torch.manual_seed(0)
+    parser.add_argument("ops", nargs="*", help="measure only these candidates, such as mm, and keep the other rows")
+    parser.add_argument("--target", choices=TARGET_NAMES, help="measure only this target")
+    options = parser.parse_args()
+    if unknown := set(options.ops) - set(CANDIDATES):
+        parser.error(f"not a candidate: {', '.join(sorted(unknown))}")
     harness.run_passes(harness.op_module("aten.neg", torch.ones(2))[0], "canonicalize")  # imports what each child needs
     importlib.import_module("torchopt._interp.engine")
-    rows = []
-    for name in sorted("aten." + name for name in CANDIDATES):
+    for name in sorted("aten." + name for name in options.ops or CANDIDATES):
+        torch.manual_seed(0)
         calls = {harness.DTYPES[dtype].name: plain_calls(name, dtype) for dtype in DTYPES}
-        for target in targets:
-            cells = (" ".join(d for d in calls if is_right(target, calls[d], hide)) for hide in (False, True))
-            rows.append("\t".join([target, name, *cells]))
-            print(rows[-1], flush=True)
-    header = "# Written by tools/measure_library.py: target, op, right dtypes with static sizes, and with dynamic ones."
+        for target in [options.target] if options.target else TARGET_NAMES:
+            cells = [" ".join(d for d in calls if is_right(target, calls[d], hide)) for hide in (False, True)]
+            print(target, name, *cells, sep="\t", flush=True)
+            store_row(target, name, cells)
+
+
+def store_row(target, name, cells):
     table = Path(TABLE_PATH)
-    rows += [row for row in table.read_text().splitlines() if not row.startswith(("#", *targets))]
-    table.write_text("\n".join([header, *sorted(rows)]) + "\n")
+    rows = [row for row in table.read_text().splitlines() if not row.startswith(("#", f"{target}\t{name}\t"))]
+    header = "# Written by tools/measure_library.py: target, op, right dtypes with static sizes, and with dynamic ones."
+    table.write_text("\n".join([header, *sorted([*rows, "\t".join([target, name, *cells])])]) + "\n")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import argparse
 import collections
 import functools
 import importlib
+import operator
 import os
 import pickle
 import resource
@@ -74,29 +75,40 @@ def run_case(case, text, dtype):
     return "right", ""
 
 
-def judge(case, dtype, target, upstream):
-    """Each stage runs in a child process, so that a crash is a verdict."""
+def judge(case, dtype, target, upstream, guard):
+    """`guard` runs each stage. If it does so in a child process, a crash is a verdict."""
     try:
-        verdict, text = isolated(lambda: compile_case(case, target, upstream), SECONDS)
+        verdict, text = guard(lambda: compile_case(case, target, upstream))
     except CannotRun as death:
         return "crashed", str(death)
     try:
-        return (verdict, text) if verdict else isolated(lambda: run_case(case, text, dtype), SECONDS)
+        return (verdict, text) if verdict else guard(lambda: run_case(case, text, dtype))
     except CannotRun as death:
         return "unrunnable", str(death)
+
+
+def judge_targets(case, dtype, targets, upstream):
+    """Forking costs as much as a case, so each stage gets a child of its own only after the shared one has died."""
+
+    def in_child(work):
+        return isolated(work, SECONDS)
+
+    try:
+        return in_child(lambda: {target: judge(case, dtype, target, upstream, operator.call) for target in targets})
+    except CannotRun:
+        return {target: judge(case, dtype, target, upstream, in_child) for target in targets}
 
 
 def sweep_one(job, targets, tools):
     name, dtype_name, number = job
     dtype, key = getattr(torch, dtype_name), "-".join(map(str, job))
     case = cached(key, lambda: opinfo_cases.make_case(name, dtype, number))
-    verdicts = {}
-    for target in targets if case else ():
-        if "torchopt" in tools:
-            verdicts[target, "torchopt"] = judge(case, dtype, target, False)
-        if "peer" in tools:
-            verdicts[target, "peer"] = cached(f"{key}-{target}", functools.partial(judge, case, dtype, target, True))
-    return verdicts
+    by_tool = {}
+    if case and "torchopt" in tools:
+        by_tool["torchopt"] = judge_targets(case, dtype, targets, False)
+    if case and "peer" in tools:
+        by_tool["peer"] = cached("-".join([key, *targets]), lambda: judge_targets(case, dtype, targets, True))
+    return {(target, tool): found[target] for target in targets for tool, found in by_tool.items()}
 
 
 def warm_up(targets):

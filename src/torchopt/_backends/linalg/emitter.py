@@ -243,10 +243,14 @@ class Emitter:
         return self.updating("tensor.insert", [element, array, *map(self.number, position)], [array], {})[0]
 
     def slice(self, array: Array, starts: list[Size], sizes: list[Size], steps: list[Size] | None = None) -> Array:
+        if _is_empty_window(array, starts, sizes):
+            return self.empty(sizes, array.dtype)
         values, attributes = _window([1], starts, sizes, steps)
         return self.array("tensor.extract_slice", [array.value, *values], sizes, array.dtype, attributes)
 
     def insert_slice(self, part: Array, whole: Array, starts: list[Size], steps: list[Size] | None = None) -> Array:
+        if _is_empty_window(whole, starts, part.shape):
+            return whole
         values, attributes = _window([1, 1], starts, self.sizes(part), steps)
         operands = [part.value, whole.value, *values]
         return self.array("tensor.insert_slice", operands, self.sizes(whole), whole.dtype, attributes)
@@ -257,6 +261,11 @@ class Emitter:
         return self.updating(
             "scf.for", [*bounds, *carried], carried, {}, self.region([INDEX, *carried], "scf.yield", body)
         )
+
+
+def _is_empty_window(array: Array, starts: list[Size], sizes: Sequence[Size]) -> bool:
+    """The verifier rejects a window that starts at the end, though that only means that it is empty."""
+    return 0 in sizes or any(start == size for start, size in zip(starts, array.shape))
 
 
 def _window(tensors: list[int], starts: list[Size], sizes: list[Size], steps: list[Size] | None) -> Any:

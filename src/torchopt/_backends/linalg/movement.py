@@ -184,7 +184,7 @@ def slice_along(emit: Emitter, x: Array, dim: int, start: Any, end: Any, step: A
         if known is not None:
             emit.require_equal(sizes[axis], known, "the slice reaches beyond the tensor")
             sizes[axis] = known
-    return emit.empty(sizes, x.dtype) if 0 in sizes else emit.slice(x, starts, sizes, steps)
+    return emit.slice(x, starts, sizes, steps)
 
 
 @lowering("slice_scatter")
@@ -192,8 +192,6 @@ def slice_scatter(emit: Emitter, x: Array, source: Array, dim: int, start: Any, 
     starts, sizes, steps = _slice_window(emit, x, dim, start, end, step)
     for size, given in zip(sizes, emit.sizes(source), strict=True):
         emit.require_equal(size, given, "the source and the slice differ in size")
-    if 0 in sizes or 0 in source.shape:
-        return x
     return emit.insert_slice(emit.convert(source, x.dtype), x, starts, steps)
 
 
@@ -239,7 +237,7 @@ def pad(emit: Emitter, x: Array, low: Sequence[Size], high: Sequence[Size], valu
             for a, size in zip(low, sizes)
         ]
         high = [size - before - length for size, before, length in zip(sizes, low, kept)]
-        x = emit.empty(kept, x.dtype) if 0 in kept else emit.slice(x, starts, kept)
+        x = emit.slice(x, starts, kept)
     if 0 in x.shape:
         return emit.full(sizes, value, x.dtype)
     if all(amount == 0 for amount in (*low, *high)):
