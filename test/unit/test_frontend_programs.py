@@ -202,6 +202,20 @@ def test_a_million_trips_stay_a_loop():
     assert op_names(module).count("prim.Loop") == op_names(module).count("aten.sin") == 1
 
 
+def test_a_layout_may_depend_on_a_long_chain():
+    def program(x: Tensor):
+        parts = [x]
+        for _ in range(20_000):
+            parts.append(parts[-1].neg())
+        parts.append(torch.cat(parts[-2:]))
+        parts[-1].reshape(-1).zero_()
+        return parts[-1]
+
+    module = harness.script_module(program, [X])
+    harness.run_passes(module, "torch-specialize")
+    assert op_names(module)[-3:] == ["aten.zero", "aten.view", "func.return"]
+
+
 def test_a_wildcard_size_is_static_when_dynamic_sizes_cancel():
     def program(x: Tensor):
         y = F.linear(x, torch.ones(5, 3)).relu().transpose(0, 1).transpose(0, 1)

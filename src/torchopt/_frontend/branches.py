@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from torchopt._frontend import merging
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.heap import Region, discard
+from torchopt._frontend.queries import scalar_of
 from torchopt._frontend.scalars import compute, text_of
 from torchopt._frontend.values import UNSET, Abstract, Cell, Raises
 from torchopt._ir.graph import Op, Operand, Value
@@ -131,6 +132,12 @@ def _assert(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 @handles("aten._assert_scalar")
 def _assert_scalar(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     require(ev, compute(ev, "Bool", args[0]), text_of(args[1]))
+    return ()
+
+
+@handles("aten._assert_async.*")
+def _assert_tensor(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    require(ev, compute(ev, "Bool", scalar_of(ev, args[0])), text_of(args[1]) if args[1:] else "an assertion failed")
     return ()
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from torchopt._facts.schemas import find_schema, short_name
 from torchopt._facts.types import TensorType
-from torchopt._frontend.values import ListCell, Ref, Step
+from torchopt._frontend.values import Ref, Step
 from torchopt._ir.graph import Value
 
 
@@ -59,8 +59,15 @@ def contiguous_strides(sizes: Sequence[int]) -> tuple[int, ...]:
 
 
 def layout_of(ref: Ref) -> Layout:
-    if ref.layout is None:
-        ref.layout = _root_layout(ref) if ref.parent is None else _view_layout(ref, ref.parent)
+    pending = [ref]  # a stack of our own, since a layout may depend on a very long chain of others
+    while ref.layout is None:
+        top = pending[-1]
+        sources = [top.parent] if top.parent else _tensors_in(top.origin[1]) if top.origin else []
+        if missing := [source for source in sources if source.layout is None]:
+            pending += missing
+        else:
+            top.layout = top.layout or (_view_layout(top, top.parent) if top.parent else _root_layout(top))
+            pending.pop()
     layout: Layout = ref.layout
     return layout
 
@@ -160,6 +167,8 @@ def _root_layout(ref: Ref) -> Layout:
     if base in _ALWAYS_CONTIGUOUS:
         return contiguous_layout(ref.type)
     inputs = _tensors_in(args)
+    if any(x.forward for x in inputs):
+        return UNKNOWN  # its shape was changed in place, before or after this op
     if base in _KEEP_CONTIGUOUS:
         plain = all(layout_of(x).contiguous and (x.type.rank < 4 or _is_standard(x)) for x in inputs)
         return contiguous_layout(ref.type) if plain else UNKNOWN
@@ -176,9 +185,8 @@ def _is_standard(ref: Ref) -> bool:
 def _tensors_in(args: Sequence[Any]) -> list[Ref]:
     found = []
     for arg in args:
-        items = arg.content if type(arg) is ListCell else arg
-        if isinstance(items, list):
-            found += _tensors_in(items)
+        if isinstance(arg, list):
+            found += _tensors_in(arg)
         elif type(arg) is Ref:
             found.append(arg)
     return found

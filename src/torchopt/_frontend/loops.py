@@ -136,7 +136,8 @@ class _Loop:
             region = heap.enter(block)
             try:
                 again, following = self.trip(block.arguments[0], self.bind(templates, cells, block.arguments[1:]))
-                written = [cell for cell in region.before if cell not in set(cells)]
+                known = set(cells)
+                written = [cell for cell in region.before if cell not in known]
                 exits = [merging.snapshot(ev, value) for value in following]
                 exits += [merging.snapshot_content(ev, cell) for cell in cells + written]
             except Raises as raised:

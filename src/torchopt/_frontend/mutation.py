@@ -40,6 +40,8 @@ def _twin_of(name: str) -> _Twin | None:
     outs = [at for at in written if schema.parameters[at].keyword_only]
     inputs = [parameter for at, parameter in enumerate(schema.parameters) if at not in outs]
     namespace, base = schema.name.split(".")[:2]
+    if base in ("set_", "resize_as_"):
+        return None  # they change which memory the tensor shows, not what is in it
     if schema.name in _OTHER_TWINS:
         candidates = list(filter(None, [find_schema(_OTHER_TWINS[schema.name])]))
     elif base.startswith("__i") and base.endswith("__"):
@@ -50,7 +52,7 @@ def _twin_of(name: str) -> _Twin | None:
     for candidate in candidates:
         own, extra = candidate.parameters[: len(inputs)], candidate.parameters[len(inputs) :]
         fits = [p.type for p in own] == [p.type for p in inputs] and all(p.default is not REQUIRED for p in extra)
-        if fits and all(p.alias != "w" for p in candidate.parameters) and len(candidate.results) >= len(written):
+        if fits and not any(p.alias for p in candidate.parameters) and len(candidate.results) >= len(written):
             return _Twin(candidate, written, bool(outs))
     return None
 
@@ -115,6 +117,8 @@ def _store(ev: Evaluator, target: Ref, value: Value, may_resize: bool, same_ever
         if found.dtype.category > wanted.dtype.category:
             raise conflict(ev, f"a result of dtype {found.dtype} cannot be stored in a tensor of {wanted.dtype}")
         value = Tensor(ev.builder(), value).to(wanted.dtype).value
+    if may_resize and wanted.numel == 0 and found.shape != wanted.shape:
+        return _resize(ev, target, value)
     if types.meet(value.tensor_type, wanted) is None:
         if not may_resize:
             raise conflict(ev, f"a result of {found.describe()} cannot be stored in {wanted.describe()}")

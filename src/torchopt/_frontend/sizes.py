@@ -18,7 +18,7 @@ from torchopt._ir.graph import Op, Operand, Value
 _SAME_SHAPE = frozenset(
     "tensor_static_info_cast to _to_copy softmax _softmax log_softmax _log_softmax layer_norm batch_norm "
     "group_norm zeros_like ones_like full_like empty_like select_scatter slice_scatter diagonal_scatter copy fill "
-    "cumsum flip roll tril triu masked_fill index_put".split()
+    "cumsum flip roll tril triu index_put".split()
 )
 _SAME_BUT_LAST = frozenset(["linear"])
 _SAME_BATCH = frozenset("bmm mm conv1d conv2d conv3d convolution _convolution".split())
@@ -84,7 +84,7 @@ def _origin(ev: Evaluator, axis: _Axis) -> _Axis | Operand:
         earlier = None if producer is None or ("symbol", axis) in ev.memo else _one_step_back(ev, producer, axis)
         if isinstance(earlier, tuple):
             static = earlier[0].tensor_type.shape[earlier[1]]
-            earlier = _origin(ev, earlier) if static is None else None
+            earlier = _origin(ev, earlier) if static is None else static
         found = ev.memo["origin", axis] = axis if earlier is None else earlier
     return found
 

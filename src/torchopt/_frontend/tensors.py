@@ -98,9 +98,16 @@ def evaluate_functional(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract
     ev.heap.region.block.insert(new)
     if op.operator is not None and not _is_registered(name):
         new.operator = op.operator
+    if ListCell in map(type, args):
+        args = _frozen(args)
     if len(declared) == 1:
         return as_result(ev, new.results[0], declared[0], (name, args))
     return [as_result(ev, value, type_, (name, args)) for value, type_ in zip(new.results, declared)]
+
+
+def _frozen(args: list[Abstract]) -> list[Abstract]:
+    """The arguments with their lists as they are now, for a layout that is worked out later."""
+    return [list(arg.content) if type(arg) is ListCell else arg for arg in args]
 
 
 def meant_dtype(code: Abstract, declared: Type) -> Abstract:
@@ -158,7 +165,7 @@ def _expand_list_op(ev: Evaluator, op: Op, args: list[Abstract], operands: list[
     singles = len(op.results) - 1
     if singles and isinstance(items[-1], list):
         items = items[:-1] + items[-1]
-    wrapped = [as_result(ev, item, op.results[-1].type, (op.name, args)) for item in items]
+    wrapped = [as_result(ev, item, op.results[-1].type, (op.name, _frozen(args))) for item in items]
     listed = ListCell(wrapped[singles:], ev.heap.time)
     return [*wrapped[:singles], listed] if singles else listed
 

@@ -1,0 +1,81 @@
+"""Imports go one way, and the plain path stays light."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "src" / "torchopt"
+# A package imports only from itself and from the rows above it.
+LAYERS = [
+    ["_version", "_diagnostics", "_facts"],
+    ["_ir", "_rules"],
+    ["_analysis"],
+    ["_rewrite", "_interp"],
+    ["_pipeline"],
+    ["_frontend", "_backends"],
+    ["api", "_debug", "_importers"],
+    ["_compile"],
+    ["_cli", "__init__", "__main__"],
+]
+LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def package_of(path):
+    return path.relative_to(SOURCE).parts[0].removesuffix(".py")
+
+
+def test_imports_go_one_way():
+    wrong = []
+    for path in SOURCE.rglob("*.py"):
+        own = package_of(path)
+        for name in imports_of(path):
+            top, _, rest = name.partition(".")
+            other = rest.partition(".")[0]
+            if top == "torchopt" and other != own and LAYER_OF[other] >= LAYER_OF[own]:
+                wrong.append(f"{path.name} imports {name}")
+            if top in ("click", "rich") and own != "_cli":
+                wrong.append(f"{path.name} imports {name}")
+    assert not wrong
+
+
+def test_the_interpreter_shares_no_rule_or_decomposition():
+    shared = ("torchopt._rules", "torchopt._analysis", "torchopt._rewrite", "torchopt_passes")
+    names = [name for path in (SOURCE / "_interp").rglob("*.py") for name in imports_of(path)]
+    assert names and not [name for name in names if name.startswith(shared)]
+
+
+@pytest.mark.parametrize("frontend", ["torchscript-module", "torch-function", "torchdynamo-export"])
+def test_the_frontend_is_ours_and_imports_nothing_heavy(frontend):
+    pipeline = (
+        f"builtin.module({frontend}-to-torch-backend-pipeline,torch-backend-to-linalg-on-tensors-backend-pipeline)"
+    )
+    command = [Path(sys.executable).with_name("torchopt"), ROOT / "examples" / "net.mlir", f"-pass-pipeline={pipeline}"]
+    done = subprocess.run(
+        [sys.executable, "-Ximporttime", *command, "-dump-pass-pipeline"], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "linalg." in done.stdout
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "torchopt._frontend.specialize" in imported
+    assert not imported & {"torch", "numpy._core", "rich", "click"}
+    library_frontend = (
+        "globalize",
+        "global-slots",
+        "calling-conv",
+        "op-variants",
+        "value-sem",
+        "reify",
+        "lower-to-backend",
+    )
+    assert "torch-specialize" in done.stderr and not [name for name in library_frontend if name in done.stderr]
