@@ -84,15 +84,15 @@ def _factor(a: Tensor, pivot: bool = True) -> Results:
     return packed, pivots.squeeze(a.rank - 1).to(dtypes.INT32)
 
 
-def _row_order(pivots: Tensor, length: Any) -> Tensor:
-    """The order of rows, as a column, that the pivots' swaps add up to."""
+def _row_order(pivots: Tensor, length: Any, undo: bool = False) -> Tensor:
+    """The order of rows, as a column, that the pivots' swaps add up to; or the order that undoes them."""
     numbers = iota(pivots.builder, length, 1)
     partners = (pivots.to(dtypes.INT64) - 1).unsqueeze(pivots.rank)
 
     def step(k: Tensor, order: Tensor) -> list[Tensor]:
         return [rows_in_order(order, exchange(numbers, k, row(partners, k)))]
 
-    return for_each_index(pivots.size(-1), [expand(numbers, [*pivots.sizes()[:-1], length, 1])], step)[0]
+    return for_each_index(pivots.size(-1), [expand(numbers, [*pivots.sizes()[:-1], length, 1])], step, undo)[0]
 
 
 @decomposition("aten.linalg_lu_factor_ex")
@@ -133,12 +133,12 @@ def lu(aten: Builder, a: Tensor, pivot: bool) -> Results:
 def lu_solve(aten: Builder, packed: Tensor, pivots: Tensor, b: Tensor, left: bool, use_adjoint: bool) -> Tensor:
     if not left:
         return adjoint(lu_solve(aten, packed, pivots, adjoint(b), True, not use_adjoint))
-    order, b = _row_order(pivots, packed.size(-1)), batched_like(b, packed)
+    order, b = _row_order(pivots, packed.size(-1), undo=bool(use_adjoint)), batched_like(b, packed)
     if not use_adjoint:
         return substitute(packed, substitute(packed, rows_in_order(b, order), upper=False, unit=True), upper=True)
     packed = adjoint(packed)
     x = substitute(packed, substitute(packed, b, upper=False), upper=True, unit=True)
-    return x.scatter(x.rank - 2, expand(order, x.sizes()), x)
+    return rows_in_order(x, order)
 
 
 @decomposition("aten.lu_solve")

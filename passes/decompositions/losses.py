@@ -20,7 +20,7 @@ from .norms import pairwise_distance
 NONE, MEAN, SUM = range(3)
 
 
-def _reduced(loss: Tensor, reduction: int) -> Tensor:
+def reduced(loss: Tensor, reduction: int) -> Tensor:
     if int(reduction) == NONE:
         return loss
     return (mean_over if reduction == MEAN else sum_over)(loss, range(loss.rank))
@@ -38,7 +38,7 @@ def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
 @float_decomposition("aten.mse_loss")
 def mse_loss(aten: Builder, x: Tensor, target: Tensor, reduction: int) -> Tensor:
     error = x - target
-    return _reduced(error * error, reduction)
+    return reduced(error * error, reduction)
 
 
 @float_decomposition("aten.mse_loss_backward")
@@ -48,13 +48,13 @@ def mse_loss_backward(aten: Builder, grad: Tensor, x: Tensor, target: Tensor, re
 
 @decomposition("aten.l1_loss", widen_halves=True)
 def l1_loss(aten: Builder, x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return _reduced((x - target).abs(), reduction)
+    return reduced((x - target).abs(), reduction)
 
 
 @float_decomposition("aten.smooth_l1_loss")
 def smooth_l1_loss(aten: Builder, x: Tensor, target: Tensor, reduction: int, beta: Number) -> Tensor:
     error = (x - target).abs()
-    return _reduced(select(error < beta, error * 0.5 * error / beta, error - beta * 0.5), reduction)
+    return reduced(select(error < beta, error * 0.5 * error / beta, error - beta * 0.5), reduction)
 
 
 @float_decomposition("aten.smooth_l1_loss_backward")
@@ -67,7 +67,7 @@ def smooth_l1_loss_backward(
 @float_decomposition("aten.huber_loss")
 def huber_loss(aten: Builder, x: Tensor, target: Tensor, reduction: int, delta: Number) -> Tensor:
     error = (x - target).abs()
-    return _reduced(select(error < delta, error * 0.5 * error, (error - delta * 0.5) * delta), reduction)
+    return reduced(select(error < delta, error * 0.5 * error, (error - delta * 0.5) * delta), reduction)
 
 
 @float_decomposition("aten.huber_loss_backward")
@@ -80,13 +80,13 @@ def huber_loss_backward(
 @float_decomposition("aten.kl_div")
 def kl_div(aten: Builder, x: Tensor, target: Tensor, reduction: int, log_target: bool) -> Tensor:
     loss = target.exp() * (target - x) if log_target else aten.xlogy(target, target) - target * x
-    return _reduced(loss, reduction)
+    return reduced(loss, reduction)
 
 
 @float_decomposition("aten.binary_cross_entropy")
 def binary_cross_entropy(aten: Builder, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
     loss = (target - 1) * (-x).log1p().clamp(-100) - target * x.log().clamp(-100)
-    return _reduced(_weighted(loss, weight), reduction)
+    return reduced(_weighted(loss, weight), reduction)
 
 
 @float_decomposition("aten.binary_cross_entropy_backward")
@@ -103,7 +103,7 @@ def binary_cross_entropy_with_logits(
     log_probability = x.log_sigmoid()
     if pos_weight is not None:
         log_probability = log_probability * ((pos_weight - 1) * target + 1)
-    return _reduced(_weighted((1 - target) * x - log_probability, weight), reduction)
+    return reduced(_weighted((1 - target) * x - log_probability, weight), reduction)
 
 
 @float_decomposition("aten.poisson_nll_loss")
@@ -114,12 +114,12 @@ def poisson_nll_loss(
     if full:
         stirling = target * target.log() - target + (target * math.tau).log() * 0.5
         loss = loss + select(target <= 1, 0.0, stirling)
-    return _reduced(loss, reduction)
+    return reduced(loss, reduction)
 
 
 @float_decomposition("aten.soft_margin_loss")
 def soft_margin_loss(aten: Builder, x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return _reduced((-x * target).exp().log1p(), reduction)
+    return reduced((-x * target).exp().log1p(), reduction)
 
 
 @float_decomposition("aten.soft_margin_loss_backward")
@@ -129,12 +129,12 @@ def soft_margin_loss_backward(aten: Builder, grad: Tensor, x: Tensor, target: Te
 
 @decomposition("aten.margin_ranking_loss", widen_halves=True)
 def margin_ranking_loss(aten: Builder, a: Tensor, b: Tensor, target: Tensor, margin: Number, reduction: int) -> Tensor:
-    return _reduced((-target * (a - b) + margin).clamp(0), reduction)
+    return reduced((-target * (a - b) + margin).clamp(0), reduction)
 
 
 @decomposition("aten.hinge_embedding_loss", widen_halves=True)
 def hinge_embedding_loss(aten: Builder, x: Tensor, target: Tensor, margin: Number, reduction: int) -> Tensor:
-    return _reduced(select(target.ne(1), (margin - x).clamp(0), 0.0) + select(target.ne(-1), x, 0.0), reduction)
+    return reduced(select(target.ne(1), (margin - x).clamp(0), 0.0) + select(target.ne(-1), x, 0.0), reduction)
 
 
 @decomposition("aten.cosine_embedding_loss", widen_halves=True)
@@ -143,7 +143,7 @@ def cosine_embedding_loss(
 ) -> Tensor:
     ab, aa, bb = (product.sum([target.rank]) for product in (a * b, a * a, b * b))
     cosine = ab / ((aa + 1e-12) * (bb + 1e-12)).sqrt()
-    return _reduced(select(target.eq(1), 1 - cosine, select(target.eq(-1), (cosine - margin).clamp(0), 0.0)), reduction)
+    return reduced(select(target.eq(1), 1 - cosine, select(target.eq(-1), (cosine - margin).clamp(0), 0.0)), reduction)
 
 
 @decomposition("aten.triplet_margin_loss", widen_halves=True)
@@ -161,7 +161,7 @@ def triplet_margin_loss(
     far = pairwise_distance(aten, anchor, negative, p, eps, False)
     if swap:
         far = far.minimum(pairwise_distance(aten, positive, negative, p, eps, False))
-    return _reduced((pairwise_distance(aten, anchor, positive, p, eps, False) + margin - far).clamp(0), reduction)
+    return reduced((pairwise_distance(aten, anchor, positive, p, eps, False) + margin - far).clamp(0), reduction)
 
 
 def _class_axis(x: Tensor) -> int:
@@ -255,7 +255,7 @@ def cross_entropy_loss(
     if target.dtype.is_float:
         if smoothing:
             target = target * (1 - smoothing) + smoothing / x.size(axis)
-        return _reduced(-sum_over(weighted * target, [axis]), reduction)
+        return reduced(-sum_over(weighted * target, [axis]), reduction)
     labels = _Labels(x, target, weight, ignored)
     loss = labels.negative_log_likelihood(log_probabilities)
     if smoothing:
@@ -276,7 +276,7 @@ def multi_margin_loss(
     excess = (margin - scores.gather(1, labels.index) + scores).relu()
     excess = _weighted(excess if float(p) == 1 else excess * excess, labels.weight)
     loss = mean_over(select(positions_along(scores, 1).eq(labels.index), 0.0, excess), [1])
-    return _reduced(loss if target.rank else loss.squeeze(0), reduction)
+    return reduced(loss if target.rank else loss.squeeze(0), reduction)
 
 
 @decomposition("aten.multilabel_margin_loss_forward", widen_halves=True)
@@ -288,7 +288,7 @@ def multilabel_margin_loss_forward(aten: Builder, x: Tensor, target: Tensor, red
     is_label = matches.amax([1])
     excess = (1 - scores.gather(1, select(listed, labels, 0)).unsqueeze(2) + scores.unsqueeze(1)).relu()
     loss = sum_over(select(listed.unsqueeze(2) & ~is_label.unsqueeze(1), excess, 0.0), [1, 2]) / scores.size(1)
-    return _reduced(loss if x.rank == 2 else loss.squeeze(0), reduction), is_label.to(x.dtype).view(target.sizes())
+    return reduced(loss if x.rank == 2 else loss.squeeze(0), reduction), is_label.to(x.dtype).view(target.sizes())
 
 
 @decomposition("aten.multilabel_margin_loss", widen_halves=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchopt.api import Builder, Declined, Tensor, decomposition, dtypes
 
-from ._matrices import column, column_numbers, diagonal, identity, row, symmetric, transposed
+from ._matrices import column, column_numbers, diagonal, identity, row, row_numbers, symmetric, transposed
 from ._numeric import (
     INF,
     NAN,
@@ -171,7 +171,10 @@ def eigvalsh(aten: Builder, a: Tensor, triangle: str) -> Tensor:
     epsilon = float_format(a.dtype).epsilon
 
     def measure(x: Tensor, partner: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        own, coupling = (diagonal(y).unsqueeze(x.rank - 2) for y in (x, column(x, partner)))
+        rows = row_numbers(x)
+        own, coupling = (
+            sum_over(select(rows.eq(at), x, 0.0), [x.rank - 2], True) for at in (column_numbers(x), partner)
+        )
         negligible = (own.abs() + column(own, partner).abs() + epsilon) * epsilon
         return own, (coupling + column(coupling, partner)) * 0.5, negligible
 
@@ -250,6 +253,18 @@ def matrix_norm(aten: Builder, a: Tensor, order: Number, dim: list[int], keepdim
         summed, compared = axes if abs(order) == 1 else axes[::-1]
         norm = norm_over(norm_over(a, 1, [summed], True), order * INF, [compared], True)
     return without_axes(norm, [] if keepdim else axes).to(dtypes.real_of(result))
+
+
+@decomposition("aten.linalg_cond", "aten.linalg_cond.p_str")
+def cond(aten: Builder, a: Tensor, order: Number) -> Tensor:
+    if 0 in a.shape:
+        return aten.full(a.sizes()[:-2], 0, dtype=dtypes.real_of(a.dtype))
+    if order in (None, 2, -2):
+        values = svdvals(aten, a)
+        largest, smallest = values.amax([values.rank - 1]), values.amin([values.rank - 1])
+        return smallest / largest if order == -2 else largest / smallest
+    forward, backward = (matrix_norm(aten, x, order, [-2, -1], False, None) for x in (a, a.linalg_inv()))
+    return (forward * backward).nan_to_num(INF, INF, -INF)
 
 
 @decomposition("aten.nuclear_norm.dim")

@@ -103,6 +103,13 @@ def _gradients():
         yield "nll_loss_backward", (t(), t(3), torch.tensor(2), None, reduction, -100, torch.tensor(1.0))
 
 
+def _sequences():
+    scores, labels = t(6, 3, 4).log_softmax(2), torch.tensor([[1, 1, 2], [3, 2, 0], [2, 2, 2]])
+    yield "ctc_loss.IntList", (scores, labels, [6, 4, 4], [3, 2, 3], 0, 0), (scores[:, 0], labels[0], [6], [3], 0, 0)
+    yield "ctc_loss.IntList", (scores, labels, [6, 4, 4], [3, 0, 3], 0, 1, True)
+    yield "ctc_loss.Tensor", (scores, torch.tensor([0, 1, 1, 2]), torch.tensor([6, 5, 2]), torch.tensor([3, 0, 1]), 3)
+
+
 def _reductions():
     x, n = t(3, 4), ints(3, 7, 2)
     holes = torch.tensor([[1, NAN, 3, 3, NAN, 0], [-INF, -INF, 2, 2, INF, 1]])
@@ -143,6 +150,7 @@ def _matrices():
     indefinite = t(6, 7, 7) * (1 - 0.9 * torch.eye(7))
     yield "linalg_ldl_factor_ex", (indefinite,), (torch.eye(4).flip(0),)
     yield "linalg_ldl_solve", (*torch.linalg.ldl_factor(indefinite.double()), t(6, 7, 2).double())
+    yield "linalg_cond.p_str", (a, "fro"), (a, "nuc")
     yield "matrix_power", (a, 5), (a, -1)
     yield "linalg_pinv.rcond_tensor linalg_matrix_rank.tol_tensor", (a, torch.tensor([0.3, 0.01]))
     yield "linalg_matrix_rank", (low_rank, 1e-3)
@@ -151,7 +159,7 @@ def _matrices():
 
 
 SAMPLES = {}
-for _family in (_elementwise, _gradients, _reductions, _transforms, _matrices):
+for _family in (_elementwise, _gradients, _sequences, _reductions, _transforms, _matrices):
     for _names, *_calls in _family():
         for _name in _names.split():
             SAMPLES.setdefault(_name if _name.startswith("prims.") else f"aten.{_name}", []).extend(

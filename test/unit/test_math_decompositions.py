@@ -15,15 +15,17 @@ from torchopt._rewrite.rewriter import Decline, apply_patterns, pattern
 FAMILIES = (
     "activations", "bessel_functions", "complex_numbers", "elementary", "elementwise", "error_functions", "fourier",
     "gamma_functions", "histograms", "linear_systems", "losses", "matrix_functions", "norms", "order_statistics",
-    "orthogonal_polynomials", "reductions", "reflections", "scans", "symmetric_systems", "_numeric",
+    "orthogonal_polynomials", "reductions", "reflections", "scans",
+    "sequence_losses", "vectors", "symmetric_systems", "_numeric",
 )  # fmt: skip
 OPS = sorted(
     name for name, found in all_decompositions().items() if found.function.__module__.split(".")[-1] in FAMILIES
 )
+SAMPLED = {*SAMPLES, *aten_samples.sampled_ops()}
 ALL_DTYPES = (
     torch.float32, torch.int64, torch.uint8, torch.bool, torch.float16, torch.bfloat16, torch.float64, torch.complex64
 )  # fmt: skip
-REFUSALS = ("complex", "LAPACK", "vectors or matrices")
+REFUSALS = ("complex", "LAPACK", "vectors or matrices", "single variable", "first of size 3")
 EXTREMES = [0.0, 1e-40, 1e-20, 1e-4, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0, 10.5, 30.0, 88.0, 1e3, 1e20, 3e38, INF]
 EXTREMES = torch.tensor([*EXTREMES, *(-x for x in EXTREMES), NAN])
 
@@ -74,11 +76,12 @@ def overflows_in_eager(name, args):
     return ("matrix_exp" in name or "soft_margin" in name) and args[0].dtype in (torch.float16, torch.bfloat16)
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", [name for name in OPS if name in SAMPLED])
 def test_matches_eager(name, thorough):
     dtypes, limit = (ALL_DTYPES, None) if thorough else (ALL_DTYPES[:1], 2)
     sampled = [call for dtype in dtypes for call in aten_samples.calls(name, dtype, limit)]
     calls = SAMPLES.get(name, []) + (sampled or aten_samples.calls(name, torch.int64, limit))
+    assert calls
     for number, (args, kwargs) in enumerate(call for call in calls if not overflows_in_eager(name, call[0])):
         is_empty = any(isinstance(x, torch.Tensor) and not x.numel() for x in args)
         for hide_sizes in (False, True) if (thorough or not number) and not is_empty else (False,):
