@@ -229,6 +229,25 @@ def test_what_pytorch_rejects_fails_at_run_time(made, bad_inputs, message):
         execute(module, bad_inputs)
 
 
+def test_literals_and_constant_results():
+    module = parse("""
+    func.func @forward() -> (!torch.vtensor<[2],si32>, !torch.vtensor<[2],ui8>, !torch.vtensor<[2],i1>,
+        !torch.int, !torch.float, !torch.bool) {
+      %0 = torch.vtensor.literal(dense_resource<data> : tensor<2xsi32>) : !torch.vtensor<[2],si32>
+      %1 = torch.vtensor.literal(dense<[200, 1]> : tensor<2xui8>) : !torch.vtensor<[2],ui8>
+      %2 = torch.vtensor.literal(dense<[true, false]> : tensor<2xi1>) : !torch.vtensor<[2],i1>
+      %3 = torch.constant.int -3
+      %4 = torch.constant.float 0.5
+      %5 = torch.constant.bool true
+      return %0, %1, %2, %3, %4, %5 : !torch.vtensor<[2],si32>, !torch.vtensor<[2],ui8>, !torch.vtensor<[2],i1>,
+        !torch.int, !torch.float, !torch.bool
+    }
+    {-# dialect_resources: { builtin: { data: "0x04000000FFFFFFFF02000000" } } #-}""")
+    run_passes(module, LINALG)
+    tensors = [torch.tensor([-1, 2]).int(), torch.tensor([200, 1]).byte(), FLAGS[:2]]
+    assert_same(execute(module, []), [*tensors, -3, 0.5, True])
+
+
 def test_scalar_arithmetic_follows_python():
     module = parse("""
     func.func @forward(%x: !torch.vtensor<[],si64>, %y: !torch.vtensor<[],si64>)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 
 def library_steps(options: dict[str, object]) -> list[str]:
-    """Scalars, control flow and `tm_tensor` are lowered already, so their passes would have nothing to do.
+    """Literals, scalars, control flow and `tm_tensor` are lowered already, so their passes would have nothing to do.
 
-    Nothing canonicalizes while Torch ops remain, because several of their folders crash or miscompute.
+    Signatures come first, while there are few ops to sweep over. Nothing canonicalizes while Torch ops remain,
+    because several of their folders crash or miscompute.
     """
     non_finites = str(options.get("allow-non-finites", True)).lower()
     return [
-        f"func.func(convert-torch-to-linalg{{allow-non-finites={non_finites}}})",
-        "func.func(convert-torch-to-arith)",
         "torch-func-backend-type-conversion",
-        "func.func(canonicalize)",
+        f"func.func(convert-torch-to-linalg{{allow-non-finites={non_finites}}})",
+        "func.func(canonicalize{max-iterations=1 region-simplify=disabled})",
         "func.func(cse)",
         "func.func(torch-finalizing-backend-type-conversion)",
         "torch-verify-linalg-on-tensors-backend-contract",

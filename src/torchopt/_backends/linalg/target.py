@@ -6,6 +6,7 @@ from typing import Any
 
 from torchopt._backends.builtin import builtin_tensor, from_builtin, to_builtin
 from torchopt._backends.linalg import control_flow
+from torchopt._backends.linalg.constants import lower_literals
 from torchopt._backends.linalg.emitter import Array, Emitter, Shared
 from torchopt._backends.linalg.numbers import Num
 from torchopt._backends.linalg.registry import find_lowering
@@ -46,10 +47,8 @@ class LinalgTarget(Target):
 
         In other dtypes they differ from PyTorch in ways that samples can miss, such as sums that stay in f16.
         """
-        if op.name == LITERAL:
+        if op.name == LITERAL:  # lowered last, because decompositions read literals
             return True
-        if op.name == "torch.aten.matmul" and any(operand.tensor_type.rank == 1 for operand in op.inputs()):
-            return False  # its pattern refuses a vector beside a batch of matrices
         return library_supports("linalg", op) and op.result.tensor_type.dtype is dtypes.FLOAT32
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
@@ -74,6 +73,7 @@ class LinalgTarget(Target):
     def finish(self, module: Module, ctx: PassContext) -> None:
         for function in module.functions():
             copy_returned_slices(module, function, self.shared)
+        lower_literals(module)
 
     def enter(self, emit: Emitter, operand: Operand) -> Any:
         """A Torch operand as lowerings take it."""
