@@ -43,6 +43,12 @@ def folded(name, args, kwargs):
     return None if aten_ops(module) else execute(module, [])
 
 
+def is_expressible(name, args, kwargs):
+    """The dialect has no complex scalars, and takes no number for a tensor."""
+    tensors = [x for x, parameter in zip(args, find_schema(name).parameters) if parameter.type == "Tensor"]
+    return all(map(torch.is_tensor, tensors)) and not any(isinstance(x, complex) for x in [*args, *kwargs.values()])
+
+
 def test_folded_constants_equal_eager(thorough):
     kinds = [torch.float32, torch.int32]
     kinds += [
@@ -60,9 +66,7 @@ def test_folded_constants_equal_eager(thorough):
         for args, kwargs in [
             call for kind in kinds for call in aten_samples.calls(name, kind, None if thorough else 2)
         ]:
-            if not any(isinstance(x, complex) for x in [*args, *kwargs.values()]) and (
-                got := folded(name, args, kwargs)
-            ):
+            if is_expressible(name, args, kwargs) and (got := folded(name, args, kwargs)):
                 folds += 1
                 expected = eager(name, *args, **kwargs)
                 torch.testing.assert_close(got, expected, equal_nan=True, msg=f"{name}{args} gives {got}")

@@ -2,7 +2,6 @@
 
 import functools
 import random
-import warnings
 
 import aten_samples
 import pytest
@@ -16,6 +15,7 @@ from torchopt._facts.types import BOOL, FLOAT, INT, NUMBER, TensorType, meet, te
 from torchopt._rules import registry
 from torchopt._rules.registry import TypeConflict, Undecidable, find_rule
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 find_rule("loads every family")
 BUILT_IN = sorted(name for name, rule in registry._RULES.items() if rule.__module__.startswith("torchopt._rules"))
 QUICK = (torch.float32, torch.int32)
@@ -39,8 +39,7 @@ def cases(name, dtypes, limit):
     for dtype in dtypes:
         for args, kwargs in [*aten_samples.calls(name, dtype, limit), *rule_samples.calls(name, dtype)]:
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    results = [stand_in(*args, **kwargs)] if stand_in else eager(name, *args, **kwargs)
+                results = [stand_in(*args, **kwargs)] if stand_in else eager(name, *args, **kwargs)
             except (RuntimeError, NotImplementedError, ValueError, IndexError, AssertionError):
                 continue  # PyTorch lacks the op for this dtype
             if len(results) == len(find_schema(name).results):
