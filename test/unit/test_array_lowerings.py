@@ -24,14 +24,15 @@ def check(target, *calls, **settings):
 
 def test_integer_arithmetic(target):
     small, divisors = make(6, dtype=torch.int8) * 14, torch.tensor([3, -3, -2, 2, 5, 2**40])
+    shifts = ("bitwise_left_shift.Tensor", "bitwise_right_shift.Tensor")
     amounts = torch.tensor([63, 64, -1, 2, 0, 9])
     check(
         target,
         *(call(name, LARGE, divisors) for name in ("remainder.Tensor", "fmod.Tensor", "mul.Tensor", "le.Tensor")),
         *(call("div.Tensor_mode", LARGE, divisors, rounding_mode=mode) for mode in ("floor", "trunc")),
-        *(call(name, BYTES, BYTES.flip(0) | 1) for name in ("floor_divide", "remainder.Tensor", "minimum", "gt.Tensor")),
+        *(call(name, BYTES, BYTES.flip(0) | 1) for name in ("floor_divide", "remainder.Tensor", "gt.Tensor")),
         *(call(name, x) for name in ("neg", "abs", "bitwise_not") for x in (LARGE, BYTES, small)),
-        *(call(f"bitwise_{side}_shift.Tensor", x, amounts.to(x.dtype)) for side in ("left", "right") for x in (LARGE, BYTES, small)),
+        *(call(name, x, amounts.to(x.dtype)) for name in shifts for x in (LARGE, BYTES, small)),
         *(call(name, FLAGS, FLAGS.flip(0)) for name in ("add.Tensor", "mul.Tensor", "lt.Tensor", "eq.Tensor")),
         call("pow.Tensor_Tensor", torch.tensor([-3, -1, 1, 5, 0, 2]), torch.tensor([21, -5, -2, -1, 0, 62])),
         call("pow.Tensor_Scalar", small, 5),

@@ -87,7 +87,7 @@ def batched_layers(x):
 
 def along_a_dynamic_size(x):
     padded = functional.pad(x, [0, 0, 1, 2]).flip(0)
-    return padded[1:] - padded[:-1], x.cumsum(0), x.sort(0), x[-1], x.repeat(2, 1), x[0].expand_as(x)
+    return padded[1:] - padded[:-1], x.cumsum(0), x.sort(0), x[-1], x.repeat(2, 1), x[0].expand_as(x), x[:-2]
 
 
 @both_targets
@@ -140,6 +140,15 @@ def test_complex_numbers_inside_a_real_program(target):
         return (torch.fft.fft(x) * torch.complex(x, -x)).abs()
 
     check_function(spectrum, target, make(2, 6))
+
+
+def test_stablehlo_proves_the_range_checks_of_a_count():
+    def positive_part(x):
+        chosen = x[x > 0]
+        assert chosen.size(0) <= 6
+        return chosen
+
+    check_function(positive_part, "stablehlo", make(2, 3), -torch.ones(2, 3))
 
 
 def test_stablehlo_takes_and_returns_complex_numbers():

@@ -13,9 +13,11 @@ from torchopt._ir.graph import Value
 if TYPE_CHECKING:
     from torchopt._backends.arrays.emitter import Emitter
 
+_INT = frozenset([int])
+
 
 def static_shape(shape: Sequence[Dim | None]) -> Shape:
-    return tuple(size if type(size) is int else None for size in shape)
+    return tuple([size if type(size) is int else None for size in shape])
 
 
 def replaced(shape: Sequence[Any], dim: int, *sizes: Any) -> tuple[Any, ...]:
@@ -40,7 +42,7 @@ class Array:
     An array whose elements all equal `splat` has no `value`; it becomes a constant where an op needs one.
     """
 
-    __slots__ = ("dtype", "emitter", "shape", "splat", "value")
+    __slots__ = ("dtype", "emitter", "largest", "shape", "splat", "value")
 
     def __init__(
         self, emitter: Emitter, value: Value | None, shape: Sequence[Dim], dtype: DType, splat: Any = None
@@ -50,6 +52,12 @@ class Array:
         self.shape = tuple(shape)
         self.dtype = dtype
         self.splat = splat
+        self.largest: int | None = None  # set for counts, which lie between 0 and this
+
+    def counting_to(self, largest: int | None) -> Array:
+        """Records that this array counts something, which proves the range checks that `torch.export` adds."""
+        self.largest = largest
+        return self
 
     @property
     def rank(self) -> int:
@@ -61,7 +69,7 @@ class Array:
 
     @property
     def is_static(self) -> bool:
-        return all(type(size) is int for size in self.shape)
+        return _INT.issuperset(map(type, self.shape))
 
     @property
     def is_empty(self) -> bool:

@@ -12,8 +12,8 @@ from torchopt._ir.bindings import ir
 from torchopt._ir.graph import Attr, Op
 
 
-def read_literal(emit: Emitter, literal: Op, attributes: dict[Op, Any]) -> Array:
-    """`attributes` remembers converted data, so that a weight with many users is converted once."""
+def read_literal(emit: Emitter, literal: Op, attributes: dict[Op, Any]) -> Array | None:
+    """None if the literal must stay for the library. `attributes` remembers the data that was converted."""
     type_ = literal.result.tensor_type
     shape: Any = type_.shape
     if type_.numel == 0:
@@ -23,11 +23,11 @@ def read_literal(emit: Emitter, literal: Op, attributes: dict[Op, Any]) -> Array
     found = attributes[literal]
     if isinstance(found, int | float):
         return emit.full(shape, found, type_.dtype)
-    return emit.emit_constant(found, shape, type_.dtype)
+    return None if found is None else emit.emit_constant(found, shape, type_.dtype)
 
 
 def _convert(emit: Emitter, literal: Op) -> Any:
-    """The one value that fills the literal, or else an attribute of the builtin type."""
+    """The one value that fills the literal, or else an attribute of the builtin type, or None."""
     type_, context = literal.result.tensor_type, emit.builder._context
     attribute = literals.native_attribute(literal, context)
     is_uniform = type_.numel == 1 or literals.is_splat(attribute)
@@ -39,7 +39,8 @@ def _convert(emit: Emitter, literal: Op) -> Any:
         return attribute
     data = literals.read_bytes(attribute, type_)
     if data is None:
-        return Attr(f"dense_resource<__elided__> : {wanted}")
+        # Only the library can give a resource another type and keep its name, by which its data is found later.
+        return attribute if str(attribute.type) == wanted else None
     if type_.dtype is BOOL:
         return literals.dense_attribute(list(data), type_.shape, BOOL)  # type: ignore[arg-type]
     return Attr(f'dense<"0x{data.hex()}"> : {wanted}')

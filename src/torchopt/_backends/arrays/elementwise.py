@@ -127,6 +127,11 @@ def _mul(site: Site, a: Any, b: Any) -> Array:
     return (a * b).to(site.dtype)
 
 
+def needs_precise_quotient(division: Op) -> bool:
+    """True if the result is rounded or compared, which makes much of its last bit."""
+    return any(map(_is_a_step, division.result.users))
+
+
 def _is_a_step(user: Op) -> bool:
     name = user.name.removeprefix("torch.aten.").partition(".")[0]
     return name in _STEPS or (name == "to" and user.result.tensor_type.dtype.is_integral)
@@ -136,7 +141,7 @@ def _is_a_step(user: Op) -> bool:
 def _div(site: Site, a: Any, b: Any, mode: str | None = None) -> Array:
     emit = site.emit
     if known(mode, "the rounding mode") is None:
-        precise = a.dtype.is_integral or any(map(_is_a_step, site.op.result.users))
+        precise = a.dtype.is_integral or needs_precise_quotient(site.op)
         a, b = _promoted(site, a, b, wide=_needs_f32(site, a, b))
         return (emit.divide_precisely(a, b) if precise else a / b).to(site.dtype)
     a, b = _promoted(site, a, b, wide=True)

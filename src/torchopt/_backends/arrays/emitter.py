@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from torchopt._backends.arrays.array import Array, replaced, static_shape
-from torchopt._backends.arrays.sizes import Atom, Dim, Size, Source, broadcast_shapes, read_from
+from torchopt._backends.arrays.sizes import Atom, Dim, Size, Source, bounds, broadcast_shapes, product, read_from
 from torchopt._backends.builtin import builtin_tensor, element_text
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import BOOL, INT64, DType
@@ -17,6 +17,7 @@ from torchopt._ir.graph import Attr, Block, Value
 from torchopt._ir.literals import dense_attribute, round_to
 from torchopt._rewrite.builder import Builder
 
+_T = TypeVar("_T")
 Padding = Sequence[tuple[Any, Any]]  # before and after, for each dimension
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "or": operator.or_}
@@ -61,6 +62,13 @@ class Emitter:
 
     def __init__(self, allow_non_finites: bool) -> None:
         self.allow_non_finites = allow_non_finites
+        self._constants: dict[Hashable, Any] = {}
+
+    def insert_with(self, builder: Builder) -> None:
+        self.builder, block = builder, builder._block
+        while block.parent is not None and block.parent.name != "func.func" and block.parent.block is not None:
+            block = block.parent.block
+        self._entry = block
 
     # Ops and values
 
@@ -126,8 +134,23 @@ class Emitter:
         return self.value_of(x)
 
     def constant(self, values: Sequence[Any], shape: Sequence[Any], dtype: DType) -> Array:
-        attribute = dense_attribute(values, shape, dtype, element_text(dtype, self.keeps_unsigned))
-        return self.emit_constant(attribute, shape, dtype)
+        def build() -> Array:
+            attribute = dense_attribute(values, shape, dtype, element_text(dtype, self.keeps_unsigned))
+            return self.emit_constant(attribute, shape, dtype)
+
+        return self.once((repr(values), tuple(shape), dtype), build)
+
+    def once(self, key: Hashable, build: Callable[[], _T]) -> _T:
+        """A constant, which is built only the first time that a function needs it, at the function's start."""
+        found = self._constants.get((self._entry, key))
+        if found is None:
+            # A builder of its own, because the constant outlives a lowering that is taken back.
+            outer, self.builder = self.builder, Builder(None, self._entry, self.builder.loc, self._entry.first)
+            try:
+                found = self._constants[self._entry, key] = build()
+            finally:
+                self.builder = outer
+        return found
 
     def full(self, shape: Sequence[Dim], fill: Any, dtype: DType) -> Array:
         """`fill` is a number, a `Size` or an array."""
@@ -188,7 +211,9 @@ class Emitter:
             return self.full(x.shape, 0 if x.is_empty else x.splat, dtype)
         if x.dtype.is_float and widened(dtype) is not dtype:
             x = x.to(dtypes.FLOAT32)  # as PyTorch does, and few targets convert between two narrow floats
-        return x.ne(0) if dtype is BOOL else self.emit_convert(x, dtype)
+        if dtype is BOOL:
+            return x.ne(0)
+        return self.emit_convert(x, dtype).counting_to(1 if x.dtype is BOOL and dtype is INT64 else None)
 
     def unary(self, kind: str, x: Array) -> Array:
         return x if x.is_empty else self.emit_unary(kind, x)
@@ -338,9 +363,14 @@ class Emitter:
         shape = [1 if dim in dims else size for dim, size in enumerate(x.shape) if keep or dim not in dims]
         if x.is_empty:
             return self.full(shape, self.identity(kind, x.dtype), x.dtype)
+        if x.value is None and x.is_static and kind == "add" and x.dtype.is_integral:
+            return self.full(shape, x.splat * product(x.shape[dim] for dim in dims), x.dtype)
         if all(x.shape[dim] == 1 for dim in dims) and x.is_static:
             return x.reshape(shape)
-        return self.emit_reduce(kind, x, sorted(dims)).reshape(shape) if dims else x
+        if not dims:
+            return x
+        result = self.emit_reduce(kind, x, sorted(dims)).reshape(shape)
+        return result.counting_to(bounds(x.numel)[1]) if kind == "add" and x.largest == 1 else result
 
     def identity(self, kind: str, dtype: DType) -> Any:
         return self.extreme(kind, dtype) if kind in ("max", "min") else int(kind in ("mul", "and"))

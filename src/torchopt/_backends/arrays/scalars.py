@@ -12,6 +12,7 @@ from torchopt._backends.arrays.elementwise import remainder
 from torchopt._backends.arrays.registry import Site, axis, lowers
 from torchopt._backends.arrays.sizes import Dim, Size, Source
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64, DType
+from torchopt._rewrite.decompositions import Declined
 
 SCALAR_DTYPES = {"int": INT64, "float": FLOAT64, "bool": BOOL}
 _OVERLOADS = ("", ".int", ".float", ".bool", ".float_int", ".int_float", ".Scalar_Scalar")
@@ -131,13 +132,20 @@ for _kind in ("sqrt", "exp", "log", "sin", "cos", "tanh", "ceil", "floor", "roun
 @lowers("Int.float Int.bool Int.Scalar Float.int Float.bool Float.Scalar Bool.int Bool.float")
 @lowers("torch.derefine prim.unchecked_cast")
 def _same_number(site: Site, x: Any) -> Any:
+    if site.op.result.type.kind not in (*SCALAR_DTYPES, "number"):
+        raise Declined(f"{site.emit.title} has no run-time values of type {site.op.result.type}")
     return x  # a scalar result is converted to the type that the op declares
+
+
+@lowers("torch.constant.number")
+def _number(site: Site) -> Any:
+    return site.op.attributes["value"].value
 
 
 @lowers("item Int.Tensor Float.Tensor Bool.Tensor IntImplicit FloatImplicit ScalarImplicit")
 @lowers("_local_scalar_dense is_nonzero")
 def _only_element(site: Site, x: Array) -> Array:
-    return site.emit.assume(x, [1] * x.rank).reshape(())
+    return site.emit.assume(x, [1] * x.rank).reshape(()).counting_to(x.largest)
 
 
 @lowers("prim.NumToTensor.Scalar prim.NumToTensor.bool scalar_tensor tensor.int tensor.float tensor.bool")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from torchopt._backends.arrays.array import Array
 
-_LARGEST_SIZE = 2**60
+LARGEST_SIZE = 2**60
 _INT64_RANGE = (-(2**63), 2**63 - 1)
 _LONGEST_KEY = 400  # a longer expression is forgotten, which keeps long chains of arithmetic linear
 _serials = itertools.count()
@@ -101,14 +101,8 @@ def read_from(source: Source, known: Size | None = None) -> Size:
     """The integer that `source` holds, which equals `known` if that is given."""
     if known is not None and len(known.key) < _LONGEST_KEY:
         return Size(known.terms, source)
-    atom = Atom("read", (source,), _INT64_RANGE if source.dim is None else (0, _LARGEST_SIZE))
-    return Size({(atom,): 1}, source)
-
-
-def counter(array: Array) -> Size:
-    """The number of trips that a loop has made."""
-    source = Source(array, None)
-    return Size({(Atom("read", (source,), (0, _LARGEST_SIZE)),): 1}, source)
+    largest = LARGEST_SIZE if source.dim is not None else source.array.largest
+    return Size({(Atom("read", (source,), _INT64_RANGE if largest is None else (0, largest)),): 1}, source)
 
 
 def bounds(size: Dim) -> tuple[int, int]:
@@ -119,12 +113,19 @@ def bounds(size: Dim) -> tuple[int, int]:
             ends = [end * bound for end in (min(ends), max(ends)) for bound in atom.bounds]
         low, high = low + min(ends), high + max(ends)
     is_a_dimension = isinstance(size, Size) and size.source is not None and size.source.dim is not None
-    return (max(low, 0), min(high, _LARGEST_SIZE)) if is_a_dimension else (low, high)
+    return (max(low, 0), min(high, LARGEST_SIZE)) if is_a_dimension else (low, high)
 
 
 def at_most(a: Dim, b: Dim) -> bool:
     """True if `a <= b` is certain."""
-    return bounds(a)[1] <= bounds(b)[0] or bounds(a - b)[1] <= 0
+    if bounds(a)[1] <= bounds(b)[0] or bounds(a - b)[1] <= 0:
+        return True
+    low, high = only_atom(a), only_atom(b)
+    if low is not None and low.kind in ("min", "max"):
+        return (any if low.kind == "min" else all)(at_most(operand, b) for operand in low.operands)
+    if high is not None and high.kind in ("min", "max"):
+        return (any if high.kind == "max" else all)(at_most(a, operand) for operand in high.operands)
+    return False
 
 
 def smaller(a: Dim, b: Dim) -> Dim:
@@ -143,7 +144,7 @@ def product(sizes: Iterable[Dim]) -> Dim:
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
-    result = list(max(shapes, key=len))
+    result: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for at, size in enumerate(shape, len(result) - len(shape)):
             result[at] = _broadcast(result[at], size)
@@ -170,7 +171,8 @@ def _broadcast(a: Dim, b: Dim) -> Dim:
         return b
     if isinstance(a, int) or includes(a, b):
         return a
-    return b if includes(b, a) else _atom("broadcast", *sorted((a, b), key=repr), (0, _LARGEST_SIZE))  # type: ignore[call-arg]
+    first, second = sorted((a, b), key=repr)
+    return b if includes(b, a) else _atom("broadcast", first, second, (0, LARGEST_SIZE))
 
 
 def _floor_divide(a: Dim, b: Dim) -> Dim:

@@ -62,11 +62,12 @@ class ArrayTarget(Target):
         return op.name in self.postponed and not complex_ops.splits(op)
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
-        self.emit.builder = rewriter
+        self.emit.insert_with(rewriter)
         if op.name == "torch.runtime.assert" and op.operands[0] is True:
             rewriter.erase(op)
             return None
-        if complex_ops.splits(op):
+        touches_complex = _touches_complex(op)
+        if (touches_complex or op.name in _ON_COMPLEX) and complex_ops.splits(op):
             complex_ops.split(op, rewriter)
             return None
         types = [result.type for result in op.results]
@@ -81,7 +82,7 @@ class ArrayTarget(Target):
             results = self._lower_loop(op)
         elif types and all(map(_is_empty, types)) and not has_effects(op):
             results = [self.emit.full(type_.shape, 0, type_.dtype) for type_ in types]  # type: ignore[attr-defined]
-        elif op.name in self.lowerings and (op.name in _ON_COMPLEX or not _touches_complex(op)):
+        elif op.name in self.lowerings and (op.name in _ON_COMPLEX or not touches_complex):
             results = self._apply_lowering(op)
             results = [results] if len(types) == 1 else results
         else:
@@ -94,7 +95,7 @@ class ArrayTarget(Target):
     def finish(self, module: Module, ctx: PassContext) -> None:
         for function in _entry_points(module):
             end = function.regions[0].terminator
-            self.emit.builder = Rewriter(module, end)
+            self.emit.insert_with(Rewriter(module, end))
             end.set_operands([self._as_result(operand) for operand in end.operands])
         for op in module.walk():
             if op.name == _FROM_SCALAR:
@@ -102,15 +103,21 @@ class ArrayTarget(Target):
         erase_dead_ops(module.root)
         for op in module.walk():
             if op.name in self.postponed and op.result.tensor_type.dtype.kind != "quant":
-                rewriter = self.emit.builder = Rewriter(module, op)
-                rewriter.replace(op, self.bind(self._apply_lowering(op), op.result.type))
+                self.emit.insert_with(rewriter := Rewriter(module, op))
+                if array := self._apply_lowering(op):
+                    rewriter.replace(op, self.bind(array, op.result.type))
             elif op.name == _TO_SCALAR:  # it feeds an op that the user lowers
                 rewriter, scalar = Rewriter(module, op), _SCALAR_TYPES[self._held(op.result).dtype]
                 element = rewriter.create("tensor.extract", op.operands, [builtin_type(scalar)]).result
                 rewriter.replace(op, from_builtin(rewriter, element, scalar))
         for function in _entry_points(module):
             self._convert_signature(module, function.regions[0])
+        _cancel_casts(module)
+        self.tidy(module)
         _erase_unused_target_ops(module)
+
+    def tidy(self, module: Module) -> None:
+        """The target's last changes, when every op is lowered."""
 
     def _convert_signature(self, module: Module, body: Block) -> None:
         """The library could do this, but it folds a returned uint8 constant back into a Torch literal and fails."""
@@ -128,14 +135,14 @@ class ArrayTarget(Target):
     def read(self, operand: Operand) -> Any:
         if type(operand) is not Value:
             return [self.read(item) for item in operand] if isinstance(operand, list) else operand
-        if operand in self.lowered:
+        if operand in self.lowered and not _was_erased(self.lowered[operand]):
             return self.lowered[operand]
         emit, type_ = self.emit, operand.type
         if isinstance(type_, TensorType):
             self.check_dtype(type_)
-            if operand.producer is not None and operand.producer.name in self.postponed:
-                return self._apply_lowering(operand.producer)
-            return self._read_tensor(operand, type_)
+            source = operand.producer
+            array = self._apply_lowering(source) if source is not None and source.name in self.postponed else None
+            return array or self._read_tensor(operand, type_)
         if type_.kind not in SCALAR_DTYPES:
             raise Declined(f"{emit.title} has no run-time values of type {type_}")
         held = emit.op(_FROM_SCALAR, [operand], (), SCALAR_DTYPES[type_.kind])
@@ -162,7 +169,7 @@ class ArrayTarget(Target):
         emit = self.emit
         if isinstance(type_, TensorType):
             known = [own if size is None else size for own, size in zip(result.shape, type_.shape, strict=True)]
-            result = emit.assume(result.to(type_.dtype), known)
+            result = emit.assume(result.to(type_.dtype), known).counting_to(result.largest)
             declared = result if static_shape(known) == type_.shape else emit.assume(result, type_.shape)
             value = from_builtin(emit.builder, emit.result_value(declared), type_)
         else:
@@ -195,7 +202,7 @@ class ArrayTarget(Target):
 
     def _resolve_read(self, op: Op, rewriter: Rewriter) -> None:
         """Links a scalar that was read before its producer was lowered."""
-        self.emit.builder = rewriter
+        self.emit.insert_with(rewriter)
         scalar = op.operands[0]
         dtype = next(dtype for dtype in _SCALAR_TYPES if self.emit.type_of((), dtype) is op.result.type)
         if type(scalar) is Value and scalar not in self.lowered:
@@ -252,11 +259,16 @@ class ArrayTarget(Target):
         old, body.arguments = body.arguments, [Value(emit.type_of(x.shape, x.dtype)) for x in carried]
         counter, _, *arguments = (emit.wrap(value, x.shape, x.dtype) for value, x in zip(body.arguments, carried))
         with emit.builder.inside(body, body.first):
-            for argument, array in zip(old, [sizes.counter(counter), *arguments]):
+            for argument, array in zip(old, [counter.counting_to(sizes.LARGEST_SIZE), *arguments]):
                 argument.replace_uses(self.bind(array, argument.type))
             following = counter + 1
         self._end_block(body, types[1:], [following])
         return emit.op_like(emit.while_op, start, carried, None, [condition, *take_regions(op)])[2:]
+
+
+def _was_erased(found: Any) -> bool:
+    producer = found.value.producer if type(found) is Array and found.value is not None else None
+    return producer is not None and producer.block is None
 
 
 def _is_plain(type_: Type) -> bool:
@@ -288,11 +300,16 @@ def _entry_points(module: Module) -> list[Op]:
     return [function for function in functions if f"@{function.attributes['sym_name']}" not in called]
 
 
-def _erase_unused_target_ops(module: Module) -> None:
-    for op in reversed(module.walk()):
+def _cancel_casts(module: Module) -> None:
+    for op in module.walk():
         source = op.operands[0].producer if op.name == "torch_c.to_builtin_tensor" else None
         if source is not None and source.name == "torch_c.from_builtin_tensor":
             op.result.replace_uses(source.operands[0])
+    erase_dead_ops(module.root)
+
+
+def _erase_unused_target_ops(module: Module) -> None:
+    for op in reversed(module.walk()):
         is_ours = op.name.startswith(("tosa.", "stablehlo.", "torch_c.", "tensor.", "arith.")) and not op.name.endswith(
             "custom_call"
         )

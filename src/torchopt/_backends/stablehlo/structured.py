@@ -27,7 +27,8 @@ def _numbers(kind: str, **fields: Any) -> Attr:
 
 def _is_above(a: Array, b: Array) -> Array:
     """`a > b`, where NaN is above every number."""
-    return (a > b) | (a.is_nan() & b.eq(b)) if a.dtype.is_float else a > b
+    # Written with `<`, because IREE takes a comparator that starts with `>` for a top-k, whatever its operands.
+    return (b < a) | (a.is_nan() & b.eq(b)) if a.dtype.is_float else b < a
 
 
 class StablehloEmitter(BasicOps):

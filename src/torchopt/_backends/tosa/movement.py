@@ -37,10 +37,14 @@ class Movement(Emitter):
     def shape_operand(self, sizes: Sequence[Any]) -> Value:
         """A dynamic size becomes -1."""
         written = str([size if type(size) is int else -1 for size in sizes]) if sizes else ""
-        attributes = {"values": Attr(f"dense<{written}> : tensor<{len(sizes)}xindex>")}
-        return self.builder.create(
-            "tosa.const_shape", [], [parse_type(f"!tosa.shape<{len(sizes)}>")], attributes
-        ).result
+
+        def build() -> Value:
+            attributes = {"values": Attr(f"dense<{written}> : tensor<{len(sizes)}xindex>")}
+            return self.builder.create(
+                "tosa.const_shape", [], [parse_type(f"!tosa.shape<{len(sizes)}>")], attributes
+            ).result
+
+        return self.once(written, build)
 
     def emit_constant(self, attribute: Any, shape: Sequence[int], dtype: DType) -> Array:
         if 0 in shape:
@@ -58,14 +62,15 @@ class Movement(Emitter):
         return self.op("tensor.cast", [self.result_value(x)], shape, x.dtype)
 
     def emit_reshape(self, x: Array, shape: Sequence[Dim]) -> Array:
-        if static_shape(shape) == static_shape(x.shape) and static_shape(shape).count(None) == 1:
+        static = static_shape(shape)
+        if static.count(None) == 1 and static == static_shape(x.shape):
             return self.assume(x, shape)
-        if static_shape(shape).count(None) > 1:
+        if static.count(None) > 1:
             raise Declined(
                 f"it needs a reshape to {format_shape(shape)}, and TOSA can infer only one size; {NEEDS_STATIC_SIZES}"
             )
-        if x.is_static and None in static_shape(shape):  # the open size follows from the others
-            open_ = static_shape(shape).index(None)
+        if None in static and x.is_static:  # the open size follows from the others
+            open_ = static.index(None)
             shape = replaced(shape, open_, x.numel // product(replaced(shape, open_)))
         return self.op("tosa.reshape", [x, self.shape_operand(shape)], shape, x.dtype)
 

@@ -74,6 +74,6 @@ def _resize(site: Site, x: Array, mode: str, pairs: list[tuple[int, int]], maps:
         scale += [n, d]
         offsets.append(offset)
         borders.append((new - 1) * d + offset - (old - 1) * n)
-    operands = [x.to(FLOAT32).move(1, -1), *map(emit.shape_operand, (scale, offsets, borders))]
+    operands: list[Any] = [x.to(FLOAT32).move(1, -1), *map(emit.shape_operand, (scale, offsets, borders))]
     shape = [x.shape[0], *(new for _, new in pairs), x.shape[1]]
     return emit.op("tosa.resize", operands, shape, FLOAT32, {"mode": Attr(f"#tosa.resize_mode<{mode}>")}).move(3, 1)
