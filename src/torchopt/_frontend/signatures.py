@@ -32,7 +32,7 @@ class Arguments:
         for index, argument in list(enumerate(block.arguments))[len(self.values) :]:
             named = {each.name: each.attr for each in written[index]} if written else {}
             bound = named.pop(TYPE_BOUND, None)
-            self.loc, self.named = block.argument_locs[argument], named
+            self.loc, self.named = block.argument_locs.get(argument), named
             self.what = f"argument {index - (receiver is not None)} of `{source.attributes['sym_name']}`"
             self.first = len(body.arguments)
             self.values.append(self._build(argument.type, None if bound is None else parse_type(str(bound.value))))
