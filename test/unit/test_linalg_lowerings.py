@@ -43,7 +43,10 @@ def test_integers_keep_their_sign_and_all_their_bits():
             call("div.Tensor_mode", LARGE, make(6, dtype=torch.int64), rounding_mode="floor"),
             call("div.Scalar_mode", LARGE, -3, rounding_mode="trunc"),
             call("div.Scalar_mode", BYTES, 3, rounding_mode="floor"),
+            call("div.Tensor_mode", BYTES.view(torch.int8), torch.full((6,), -1).char(), rounding_mode="floor"),
             call("remainder.Scalar", LARGE, -3),
+            call("eq.Scalar", BYTES, -1),
+            call("lt.Scalar", BYTES, 300),
             call("fmod.Scalar", LARGE, 3),
             call("clamp", LARGE % 9, 1.5, 4.5),
             call("relu", BYTES),
@@ -219,8 +222,9 @@ def test_a_dynamic_size_of_1_broadcasts():
         (call("view", make(2, 3), [6]), [make(2, 4)], "another number of elements"),
         (call("mm", make(2, 3), make(3, 2)), [make(2, 3), make(4, 2)], "inner sizes differ"),
         (call("amax", make(2), [0]), [make(0)], "empty dimension"),
+        (call("remainder.Tensor", LARGE[:2], LARGE[:2]), [LARGE, LARGE], "divided by zero"),
     ],
-    ids=["index", "view", "mm", "amax"],
+    ids=["index", "view", "mm", "amax", "remainder"],
 )
 def test_what_pytorch_rejects_fails_at_run_time(made, bad_inputs, message):
     module, _, _ = batch_module([made], hide_sizes=True)

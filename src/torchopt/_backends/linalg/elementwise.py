@@ -102,9 +102,6 @@ _pointwise(2, lambda a, b, alpha: a + _scaled(b, alpha), *_forms("add"))
 _pointwise(2, lambda a, b, alpha: a - _scaled(b, alpha), *_forms("sub"))
 _pointwise(2, lambda a, b, alpha: b - _scaled(a, alpha), *_forms("rsub"))
 _pointwise(2, operator.mul, *_forms("mul"))
-_pointwise(2, _divide, *_forms("div"), "div.Tensor_mode", "div.Scalar_mode")
-_pointwise(2, operator.mod, *_forms("remainder"), "remainder.Scalar_Tensor")
-_pointwise(2, Num.fmod, *_forms("fmod"))
 _pointwise(2, maximum, "maximum")
 _pointwise(2, minimum, "minimum")
 _pointwise(2, lambda a, b: a.op("math.atan2", b), "atan2")
@@ -117,6 +114,26 @@ _pointwise(1, lambda x: 1 / x, "reciprocal")
 _pointwise(1, lambda x: maximum(x, 0), "relu")
 _pointwise(1, lambda x: 1 / (1 + _math("exp", -x)), "sigmoid")
 _pointwise(1, _gelu, "gelu")
+
+
+def _division(function: Callable[..., Num], emit: Emitter, dividend: Any, divisor: Any, *options: Any) -> Array:
+    dtype = widened(emit.result.dtype)
+    may_trap = dtype.is_integral and (type(divisor) in (Array, Num) or divisor in (0, -1))
+
+    def element(*operands: Any) -> Num:
+        a, b = (emit.number(operand, dtype) for operand in operands)
+        if may_trap:
+            emit.require(b.ne(0), "an integer is divided by zero")
+        if may_trap and dtype.signed:  # the smallest integer over -1 traps, where its negation just wraps
+            a, b = select(b.eq(-1), -a, a), select(b.eq(-1), 1, b)
+        return function(a, b, *options)
+
+    return map_elements(emit, element, dividend, divisor)
+
+
+lowering(*_forms("div"), "div.Tensor_mode", "div.Scalar_mode")(partial(_division, _divide))
+lowering(*_forms("remainder"), "remainder.Scalar_Tensor")(partial(_division, operator.mod))
+lowering(*_forms("fmod"))(partial(_division, Num.fmod))
 
 
 def _compare(test: Callable[[Num, Num], Num], emit: Emitter, a: Any, b: Any) -> Array:

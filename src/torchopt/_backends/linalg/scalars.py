@@ -18,8 +18,8 @@ from torchopt._rewrite.decompositions import Declined
 
 _OVERLOADS = ("", ".int", ".float", ".bool", ".int_float", ".float_int", ".Scalar_Scalar")
 _BINARY: dict[str, Callable[[Num, Num], Num]] = {
-    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv,
-    "remainder": operator.mod, "eq": Num.eq, "ne": Num.ne, "lt": operator.lt, "le": operator.le, "gt": operator.gt,
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul,
+    "eq": Num.eq, "ne": Num.ne, "lt": operator.lt, "le": operator.le, "gt": operator.gt,
     "ge": operator.ge, "__and__": operator.and_, "__or__": operator.or_, "__xor__": operator.xor,
     "__lshift__": operator.lshift, "__rshift__": operator.rshift, "prim.max": maximum, "prim.min": minimum,
 }  # fmt: skip
@@ -39,6 +39,13 @@ def _promoted(emit: Emitter, *values: Any) -> list[Num]:
 
 def _apply(function: Callable[..., Num], emit: Emitter, *values: Any) -> Num:
     return function(*_promoted(emit, *values))
+
+
+def _divide(function: Callable[[Num, Num], Num], emit: Emitter, dividend: Any, divisor: Any) -> Num:
+    a, b = _promoted(emit, dividend, divisor)
+    if not b.dtype.is_float and (type(divisor) is Num or divisor == 0):
+        emit.require(b.ne(0), "an integer is divided by zero")
+    return function(a, b)
 
 
 def _register(base: str, function: Callable[..., Any]) -> None:
@@ -61,6 +68,8 @@ for _name, _function in _BINARY.items():
     _register(_name, partial(_apply, _function))
 for _name in _MATH:
     _unary(_name, partial(_math, _name))
+_register("floordiv", partial(_divide, operator.floordiv))
+_register("remainder", partial(_divide, operator.mod))
 _register("div", partial(_apply, lambda a, b: a.to(dtypes.FLOAT64) / b))
 _register("pow", lambda emit, base, exponent: raise_to(emit, emit.number(base, dtypes.FLOAT64), exponent))
 _unary("ceil", partial(_rounded, "ceil"))
