@@ -1,5 +1,8 @@
 """The mathematical decompositions give eager PyTorch's results, from real primitives alone."""
 
+import subprocess
+import sys
+
 import aten_samples
 import mpmath
 import pytest
@@ -228,3 +231,21 @@ def test_the_output_does_not_grow_with_the_input(name):
         return len(to_primitives(op_module(f"aten.{name}", t(size, size), *extra)[0]).walk())
 
     assert count(4) == count(60)
+
+
+def test_each_rare_family_is_found_by_its_ops_names_and_by_no_common_op():
+    script = """if True:
+        import importlib, sys
+        from torchopt._rewrite import decompositions
+        from torchopt_passes.decompositions import RARE_FAMILIES
+
+        for name in ("aten.gelu", "aten.div.Tensor_mode", "aten.native_layer_norm", "aten.relu_", "aten.linear"):
+            decompositions.find_decomposition(name)
+        for family, words in RARE_FAMILIES.items():
+            assert f"torchopt_passes.decompositions.{family}" not in sys.modules, family
+            before = set(decompositions._TABLE)
+            importlib.import_module(f"torchopt_passes.decompositions.{family}")
+            for name in set(decompositions._TABLE) - before:
+                assert any(word in name.removeprefix("valsem.").split(".")[1] for word in words.split()), name
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)

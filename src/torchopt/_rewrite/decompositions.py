@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from torchopt._facts import dtypes
@@ -41,7 +42,6 @@ class Decomposition(NamedTuple):
 
 
 _TABLE: dict[str, Decomposition] = {}
-_loaded = False
 
 
 def decomposition(*op_names: str, on_demand: bool = False, widen_halves: bool = False) -> Callable[[_F], _F]:
@@ -65,17 +65,39 @@ def decomposition(*op_names: str, on_demand: bool = False, widen_halves: bool = 
 
 
 def find_decomposition(op_name: str) -> Decomposition | None:
-    return all_decompositions().get(short_name(op_name))
+    name = short_name(op_name)
+    _load_for(name)
+    return _TABLE.get(name)
 
 
 def all_decompositions() -> dict[str, Decomposition]:
-    global _loaded
-    if not _loaded:
-        _loaded = True
-        for file in sorted(os.listdir(importlib.import_module(_BUILT_IN).__path__[0])):
-            if file.endswith(".py") and not file.startswith("_"):
-                importlib.import_module(f"{_BUILT_IN}.{file[:-3]}")
+    _import_families(_families()[0])
+    _import_families(_families()[1])
     return _TABLE
+
+
+@cache
+def _families() -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the modules that are always needed, and of the rare ones."""
+    package = importlib.import_module(_BUILT_IN)
+    files = sorted(os.listdir(package.__path__[0]))
+    names = [file[:-3] for file in files if file.endswith(".py") and not file.startswith("_")]
+    return tuple(name for name in names if name not in package.RARE_FAMILIES), tuple(package.RARE_FAMILIES)
+
+
+@cache
+def _import_families(names: tuple[str, ...]) -> None:
+    for name in names:
+        importlib.import_module(f"{_BUILT_IN}.{name}")
+
+
+@cache
+def _load_for(name: str) -> None:
+    _import_families(_families()[0])
+    base = name.rpartition("aten.")[2].partition(".")[0]
+    for family, words in importlib.import_module(_BUILT_IN).RARE_FAMILIES.items():
+        if any(word in base for word in words.split()):
+            _import_families((family,))
 
 
 def _half_dtype(arguments: list[Any]) -> dtypes.DType | None:
