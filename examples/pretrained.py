@@ -7,6 +7,7 @@ It needs `pip install transformers`, and downloads about 450 MB:
 
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -37,7 +38,8 @@ def run(module: ir.Module, example: torch.Tensor) -> torch.Tensor:
         program, inputs, outputs = (Path(folder, name) for name in ("model.mlirbc", "in.npz", "out.npz"))
         module.operation.write_bytecode(str(program))
         np.savez(inputs, in0=example.numpy())
-        subprocess.run(["torchopt-run", program, "--inputs", inputs, "-o", outputs], check=True)
+        command = Path(sysconfig.get_path("scripts"), "torchopt-run")
+        subprocess.run([command, program, "--inputs", inputs, "-o", outputs], check=True)
         with np.load(outputs) as arrays:
             return torch.from_numpy(arrays["out0"])
 

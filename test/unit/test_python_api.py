@@ -6,6 +6,7 @@ import runpy
 import signal
 import subprocess
 import sys
+import sysconfig
 from collections import namedtuple
 from pathlib import Path
 
@@ -229,7 +230,8 @@ def test_failure_carries_diagnostics_and_a_reproducer(tmp_path):
         torchopt.compile(model, torch.ones(2, 5))
     error = pickle.loads(pickle.dumps(caught.value))
     assert Path(error.reproducer).parent == tmp_path
-    again = subprocess.run(["torchopt", error.reproducer, "--run-reproducer"], capture_output=True, text=True)
+    command = Path(sysconfig.get_path("scripts"), "torchopt")
+    again = subprocess.run([command, error.reproducer, "--run-reproducer"], capture_output=True, text=True)
     assert again.returncode == 1 and error.diagnostics[0].message in again.stderr
 
 
