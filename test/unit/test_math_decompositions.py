@@ -75,8 +75,12 @@ def tolerance(name):
     return 2e-3 if any(word in name for word in ("matrix_exp", "special_bessel", "airy")) else None
 
 
-def overflows_in_eager(name, args):
-    return ("matrix_exp" in name or "soft_margin" in name) and args[0].dtype in (torch.float16, torch.bfloat16)
+def breaks_down_in_eager(name, args):
+    """PyTorch computes these in 16 bits, where they overflow or cancel."""
+    return any(word in name for word in ("matrix_exp", "soft_margin", "with_logits")) and args[0].dtype in (
+        torch.float16,
+        torch.bfloat16,
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in OPS if name in SAMPLED])
@@ -85,7 +89,7 @@ def test_matches_eager(name, thorough):
     sampled = [call for dtype in dtypes for call in aten_samples.calls(name, dtype, limit)]
     calls = SAMPLES.get(name, []) + (sampled or aten_samples.calls(name, torch.int64, limit))
     assert calls
-    for number, (args, kwargs) in enumerate(call for call in calls if not overflows_in_eager(name, call[0])):
+    for number, (args, kwargs) in enumerate(call for call in calls if not breaks_down_in_eager(name, call[0])):
         is_empty = any(isinstance(x, torch.Tensor) and not x.numel() for x in args)
         for hide_sizes in (False, True) if (thorough or not number) and not is_empty else (False,):
             try:
