@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends import complex_ops
-from torchopt._backends.arrays import elementwise, movement, reductions, sizes, windows  # noqa: F401
+from torchopt._backends.arrays import elementwise, movement, reductions, windows  # noqa: F401
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.constants import read_literal
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.arrays.registry import Lowerings, Site, lowers
 from torchopt._backends.arrays.scalars import SCALAR_DTYPES, dtype_of_scalar
-from torchopt._backends.arrays.sizes import Size, Source, read_from
+from torchopt._backends.arrays.sizes import LARGEST_SIZE, Size, Source, read_from
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
 from torchopt._backends.target import Target
 from torchopt._facts import types as ty
@@ -228,10 +228,10 @@ class ArrayTarget(Target):
         carried = self._carried(type_)
         return self.emit.assume(self.emit.array(self.read(operand), carried.dtype), carried.shape)
 
-    def _end_block(self, block: Block, types: Sequence[Type], leading: Sequence[Array] = ()) -> None:
+    def _end_block(self, block: Block, operands: Sequence[Operand], types: Sequence[Type], *leading: Array) -> None:
         end = block.terminator
         with self.emit.builder.inside(block, end):
-            results = [*leading, *map(self._as_array, end.operands, types)]
+            results = [*leading, *map(self._as_array, operands, types)]
             self.emit.builder.create(self.emit.terminator, self.emit.values(results))
         end.erase()
 
@@ -240,30 +240,35 @@ class ArrayTarget(Target):
         results = list(map(self._carried, types))
         condition = self._as_array(op.operands[0], ty.BOOL)
         for block in op.regions:
-            self._end_block(block, types)
+            self._end_block(block, block.terminator.operands, types)
         return self.emit.op_like(self.emit.if_op, [condition], results, None, take_regions(op))
 
     def _lower_loop(self, op: Op) -> list[Array]:
-        """A while loop that carries the counter, then the condition, then the loop's own values."""
-        emit = self.emit
+        """A while loop that carries the counter, the condition if it can change, and then the loop's own values."""
+        emit, body = self.emit, op.regions[0]
         trips, first, *initial = op.operands
-        types = [ty.INT, ty.BOOL, *(result.type for result in op.results)]
-        carried = list(map(self._carried, types))
+        types = [result.type for result in op.results]
+        can_stop = first is not True or body.terminator.operands[0] is not True or trips == UNBOUNDED_TRIPS
+        if can_stop:
+            initial, types = [first, *initial], [ty.BOOL, *types]
+        carried = list(map(self._carried, [ty.INT, *types]))
         limit = None if trips == UNBOUNDED_TRIPS else self._as_array(trips, ty.INT)
-        start = list(map(self._as_array, [0, first, *initial], types))
+        start = [emit.array(0, INT64), *map(self._as_array, initial, types)]
 
-        def test(counter: Array, again: Array, *_: Array) -> list[Array]:
-            return [again if limit is None else again & (counter < limit)]
+        def test(counter: Array, *rest: Array) -> list[Array]:
+            if limit is None:
+                return [rest[0]]
+            return [rest[0] & (counter < limit) if can_stop else counter < limit]
 
-        condition, body = emit.region(carried, test), op.regions[0]
+        condition = emit.region(carried, test)
         old, body.arguments = body.arguments, [Value(emit.type_of(x.shape, x.dtype)) for x in carried]
-        counter, _, *arguments = (emit.wrap(value, x.shape, x.dtype) for value, x in zip(body.arguments, carried))
+        counter, *arguments = (emit.wrap(value, x.shape, x.dtype) for value, x in zip(body.arguments, carried))
         with emit.builder.inside(body, body.first):
-            for argument, array in zip(old, [counter.counting_to(sizes.LARGEST_SIZE), *arguments]):
+            for argument, array in zip(old, [counter.counting_to(LARGEST_SIZE), *arguments[can_stop:]]):
                 argument.replace_uses(self.bind(array, argument.type))
             following = counter + 1
-        self._end_block(body, types[1:], [following])
-        return emit.op_like(emit.while_op, start, carried, None, [condition, *take_regions(op)])[2:]
+        self._end_block(body, body.terminator.operands[not can_stop :], types, following)
+        return emit.op_like(emit.while_op, start, carried, None, [condition, *take_regions(op)])[1 + can_stop :]
 
 
 def _was_erased(found: Any) -> bool:
