@@ -139,3 +139,18 @@ def test_rounding_noise_is_excused_by_the_float64_result():
     noise, other = torch.tensor([3e-8, -6e-8]), torch.tensor([-6e-8, 0.0])
     assert compare(noise, other, Tolerance()) is not None
     assert compare(noise, other, Tolerance(), exact=torch.zeros(2, dtype=torch.float64)) is None
+
+
+def test_a_loop_that_no_longer_stops_early_is_blamed_itself():
+    text = f"""func.func @f(%x: {TENSOR}) -> {TENSOR} {{
+      %true = torch.constant.bool true
+      %false = torch.constant.bool false
+      %3 = torch.constant.int 3
+      %r = torch.prim.Loop %3, %true, init(%x) {{
+      ^bb0(%i: !torch.int, %v: {TENSOR}):
+        %0 = torch.aten.sin %v : {TENSOR} -> {TENSOR}
+        torch.prim.Loop.condition %false, iter(%0 : {TENSOR})
+      }} : (!torch.int, !torch.bool, {TENSOR}) -> {TENSOR}
+      return %r : {TENSOR}
+    }}"""
+    assert "the first op that differs is `torch.prim.Loop`" in check(text, "-convert-torch-to-scf").err

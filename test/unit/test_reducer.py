@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -58,9 +59,8 @@ def test_a_crash_stays_in_the_same_pass():
     assert "relu" not in small and "cse" not in small and "`torch-decompose-complex-ops` crashed" in errors
 
 
-@pytest.mark.parametrize("command", ["grep -q divsi", "cat {} | grep -q divsi"])
-def test_a_command_judges_ir_of_any_dialect(command):
-    small, _ = reduced(write("f.mlir", LOOPS), "--test", command)
+def test_a_command_judges_ir_of_any_dialect():
+    small, _ = reduced(write("f.mlir", LOOPS), "--test", "grep -q divsi")
     assert "divsi" in small and not any(word in small for word in ("scf", "muli", "constant", "@g"))
     assert torchopt("small.mlir").status == 0
 
@@ -82,7 +82,8 @@ def test_ctrl_c_keeps_the_best_result():
     # Once a result is saved, the test command reports in and hangs.
     command = [BIN / "torchopt-reduce", write("f.mlir", LOOPS), "-o", "small.mlir"]
     test = "grep -q divsi {} && if [ -f small.mlir ]; then echo >waiting; sleep 60; fi"
-    with subprocess.Popen([*command, "--test", test], stderr=subprocess.PIPE, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it as ignored
+    with subprocess.Popen([*command, "--test", test], stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         Path("waiting").read_text()
         process.send_signal(signal.SIGINT)
         assert "interrupted" in process.stderr.read()

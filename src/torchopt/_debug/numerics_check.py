@@ -167,7 +167,7 @@ class _Checker:
                     return self.unchecked(error, ""), given or []
                 samples = seed
                 break
-            if diagnostic := self.search(reference, given is None):
+            if diagnostic := self.search(reference, given is None and bool(reference.inputs)):
                 return diagnostic, reference.inputs
         inputs = "the given inputs" if given is not None else f"{samples} set{'s' * (samples > 1)} of random inputs"
         message = f"the results of `{self.name}` matched" + f" on {inputs}" * bool(reference.inputs)
@@ -229,13 +229,15 @@ class _Checker:
             notes += map(Note, found.notes)
         kind = "random input" if is_random else "input"
         notes += [Note(f"{kind} {i} is {preview(x)}") for i, x in enumerate(reference.inputs[:_SHOWN_INPUTS])]
+        hints = ["if a difference of this size is expected, raise --rtol or --atol"] * ("rtol" in difference.detail)
+        hints += ["if the program is not meant for these inputs, give real ones with --inputs"] * is_random
         return Diagnostic(
             "error",
             codes.NUMERIC_MISMATCH,
             f"{culprit} changed the results of `{self.name}`: {difference.summary}",
             found.frames if found and found.frames else self.frames,
             tuple(notes),
-            "if a difference of this size is expected, raise --rtol or --atol" if "rtol" in difference.detail else "",
+            "; ".join(hints),
             found.op_name if found else "",
         )
 

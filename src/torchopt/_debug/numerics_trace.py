@@ -43,6 +43,7 @@ class _Event(NamedTuple):
     labels: list[int]
     operands: list[Any]
     results: list[torch.Tensor]
+    ends_regions: bool
 
 
 def first_differing_op(
@@ -65,13 +66,15 @@ def _search(root: Any, pipeline: str, entry: str, inputs: list[torch.Tensor], to
     if any(diagnostic.severity == "error" for diagnostic in run_in_process(module, f"builtin.module({pipeline})")):
         return None
     old, new = _trace(before, entry, inputs), _trace(module._to_native().operation, entry, inputs)
-    counterparts: dict[int, list[torch.Tensor]] = {}
-    for event in new:
-        for label in event.labels:
-            counterparts.setdefault(label, []).extend(event.results)
     runs: dict[int, list[_Event]] = {}
     for event in old:
         runs.setdefault(event.labels[0], []).append(event)
+    counterparts: dict[int, list[torch.Tensor]] = {}
+    for event in new:
+        for label in event.labels:
+            if event.ends_regions and len(runs.get(label, ())) == 1:
+                counterparts[label] = []  # what a loop carried on the way is not its result
+            counterparts.setdefault(label, []).extend(event.results)
     for event in old:
         label = event.labels[0]
         name, location = sources[label]
@@ -100,7 +103,7 @@ def _trace(root: Any, entry: str, inputs: list[torch.Tensor]) -> list[_Event]:
         if labels and values and len(events) < _MAX_EVENTS and not op.name.startswith("torch.constant."):
             # Operands are shown only if nothing can have overwritten them since.
             is_stable = op.name.startswith("torch.") and not any("torch.tensor" in str(x.type) for x in op.operands)
-            events.append(_Event(labels, operands if is_stable else [], values))
+            events.append(_Event(labels, operands if is_stable else [], values, len(op.regions) > 0))
 
     with contextlib.suppress(CannotRun):  # what ran before a failure may still show its cause
         execute(root, inputs, entry, Settings(observer=record))

@@ -18,6 +18,7 @@ from torchopt._debug.reduce_program import (
     return_of,
     text_of,
 )
+from torchopt._interp.outline import producer
 from torchopt._ir.bindings import ir
 from torchopt._pipeline.loading import file_location
 
@@ -54,7 +55,7 @@ def _cut(program: Program, ops: list[Any]) -> None:
         program.observed  # noqa: B018 - the run must come before the first edit
     for function in program.entries:
         returned = list(return_of(function).operands)
-        program.set_results(function, [value for value in returned if _producer(value) not in doomed])
+        program.set_results(function, [value for value in returned if producer(value) not in doomed])
     for op in reversed(ops):
         used = [result for result in op.results if is_used(result)]
         function = program.entry_around(op)
@@ -102,19 +103,15 @@ def _stand_in(program: Program, function: Any, value: Any) -> Any:
     ).result
 
 
-def _producer(value: Any) -> Any:
-    return None if isinstance(value.owner, ir.Block) else value.owner.operation
-
-
 def _erase(op: Any, doomed: set[Any]) -> list[Any]:
     """Also erases the constants and lists that only `op` used. Returns the other ops that it used."""
-    sources = dict.fromkeys(filter(None, map(_producer, op.operands)))
+    sources = dict.fromkeys(filter(None, map(producer, op.operands)))
     op.erase()
     others = []
     while sources:
         source, _ = sources.popitem()
         if source.name.startswith(_OPERAND_MAKERS) and is_unused(source):
-            sources.update(dict.fromkeys(filter(None, map(_producer, source.operands))))
+            sources.update(dict.fromkeys(filter(None, map(producer, source.operands))))
             source.erase()
         elif source not in doomed and not source.name.startswith(_OPERAND_MAKERS) and not _is_nested(source):
             others.append(source)

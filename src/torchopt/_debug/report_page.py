@@ -137,7 +137,7 @@ class Page:
         stage, _, listing = self.stages[index]
         facts = [f"from {_ORIGINS[stage.step.origin]}", _duration(stage.seconds), _plural(stage.ops, "op")]
         facts += [f"{_duration(seconds)} in {_text(name)}" for name, seconds in stage.inner_seconds.items()]
-        largest = sorted(stage.op_changes.items(), key=lambda item: -abs(item[1]))[:_SHOWN_OP_CHANGES]
+        largest = sorted(stage.op_changes.items(), key=lambda item: (-abs(item[1]), item[1]))[:_SHOWN_OP_CHANGES]
         changes = [
             f"<ins>+{count:,} {_text(name)}</ins>" if count > 0 else f"<del>−{-count:,} {_text(name)}</del>"
             for name, count in largest

@@ -275,7 +275,7 @@ def _conform(result: Any, type_: Type, value: Any, instruction: _Instruction) ->
     if not isinstance(result, torch.Tensor) or not isinstance(type_, TensorType) or type_.mutable:
         return result
     if not has_shape(result, type_) and any(True for _ in value.uses):
-        raise CannotRun(f"`{instruction.name}` gives {describe(result)}, but the IR says {type_.describe()}")
+        raise ProgramFailed(f"`{instruction.name}` gives {describe(result)}, but the IR says {type_.describe()}")
     if type_.dtype_or_none is None or type_.dtype.kind == "quant" or result.is_quantized:
         return result
     return result.to(torch_dtype(type_.dtype))
