@@ -208,7 +208,7 @@ def _window(shape: Any, *defaults: Any) -> Any:
 
     def window(aten: Builder, length: Size, *operands: Any) -> Tensor:
         given, dtype = operands[:-4], dtype_or(operands[-4], dtypes.FLOAT32)
-        periodic, *parameters = [*given, *[True, *defaults][len(given) :]]
+        periodic, *parameters = given + (True, *defaults)[len(given) :]
         phase = iota(aten, length, widened(dtype)) / larger(length if periodic else length - 1, 1)
         values = shape(phase, *parameters).to(dtype)
         if are_static(length):

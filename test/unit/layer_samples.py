@@ -54,6 +54,7 @@ def _movement():
     yield "prims.squeeze squeeze_copy.dims", (t(1, 3, 1), [0, 2])
     yield "prims.broadcast_in_dim", (t(3, 1), [2, 3, 5, 4], [1, 3])
     yield "prims.rev prims.transpose", (x, [2, 0, 1])
+    yield "adjoint mH", (x,), (torch.complex(x, x + 1),)
     yield "slice_copy.Tensor", (x, 2, 1, None, 2)
     yield "view_copy.dtype", (x, torch.int32)
     yield "native_channel_shuffle", (t(2, 6, 2, 2), 3)
@@ -166,7 +167,11 @@ def _windows():
             *(f"_upsample_{k}2d_aa" for k in ("bilinear", "bicubic", "lanczos")),
         ):
             align = size[0] == 3
-            yield name, (image, size, align, *factors), (ints(256, 1, 2, 7, 6, dtype=torch.uint8), size, align, *factors)
+            yield (
+                name,
+                (image, size, align, *factors),
+                (ints(256, 1, 2, 7, 6, dtype=torch.uint8), size, align, *factors),
+            )
             yield f"{name}_backward", (grad, size, image.shape, align, *factors)
     for mode in ("nearest", "bilinear", "bicubic", "area"):
         yield "__interpolate.size_list_scale_list", (image, [4, 9], None, mode)
