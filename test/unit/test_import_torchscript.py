@@ -188,3 +188,9 @@ def test_hooks_are_kept_or_refused():
 def test_examples_that_do_not_fit(args, message):
     with pytest.raises(torchopt.CompileError, match=message):
         torchopt.compile(rectify, args, "raw", capture="script")
+
+
+@pytest.mark.parametrize("function", [lambda m: m + True, lambda m: m * False, lambda m: m.clone().add_(True)])
+def test_a_bool_scalar_keeps_a_mask_bool(function):
+    mask = torch.tensor([True, False])
+    assert_same(run_module(torchopt.compile(function, mask, capture="trace"), [mask]), [function(mask)])

@@ -16,7 +16,7 @@ from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.queries import all_sizes, conflict, tensor_type_of
 from torchopt._frontend.result_types import checked
 from torchopt._frontend.scalars import compute
-from torchopt._frontend.tensors import emit_typed, evaluate_functional, operands_of, with_defaults
+from torchopt._frontend.tensors import emit_call, evaluate_functional, with_defaults
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal
 from torchopt._frontend.views import view
 from torchopt._ir.graph import Op, Value
@@ -72,7 +72,7 @@ def evaluate_mutation(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
         at = names.index("dtype")
         inputs[at] = targets[0].type.dtype.code if inputs[at] is None else inputs[at]
     try:
-        values = emit_typed(ev, name, operands_of(ev, name, inputs))
+        values = emit_call(ev, name, inputs)
     except (Lost, Refusal) as problem:
         lost = problem if isinstance(problem, Lost) else ev.lose(problem)
         for target in targets:

@@ -18,9 +18,9 @@ from torchopt._frontend.queries import all_sizes, conflict, tensor_type_of
 from torchopt._frontend.result_types import checked, result_types
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal
 from torchopt._ir.graph import Op, Operand, TypedList, Value, type_of
-from torchopt._rewrite.binding import coerce
+from torchopt._rewrite.binding import coerce, is_bool_by_its_scalars
 from torchopt._rewrite.decompositions import Declined, find_decomposition
-from torchopt._rewrite.handles import unwrap
+from torchopt._rewrite.handles import Tensor, unwrap
 from torchopt._rules.registry import TypeConflict, Undecidable
 
 _MISNUMBERED = (dtypes.COMPLEX32, dtypes.COMPLEX64)
@@ -71,6 +71,19 @@ def emit_typed(ev: Evaluator, name: str, operands: list[Operand], declared: Sequ
     return ev.heap.region.block.insert(Op(name, operands, types, ev.loc)).results
 
 
+def emit_call(ev: Evaluator, name: str, args: list[Abstract]) -> list[Value]:
+    """Like `emit_typed`, for arguments as PyTorch takes them."""
+    results = emit_typed(ev, name, operands_of(ev, name, args))
+    if _is_bool_by_its_scalars(ev, name, args):
+        return [Tensor(ev.builder(), results[0]).to(dtypes.BOOL).value]
+    return results
+
+
+def _is_bool_by_its_scalars(ev: Evaluator, name: str, args: list[Abstract]) -> bool:
+    schema = find_schema(name) if bool in map(type, args) else None
+    return schema is not None and is_bool_by_its_scalars(schema, operand_of(ev, args), {})
+
+
 def is_mutable(type_: Type) -> bool:
     """Whether a result of this type, or each item of it, is a mutable tensor."""
     return type_.mutable if isinstance(type_, TensorType) else any(map(is_mutable, type_.params))
@@ -87,9 +100,12 @@ def evaluate_functional(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract
     if op.operator is not None:
         args = with_defaults(ev, name, args)
     operands, results = operands_of(ev, name, args), op.results
-    if op.operator is not None:
-        _wrap_scalars(ev, name, operands)
     declared = [result.type for result in results]
+    if op.operator is not None:
+        if _is_bool_by_its_scalars(ev, name, args):
+            value = conform(ev, emit_call(ev, name, args)[0], declared[0], "")
+            return as_result(ev, value, declared[0], (name, _frozen(args)))
+        _wrap_scalars(ev, name, operands)
     if declared and declared[-1].kind == "list" and declared[-1].params[0].kind == "tensor":
         return _expand_list_op(ev, op, args, operands)
     if declared and type(declared[0]) is TensorType and declared[0].dtype_or_none in _MISNUMBERED:

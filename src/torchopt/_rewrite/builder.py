@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from torchopt._analysis.inference import infer_types
 from torchopt._facts import types as ty
-from torchopt._facts.dtypes import DType
-from torchopt._facts.schemas import find_schema, short_name
+from torchopt._facts.dtypes import BOOL, DType
+from torchopt._facts.schemas import Schema, find_schema, short_name
 from torchopt._facts.types import TensorType, Type, tensor_type
 from torchopt._ir import literals
 from torchopt._ir.graph import Block, IRError, Location, Op, Operand, Value, type_of
-from torchopt._rewrite.binding import bind, choose_overload
+from torchopt._rewrite.binding import bind, choose_overload, is_bool_by_its_scalars
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.handles import Scalar, Tensor, unwrap
 
@@ -61,15 +61,21 @@ class Builder:
         """The overload of `base`, such as `aten.add`, that fits the arguments."""
         operands = [unwrap(argument) for argument in arguments]
         named = {name: unwrap(value) for name, value in keywords.items()}
-        schema = choose_overload(base, operands, named)
-        return self._emit(schema.name, bind(schema, operands, named), None)
+        return self._bind_and_emit(choose_overload(base, operands, named), operands, named, None)
 
     def op(self, name: str, /, *arguments: Any, types: Sequence[Type] | None = None, **keywords: Any) -> Any:
         """The Torch op with exactly this name. `types` gives the result types in place of its rule."""
         operands = [unwrap(argument) for argument in arguments]
         if schema := find_schema(name):
-            operands = bind(schema, operands, {key: unwrap(value) for key, value in keywords.items()})
+            return self._bind_and_emit(schema, operands, {key: unwrap(value) for key, value in keywords.items()}, types)
         return self._emit(short_name(name), operands, types)
+
+    def _bind_and_emit(
+        self, schema: Schema, operands: list[Operand], named: dict[str, Operand], types: Sequence[Type] | None
+    ) -> Any:
+        if is_bool_by_its_scalars(schema, operands, named):
+            return self._emit(schema.name, bind(schema, operands, named), None).to(BOOL)
+        return self._emit(schema.name, bind(schema, operands, named), types)
 
     def _emit(self, name: str, operands: list[Operand], types: Sequence[Type] | None) -> Any:
         if types is None:
