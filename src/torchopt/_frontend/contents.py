@@ -6,11 +6,13 @@ through the output only when a scalar is asked for.
 
 from __future__ import annotations
 
+from functools import partial, reduce
+
 from torchopt._facts import dtypes
 from torchopt._facts.types import TensorType
+from torchopt._frontend import element_ops
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.scalars import compute
-from torchopt._frontend.sizes import bounds
 from torchopt._frontend.values import Raises
 from torchopt._ir import literals
 from torchopt._ir.graph import Op, Operand, Value, type_of
@@ -21,11 +23,7 @@ _SAME_ELEMENTS = frozenset(
 )
 _FROM_SCALAR = {"NumToTensor": 0, "scalar_tensor": 0, "tensor": 0, "full": 1, "full_like": 1, "fill": 1}
 _FILLED = {"zeros": 0, "zeros_like": 0, "new_zeros": 0, "ones": 1, "ones_like": 1, "new_ones": 1}
-_ARITHMETIC = {
-    **{name: name for name in ("add", "sub", "mul", "neg", "abs", "remainder", "eq", "ne", "lt", "le", "gt", "ge")},
-    "floor_divide": "floordiv", "minimum": "min", "maximum": "max", "div": "div", "sqrt": "sqrt",
-}  # fmt: skip
-_ROUNDED_DIVISIONS = {"floor": "floordiv", "trunc": "__round_to_zero_floordiv"}
+_REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
 def elements_of(ev: Evaluator, tensor: Value) -> list[Operand] | None:
@@ -103,31 +101,22 @@ def _computed(ev: Evaluator, op: Op, type_: TensorType) -> list[Operand] | None:
     if base in ("cat", "stack") and operands[1] == 0 and isinstance(operands[0], list):
         pieces = [elements_of(ev, piece) for piece in operands[0]]
         return None if None in pieces else [element for piece in pieces for element in piece or ()]
-    return _arithmetic(ev, op, _ARITHMETIC[base], type_) if base in _ARITHMETIC else None
+    if base in _REDUCTIONS and len(parts) == 3 and count == 1 and type_.dtype is operands[0].type.dtype is dtypes.INT64:
+        source = elements_of(ev, operands[0])
+        return source and [reduce(partial(compute, ev, _REDUCTIONS[base]), source)]
+    return _elementwise(ev, op, base, type_) if base in element_ops.NAMES else None
 
 
-def _arithmetic(ev: Evaluator, op: Op, name: str, type_: TensorType) -> list[Operand] | None:
-    inputs, extra, count = op.operands[:2], op.operands[2:], type_.numel or 0
-    if name == "div" and extra and extra[0] is not None:
-        name = _ROUNDED_DIVISIONS[extra[0]]
-    elif extra and extra != [1] and name != "div":
-        return None
-    tensors = [x.type for x in inputs if type_of(x).kind == "tensor"]
+def _elementwise(ev: Evaluator, op: Op, base: str, type_: TensorType) -> list[Operand] | None:
+    tensors = [x.type for x in op.operands if type_of(x).kind == "tensor"]
     if any(t.numel != 1 and t.shape != type_.shape for t in tensors):
         return None
-    # Python's arithmetic is PyTorch's only in the widest types.
-    if any(t.dtype not in (dtypes.INT64, dtypes.FLOAT64) for t in tensors) and name not in ("neg", "abs"):
-        return None
-    if type_.dtype is not dtypes.FLOAT64 and (name == "sqrt" or any(type_of(x).kind == "float" for x in inputs)):
-        return None
-    columns = [elements_of(ev, x) if type_of(x).kind == "tensor" else [x] for x in inputs]
-    if None in columns:
-        return None
-    rows = list(zip(*(column * count if len(column) == 1 else column for column in filter(None, columns))))
-    if name == "__round_to_zero_floordiv" and any(type(x) is not int for row in rows for x in row):
-        if type_.dtype is not dtypes.INT64 or any(bounds(ev, x)[0] < 0 for row in rows for x in row):
+    columns = []
+    for operand in op.operands:
+        column = elements_of(ev, operand) if type_of(operand).kind == "tensor" else [operand]
+        if column is None:
             return None
-        name = "floordiv"
-    if name in ("min", "max") and type_.dtype.is_float:
-        return None  # they differ on NaN
-    return [compute(ev, name, *row) for row in rows]
+        columns.append(column * (type_.numel or 0) if len(column) == 1 else column)
+    inputs = [t.dtype for t in tensors]
+    found = [element_ops.apply(ev, base, list(row), inputs, type_.dtype) for row in zip(*columns)]
+    return None if any(element is None for element in found) else found
