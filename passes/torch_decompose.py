@@ -7,7 +7,7 @@ from torchopt._analysis.messages import spelling, unknown_operator
 from torchopt._diagnostics import codes
 from torchopt._facts.schemas import find_schema
 from torchopt._rewrite.dead_code import erase_dead_ops
-from torchopt._rewrite.decompositions import Decomposition, find_decomposition
+from torchopt._rewrite.decompositions import Decomposition, decomposes_eagerly, find_decomposition
 from torchopt.api import Decline, Module, Op, Pass, PassContext, Rewriter, TypeConflict, option
 
 _MAX_DEPTH = 100
@@ -29,8 +29,7 @@ class TorchDecompose(Pass, name="torch-decompose"):
             if op.name in kept or op.block is None:
                 continue
             must_go = _is_operator(op)
-            found = find_decomposition(op.name) if must_go or self.complex_ops else None
-            if not must_go and (found is None or found.on_demand):
+            if not must_go and not (self.complex_ops and decomposes_eagerly(op.name)):
                 kept.add(op.name)
                 continue
             if depth > _MAX_DEPTH:
@@ -39,7 +38,7 @@ class TorchDecompose(Pass, name="torch-decompose"):
                 return
             rewriter = Rewriter(module, op)
             try:
-                declined = _apply(op, rewriter, found, must_go)
+                declined = _apply(op, rewriter, find_decomposition(op.name), must_go)
             except TypeConflict as conflict:
                 message = f"`{spelling(original)}`: {conflict}"
                 ctx.error(op, message, code=codes.TYPE_CONFLICT, help="PyTorch rejects these operands too")

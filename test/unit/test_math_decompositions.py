@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import aten_samples
 import mpmath
@@ -237,19 +238,5 @@ def test_the_output_does_not_grow_with_the_input(name):
     assert count(4) == count(60)
 
 
-def test_each_rare_family_is_found_by_its_ops_names_and_by_no_common_op():
-    script = """if True:
-        import importlib, sys
-        from torchopt._rewrite import decompositions
-        from torchopt_passes.decompositions import RARE_FAMILIES
-
-        for name in ("aten.gelu", "aten.div.Tensor_mode", "aten.native_layer_norm", "aten.relu_", "aten.linear"):
-            decompositions.find_decomposition(name)
-        for family, words in RARE_FAMILIES.items():
-            assert f"torchopt_passes.decompositions.{family}" not in sys.modules, family
-            before = set(decompositions._TABLE)
-            importlib.import_module(f"torchopt_passes.decompositions.{family}")
-            for name in set(decompositions._TABLE) - before:
-                assert any(word in name.removeprefix("valsem.").split(".")[1] for word in words.split()), name
-    """
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_the_index_of_decompositions_is_up_to_date():
+    subprocess.run([sys.executable, Path(__file__).parents[2] / "tools/index_decompositions.py", "--check"], check=True)

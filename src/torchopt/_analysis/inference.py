@@ -7,13 +7,16 @@ from typing import Any
 from torchopt._facts.schemas import find_schema
 from torchopt._facts.types import TensorType, Type
 from torchopt._ir.graph import Operand, Value
-from torchopt._rules.registry import TypeConflict, Undecidable, find_rule
+from torchopt._rules.registry import Rule, TypeConflict, Undecidable, find_rule
 
 _RUN_TIME_KINDS = {
     "list": "the length of {} is known only at run time",
     "optional": "whether {} is None is known only at run time",
     "str": "{} is a string known only at run time",
 }
+# A model repeats its layers, and several passes ask about each op.
+_answers: dict[tuple[Rule, tuple[Any, ...]], tuple[Type, ...]] = {}
+_MAX_ANSWERS = 10_000
 
 
 class IncompleteOperand(Undecidable):
@@ -42,11 +45,32 @@ def infer_types(op_name: str, operands: list[Operand]) -> tuple[Type, ...] | Non
     rule = find_rule(op_name)
     if rule is None:
         return None
+    key = (rule, _signature(operands))
+    known = _answers.get(key)
+    if known is not None:
+        return known
     schema = find_schema(op_name)
     if schema is not None and len(schema.parameters) != len(operands):
         raise TypeConflict(f"it takes {len(schema.parameters)} operands, not {len(operands)}")
     found = rule(*rule_arguments(op_name, operands))
-    return (found,) if isinstance(found, Type) else tuple(found)
+    if len(_answers) >= _MAX_ANSWERS:
+        _answers.clear()
+    known = _answers[key] = (found,) if isinstance(found, Type) else tuple(found)
+    return known
+
+
+def _signature(operands: list[Operand]) -> tuple[Any, ...]:
+    """All that a rule sees of the operands. It tells 1 from 1.0 and from True, which Python's keys do not."""
+    found = []
+    for operand in operands:
+        kind = type(operand)
+        if kind is Value:
+            found.append(operand.type)
+        elif kind is int:
+            found.append(operand)
+        else:
+            found.append(_signature(operand) if isinstance(operand, list) else (kind, operand))
+    return tuple(found)
 
 
 def _operand_name(op_name: str, index: int) -> str:

@@ -35,7 +35,7 @@ def splits(op: Op) -> bool:
     if name in _PROJECTIONS:
         source = op.operands[0]
         return not _is_complex(source) or (source.producer is not None and source.producer.name == "torch.aten.complex")
-    return name in _RULES and (any(map(_is_complex, op.results)) or any(map(_is_complex, op.inputs())))
+    return name in _RULES and any(map(_is_complex, op.results + op.inputs()))
 
 
 def split(op: Op, rewriter: Rewriter) -> None:
@@ -47,7 +47,7 @@ def split(op: Op, rewriter: Rewriter) -> None:
 
 
 def _is_complex(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and value.type.complete and value.type.dtype.is_complex
+    return "complex" in value.type.text and isinstance(value.type, TensorType) and value.type.complete
 
 
 class _Rewrite:

@@ -7,7 +7,6 @@ from functools import cache
 
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Op
-from torchopt._ir.literals import literal_op
 
 TABLE_PATH = os.path.join(os.path.dirname(__file__), "support.tsv")
 
@@ -24,10 +23,9 @@ def plain_form(op: Op) -> tuple[str, str] | None:
     """The op's dtype and whether it is "static" or "dynamic"; None if it is not of the plain kind that is measured.
 
     In a plain op all tensors have one dtype, a rank above 0 and some elements, and all other operands are constants.
-    Not every tensor operand is a literal, because the library would fold the op, and some of its folders are wrong.
     """
     inputs = op.inputs()
-    if op.operator is not None or all(map(literal_op, inputs)):
+    if op.operator is not None or not inputs:
         return None
     dtype, sizes = None, "static"
     for value in inputs + op.results:

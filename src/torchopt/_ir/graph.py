@@ -89,7 +89,9 @@ class Op:
     ) -> None:
         self.name = name
         self.operands = operands  # change them through `set_operands`
-        self.results = [Value(type_, self) for type_ in result_types]
+        self.results: list[Value] = []
+        for type_ in result_types:  # this runs for every op, and a comprehension would cost a call
+            self.results.append(Value(type_, self))
         self.loc = loc
         self.attributes = {} if attributes is None else attributes
         self.regions = regions
@@ -100,7 +102,8 @@ class Op:
         self.next: Op | None = None
         for region in regions:
             region.parent = self
-        _add_user(operands, self)
+        if operands:
+            _add_user(operands, self)
 
     @property
     def result(self) -> Value:

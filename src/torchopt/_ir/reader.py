@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,13 +10,23 @@ from torchopt._facts.types import Type, parse_type
 from torchopt._ir.bindings import ir
 from torchopt._ir.graph import Block, Device, IRError, Op, Operand, TypedList, type_of
 
-_SCALAR_CONSTANTS = frozenset(f"torch.constant.{kind}" for kind in ("int", "float", "bool"))
+_PLAIN, _NUMBER, _NONE, _TEXT, _LIST, _SYMBOL = "plain", "number", "none", "text", "list", "symbol"
+_FORMS = {
+    **{f"torch.constant.{kind}": _NUMBER for kind in ("int", "float", "bool")},
+    "torch.constant.none": _NONE, "torch.constant.str": _TEXT, "torch.constant.device": _TEXT,
+    "torch.prim.ListConstruct": _LIST, "func.func": _SYMBOL, "torch.class_type": _SYMBOL,
+}  # fmt: skip
+_NO_REGIONS = ("torch.aten.", "torch.tensor_static_info_cast", "torch.nn_module_terminator", "func.return")
+# Asking for an attribute by name is several times faster than listing them.
+_ONLY_ATTRIBUTE = {
+    "torch.slot": "name", "torch.prim.GetAttr": "name", "torch.prim.CallMethod": "name",
+    "torch.tensor.literal": "value", "torch.vtensor.literal": "value",
+}  # fmt: skip
 _LIST_READERS = ("torch.aten.", "torch.prims.", "torch.prim.min.", "torch.prim.max.", "torch.prim.ListUnpack")
 # Ops that change a list operand, or keep it where something else could.
 _LIST_WRITERS = frozenset(
     "append insert _set_item sort extend pop clear reverse remove Delete add_ mul_ setdefault".split()
 )
-_NO_REGIONS = tuple("torch." + start for start in ("aten.", "tensor", "vtensor", "slot", "prim.Get", "prim.Call"))
 
 
 class _CannotMirror(Exception):
@@ -48,23 +59,26 @@ class _Reader:
         self.types = _Types()
 
     def read_block(self, native: Any, in_module: bool) -> Block:
-        values, block = self.values, Block()
+        values, types, block = self.values, self.types, Block()
         for argument in native.arguments:
-            value = values[argument] = block.add_argument(self.types[argument.type])
+            value = values[argument] = block.add_argument(types[argument.type])
             block.argument_locs[value] = argument.location
         for view in native:
             op = view.operation
             name = op.name
-            if name in _SCALAR_CONSTANTS:
+            form = _form_of(name)
+            if form is _PLAIN:
+                block.insert(self.read_plain_op(op, name))
+            elif form is _NUMBER:
                 values[op.result] = op.attributes["value"].value
-            elif name == "torch.constant.none":
+            elif form is _NONE:
                 values[op.result] = None
-            elif name == "torch.prim.ListConstruct" and self.read_list(op):
+            elif form is _LIST and self.read_list(op):
                 pass
-            elif name in ("torch.constant.str", "torch.constant.device"):
+            elif form is _TEXT:
                 text = op.attributes["value"].value_bytes.decode(errors="surrogateescape")
                 values[op.result] = text if name == "torch.constant.str" else Device(text)
-            elif in_module and name in ("func.func", "torch.class_type"):
+            elif form is _SYMBOL and in_module:
                 block.insert(self.read_symbol(op, name))
             else:
                 block.insert(self.read_op(op, name))
@@ -101,44 +115,60 @@ class _Reader:
         except KeyError:
             raise _CannotMirror("uses a value before its definition") from None
 
+    def read_plain_op(self, native: Any, name: str) -> Op:
+        """`read_op` for the bulk of the ops, which have no regions and at most one attribute and one result."""
+        attributes, count, only = native.attributes, len(native.results), _ONLY_ATTRIBUTE.get(name)
+        if count > 1 or len(attributes) != (only is not None):
+            return self.read_op(native, name)
+        found = None if only is None else {only: _as_python(attributes[only])}
+        if not count:
+            return Op(name, self.read_operands(native), (), native.location, found)
+        result = native.result
+        op = Op(name, self.read_operands(native), (self.types[result.type],), native.location, found)
+        self.values[result] = op.results[0]
+        return op
+
     def read_op(self, native: Any, name: str) -> Op:
-        attributes, results = native.attributes, list(native.results)
+        results = list(native.results)
         op = Op(
             name,
             self.read_operands(native),
-            (self.types[results[0].type],) if len(results) == 1 else [self.types[result.type] for result in results],
+            [self.types[result.type] for result in results],
             native.location,
-            _read_attributes(attributes) if len(attributes) else None,
-            () if name.startswith(_NO_REGIONS) else self.read_regions(native.regions, name),
+            _read_attributes(native.attributes),
+            self.read_regions(native.regions, name),
         )
-        if len(results) == 1:
-            self.values[results[0]] = op.results[0]
-        elif results:
-            self.values.update(zip(results, op.results))
+        self.values.update(zip(results, op.results))
         if name == "torch.operator":
             op.operator = str(op.attributes.pop("name"))
             op.name = "torch." + op.operator.removeprefix("torch.")
         return op
 
-    def read_regions(self, regions: Any, name: str) -> list[Block]:
+    def read_regions(self, regions: Any, name: str) -> Sequence[Block]:
         found = []
         for index in range(len(regions)):
             blocks = regions[index].blocks
             if len(blocks) > 1:
                 raise _CannotMirror("has a region of several blocks")
             found.append(self.read_block(blocks[0], name == "builtin.module") if len(blocks) else Block())
-        return found
+        return found or ()
 
 
 def _read_attributes(attributes: Any) -> dict[str, Any]:
     found = {}
     for index in range(len(attributes)):
         named = attributes[index]
-        attribute = named.attr
-        if type(attribute) is ir.StringAttr:
-            attribute = attribute.value_bytes.decode(errors="surrogateescape")
-        found[named.name] = attribute
+        found[named.name] = _as_python(named.attr)
     return found
+
+
+def _as_python(attribute: Any) -> Any:
+    return attribute.value_bytes.decode(errors="surrogateescape") if type(attribute) is ir.StringAttr else attribute
+
+
+@cache
+def _form_of(name: str) -> str | None:
+    return _FORMS.get(name, _PLAIN if name in _ONLY_ATTRIBUTE or name.startswith(_NO_REGIONS) else None)
 
 
 @cache

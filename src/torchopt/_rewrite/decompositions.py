@@ -66,38 +66,38 @@ def decomposition(*op_names: str, on_demand: bool = False, widen_halves: bool = 
 
 def find_decomposition(op_name: str) -> Decomposition | None:
     name = short_name(op_name)
-    _load_for(name)
+    if name not in _TABLE and name in _index():
+        importlib.import_module(f"{_BUILT_IN}.{_index()[name][0]}")
     return _TABLE.get(name)
 
 
+def decomposes_eagerly(op_name: str) -> bool:
+    """Whether the op has a decomposition that is not `on_demand`. Asking imports nothing."""
+    name = short_name(op_name)
+    return not _TABLE[name].on_demand if name in _TABLE else _index().get(name, ())[1:] == ["eager"]
+
+
 def all_decompositions() -> dict[str, Decomposition]:
-    _import_families(_families()[0])
-    _import_families(_families()[1])
+    for file in sorted(os.listdir(_folder())):
+        if file.endswith(".py") and not file.startswith("_"):
+            importlib.import_module(f"{_BUILT_IN}.{file[:-3]}")
     return _TABLE
 
 
-@cache
-def _families() -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names of the modules that are always needed, and of the rare ones."""
-    package = importlib.import_module(_BUILT_IN)
-    files = sorted(os.listdir(package.__path__[0]))
-    names = [file[:-3] for file in files if file.endswith(".py") and not file.startswith("_")]
-    return tuple(name for name in names if name not in package.RARE_FAMILIES), tuple(package.RARE_FAMILIES)
+def index_path() -> str:
+    return os.path.join(_folder(), "index.tsv")
+
+
+def _folder() -> str:
+    return importlib.import_module(_BUILT_IN).__path__[0]
 
 
 @cache
-def _import_families(names: tuple[str, ...]) -> None:
-    for name in names:
-        importlib.import_module(f"{_BUILT_IN}.{name}")
-
-
-@cache
-def _load_for(name: str) -> None:
-    _import_families(_families()[0])
-    base = name.rpartition("aten.")[2].partition(".")[0]
-    for family, words in importlib.import_module(_BUILT_IN).RARE_FAMILIES.items():
-        if any(word in base for word in words.split()):
-            _import_families((family,))
+def _index() -> dict[str, list[str]]:
+    """Each op's module and whether it is `eager`, so that a run imports only the modules that its ops need."""
+    with open(index_path(), encoding="ascii") as file:
+        file.readline()
+        return {row[0]: row[1:] for row in map(str.split, file)}
 
 
 def _half_dtype(arguments: list[Any]) -> dtypes.DType | None:

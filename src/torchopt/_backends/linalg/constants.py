@@ -1,4 +1,8 @@
-"""Literals as `arith.constant`. The library's pass for this would cost a sweep over all the lowered ops."""
+"""Literals as `arith.constant`.
+
+The library's pass for this would cost a sweep over all the lowered ops. Doing it first also hides the data from the
+folders of Torch ops, some of which are wrong.
+"""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ from torchopt._backends.tosa.windows import TosaEmitter
 from torchopt._facts.dtypes import FLOAT32
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Op
+from torchopt._ir.literals import literal_op
 from torchopt._ir.module import Module
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.rewriter import Rewriter
@@ -31,6 +32,8 @@ class TosaTarget(ArrayTarget):
 
     def _needs_care(self, op: Op) -> bool:
         """True for the operands that the measurement does not reach, and where the library is wrong."""
+        if all(map(literal_op, op.inputs())):
+            return True  # it would fold the op, and some of its folders are wrong
         if op.name.startswith("torch.aten.div."):
             return needs_precise_quotient(op)
         if op.name.startswith(("torch.aten.mul.", "torch.aten.add.", "torch.aten.sub.")):
