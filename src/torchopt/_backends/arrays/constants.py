@@ -8,7 +8,6 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._facts.dtypes import BOOL
 from torchopt._ir import literals
-from torchopt._ir.bindings import ir
 from torchopt._ir.graph import Attr, Op
 
 
@@ -34,8 +33,7 @@ def _convert(emit: Emitter, literal: Op) -> Any:
     if is_uniform and (values := literals.read_values(attribute, type_.with_shape([1]))):
         return values[0]
     wanted = emit.type_of(type_.shape, type_.dtype).text
-    is_resource = isinstance(attribute, ir.DenseResourceElementsAttr)
-    if str(attribute.type) == wanted and not (is_resource and type_.dtype is BOOL):
+    if str(attribute.type) == wanted and not (type_.dtype is BOOL and literals.is_resource(attribute)):
         return attribute
     data = literals.read_bytes(attribute, type_)
     if data is None:

@@ -10,9 +10,10 @@ from torchopt._backends.tosa.unnest import needs_unnesting, unnest
 from torchopt._backends.tosa.windows import TosaEmitter
 from torchopt._facts.dtypes import FLOAT32
 from torchopt._facts.types import TensorType
-from torchopt._ir.graph import Op
-from torchopt._ir.literals import literal_op
+from torchopt._ir.graph import Op, Value
+from torchopt._ir.literals import is_splat, literal_op, native_attribute
 from torchopt._ir.module import Module
+from torchopt._pipeline.context import PassContext
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.rewriter import Rewriter
 
@@ -23,6 +24,10 @@ class TosaTarget(ArrayTarget):
     def __init__(self, allow_non_finites: bool) -> None:
         super().__init__(TosaEmitter(allow_non_finites), lowers)
 
+    def prepare(self, module: Module, ctx: PassContext) -> None:
+        self.context = module._context
+        super().prepare(module, ctx)
+
     def library_takes(self, op: Op) -> bool:
         """The library's patterns are faster than ours, so they get the plain f32 ops that are the bulk of a model."""
         if not library_supports("tosa", op):
@@ -32,14 +37,24 @@ class TosaTarget(ArrayTarget):
 
     def _needs_care(self, op: Op) -> bool:
         """True for the operands that the measurement does not reach, and where the library is wrong."""
-        if all(map(literal_op, op.inputs())):
-            return True  # it would fold the op, and some of its folders are wrong
-        if op.name.startswith("torch.aten.div."):
+        name, inputs = op.name.removeprefix("torch.aten."), op.inputs()
+        if all(map(literal_op, inputs)) or any(map(self._is_splat, inputs)):
+            return True  # some of its folders are wrong: a product with zeros, for one, loses a NaN
+        if name == "matmul":  # it mistypes products with vectors, and some broadcast batches
+            first, second = (x.tensor_type.shape for x in inputs)
+            return min(len(first), len(second)) < 2 or first[:-2] != second[:-2]
+        if name == "slice.Tensor":
+            return None in op.operands
+        if name.endswith(".Scalar") and (op.operands[1] == 1 or not 1e-30 < abs(op.operands[1]) < 1e30):
+            return True  # the number or its reciprocal may round to zero
+        if name.startswith("div."):
             return needs_precise_quotient(op)
-        if op.name.startswith(("torch.aten.mul.", "torch.aten.add.", "torch.aten.sub.")):
-            # It folds a product with 0 and so loses a NaN, and it keeps one with 1.
-            return any(x in (0, 1) for x in op.operands[1:2]) or op.operands[2:] not in ([], [1])
-        return False
+        return name.startswith(("add.", "sub.")) and op.operands[2] != 1
+
+    def _is_splat(self, value: Value) -> bool:
+        if literal := literal_op(value):
+            return value.tensor_type.numel == 1 or is_splat(native_attribute(literal, self.context))
+        return value in self.lowered and self.lowered[value].value is None
 
     def tidy(self, module: Module) -> None:
         for function in module.functions():
