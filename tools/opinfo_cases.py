@@ -6,6 +6,7 @@ import io
 import itertools
 import warnings
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -53,7 +54,8 @@ def _size(call):
 
 def _eager(call, seed):
     torch.manual_seed(seed)
-    return [result.resolve_conj().resolve_neg().contiguous() for result in call(*call.tensors())]
+    with mock.patch("torch.manual_seed"):  # random entries seed themselves, which would hide what they are
+        return [result.resolve_conj().resolve_neg().contiguous() for result in call(*call.tensors())]
 
 
 def make_case(name, dtype, number):

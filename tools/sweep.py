@@ -14,7 +14,6 @@ import functools
 import importlib
 import operator
 import os
-import pickle
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -33,7 +32,6 @@ from torchopt._backends.legalize import TITLES
 from torchopt._diagnostics import codes
 from torchopt._interp.errors import CannotRun
 from torchopt._interp.isolation import isolated
-from torchopt._interp.run import execute
 from torchopt._pipeline.runner import run_in_process
 
 ROOT = Path(__file__).parents[1]
@@ -50,9 +48,9 @@ def cached(key, compute):
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"{key}.{os.getpid()}")
-        partial.write_bytes(pickle.dumps(compute()))
+        torch.save(compute(), partial)
         partial.replace(path)
-    return pickle.loads(path.read_bytes())
+    return torch.load(path, weights_only=False)
 
 
 def compile_case(case, target, upstream):
@@ -67,7 +65,7 @@ def compile_case(case, target, upstream):
 
 
 def run_case(case, text, dtype):
-    results = execute(harness.parse(text)._snapshot().operation, case.inputs, None).calls[0].results
+    results = harness.execute(harness.parse(text), case.inputs)
     try:
         harness.assert_same(results, case.expected, TOLERANCES.get(dtype, 1e-3))
     except AssertionError as mismatch:

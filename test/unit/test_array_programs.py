@@ -5,7 +5,7 @@ import operator
 import pytest
 import torch
 from batches import call, check_calls
-from harness import Refused, assert_same, backend, execute, op_module, parse, run_passes
+from harness import Refused, assert_same, backend, check_op, execute, op_module, parse, run_passes
 from hypothesis import given
 from hypothesis import strategies as st
 from test_linalg_lowerings import indices, make
@@ -218,3 +218,10 @@ def test_symbolic_sizes_keep_their_values_and_bounds(known, steps):
     for size, value in pairs:
         low, high = sizes.bounds(size)
         assert value_of(size, known) == value and low <= value <= high
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_stablehlo_refuses_complex_halves():
+    half = torch.ones(2, dtype=torch.float16)
+    with pytest.raises(Refused, match="no complex numbers of half precision"):
+        check_op("aten.complex", half, half, target="stablehlo")

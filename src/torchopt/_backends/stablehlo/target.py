@@ -7,6 +7,7 @@ from torchopt._backends.stablehlo.natives import lowers
 from torchopt._backends.stablehlo.structured import StablehloEmitter
 from torchopt._facts import dtypes
 from torchopt._facts.types import TensorType
+from torchopt._ir.graph import Op
 from torchopt._rewrite.decompositions import Declined
 
 
@@ -16,6 +17,9 @@ class StablehloTarget(ArrayTarget):
 
     def __init__(self, allow_non_finites: bool, use_tensor_ops: bool) -> None:
         super().__init__(StablehloEmitter(allow_non_finites, use_tensor_ops), lowers)
+
+    def library_takes(self, op: Op) -> bool:
+        return super().library_takes(op) and op.result.tensor_type.dtype is not dtypes.COMPLEX32
 
     def check_dtype(self, type_: TensorType) -> None:
         if type_.dtype.kind == "quant":

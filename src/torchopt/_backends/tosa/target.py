@@ -43,8 +43,8 @@ class TosaTarget(ArrayTarget):
         if name == "matmul":  # it mistypes products with vectors, and some broadcast batches
             first, second = (x.tensor_type.shape for x in inputs)
             return min(len(first), len(second)) < 2 or first[:-2] != second[:-2]
-        if name == "slice.Tensor":
-            return None in op.operands
+        if name == "slice.Tensor":  # it refuses open ends, and lists every position of a step
+            return None in op.operands or op.operands[4] != 1
         if name.endswith(".Scalar") and (op.operands[1] == 1 or not 1e-30 < abs(op.operands[1]) < 1e30):
             return True  # the number or its reciprocal may round to zero
         if name.startswith("div."):
