@@ -61,7 +61,8 @@ def _eager(call, seed):
 def make_case(name, dtype, number):
     """Sample 0 is the entry's largest; the others follow in a fixed shuffled order. None if the sample is unusable.
 
-    A sample is unusable if its result is random or not made of tensors, or if the library's importer rejects it.
+    A sample is unusable if its result is random or not made of tensors, or if the library's importer rejects it or
+    adds results to it, as it does for arguments that are written.
     """
     from torch_mlir import fx
 
@@ -79,5 +80,6 @@ def make_case(name, dtype, number):
         expected = _eager(call, 1)
         torch.testing.assert_close(expected, _eager(call, 2), rtol=0, atol=0, equal_nan=True)
         module = fx.export_and_import(call, *call.tensors(), func_name="forward")
-        return Case(str(module), call.tensors(), expected) if expected else None
+        results = module.body.operations[0].type.results
+        return Case(str(module), call.tensors(), expected) if len(results) == len(expected) > 0 else None
     return None

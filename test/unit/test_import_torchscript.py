@@ -194,3 +194,32 @@ def test_examples_that_do_not_fit(args, message):
 def test_a_bool_scalar_keeps_a_mask_bool(function):
     mask = torch.tensor([True, False])
     assert_same(run_module(torchopt.compile(function, mask, capture="trace"), [mask]), [function(mask)])
+
+
+def test_a_traced_autograd_function_is_its_forward():
+    class Scaled(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 3
+
+    class Pair(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, shift, y):
+            return x.sin() + shift, Scaled.apply(y - x)
+
+    def program(x):
+        return torch.cat(Pair.apply(x, 2, x * x)), Scaled.apply(x)
+
+    assert_matches(torchopt.compile(program, X, capture="trace"), program, X + 1)
+
+
+def test_a_function_left_to_python_is_refused():
+    @torch.jit.ignore
+    def opaque(x):
+        return x + 1
+
+    def program(x):
+        return opaque(x)
+
+    with pytest.raises(torchopt.CompileError, match="`opaque` is left to Python"):
+        torchopt.compile(program, X, capture="script")

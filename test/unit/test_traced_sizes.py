@@ -15,7 +15,7 @@ SIZES = {
     "scaled": lambda h, w: torch.floor(h.float() * 1.7).long(),
     "ceiling": lambda h, w: torch.ceil(h / 2).long() + torch.round(w / 2).long(),
     "single_precision": lambda h, w: (w.float() * 0.1 * 10 / (1 / h).reciprocal() * h).long(),
-    "root": lambda h, w: (h * w).sqrt().trunc().long(),
+    "root": lambda h, w: (h * w).sqrt().trunc().long() + (h**0.5).long(),
     "power": lambda h, w: h**2 - w.square() + 2**h,
     "towards_zero": lambda h, w: torch.div(-w, 2, rounding_mode="trunc") + torch.fmod(-w, 4) + 9,
     "clamped": lambda h, w: h.clamp(6, 8) + w.clamp_max(3) + w.clamp(min=9),

@@ -46,6 +46,8 @@ def apply(ev: Evaluator, name: str, operands: list[Operand], inputs: list[DType]
         name, operands = "sub", [operands[1], operands[0], *operands[2:]]
     elif name in ("reciprocal", "square"):
         name, operands = ("div", [1, *operands]) if name == "reciprocal" else ("mul", operands * 2)
+    elif name == "pow" and result.is_float and operands[1] in (0.5, 2):  # as PyTorch's kernel does
+        name, operands = ("sqrt", operands[:1]) if operands[1] == 0.5 else ("mul", operands[:1] * 2)
     elif name == "div" and len(operands) == 3:
         name, operands = {None: "div", "floor": "floor_divide", "trunc": "trunc_divide"}[operands[2]], operands[:2]
     name = _SCALAR_NAMES.get(name, name)

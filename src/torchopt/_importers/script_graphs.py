@@ -156,6 +156,8 @@ class GraphImporter:
             return self.import_if(node, operands, results, out)
         if kind == "prim::Loop":
             return self.import_loop(node, operands, results, out)
+        if kind == "prim::PythonOp":
+            return self.import_python_call(node, operands, results, out)
         if kind in ("prim::EnumValue", "prim::unchecked_cast"):
             return [out.cast(operands[0], results[0])]
         if kind == "prim::isinstance" and _tests_for_presence(node):
@@ -172,6 +174,17 @@ class GraphImporter:
         if node.kind() == "prim::GetAttr":
             self.classes.use_attribute(owner, name, node.output().type())
         return out.emit("torch." + node.kind().replace("::", "."), operands, results, {"name": name}).results
+
+    def import_python_call(
+        self, node: Any, operands: list[Operand], results: list[Type], out: Emitter
+    ) -> list[Operand]:
+        """A trace keeps the ops of an `autograd.Function`'s forward in a graph of their own."""
+        if not node.hasAttribute("Subgraph"):
+            raise CannotImport(f"`{node.pyname()}` is left to Python, so its ops are unknown")
+        inner = GraphImporter(self.classes, self.locations)
+        inner.callers.append(out.loc)
+        returned = inner.import_block(node.g("Subgraph"), operands, out)
+        return [out.container(results[0], returned)] if results[0].kind == "tuple" else returned
 
     def import_if(self, node: Any, operands: list[Operand], results: list[Type], out: Emitter) -> list[Value]:
         regions = []
