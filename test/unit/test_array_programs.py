@@ -5,7 +5,7 @@ import operator
 import pytest
 import torch
 from batches import call, check_calls
-from harness import Refused, assert_same, backend, check_op, execute, op_module, parse, run_passes
+from harness import Refused, assert_same, backend, check_op, check_program, execute, op_module, parse, run_passes
 from hypothesis import given
 from hypothesis import strategies as st
 from test_linalg_lowerings import indices, make
@@ -225,3 +225,17 @@ def test_stablehlo_refuses_complex_halves():
     half = torch.ones(2, dtype=torch.float16)
     with pytest.raises(Refused, match="no complex numbers of half precision"):
         check_op("aten.complex", half, half, target="stablehlo")
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_grouped_convolution_with_dynamic_sizes_runs_on_stablehlo(transposed):
+    class Grouped(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            kind = torch.nn.ConvTranspose2d if transposed else torch.nn.Conv2d
+            self.layer = kind(4, 6, (3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2), groups=2)
+
+        def forward(self, x):
+            return self.layer(x)
+
+    check_program(Grouped(), make(3, 4, 5, 6), target="stablehlo", hide_sizes=True)

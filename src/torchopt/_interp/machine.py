@@ -308,6 +308,7 @@ _HANDLERS: dict[str, Callable[[Machine, _Instruction, list[Any], Values], list[A
     "scf.for": Machine._counted_loop,
     **dict.fromkeys(("scf.while", "tosa.while_loop", "stablehlo.while"), Machine._while_loop),
     **dict.fromkeys(stablehlo_ops.ON_SHAPES, lambda _, step, operands, __: stablehlo_ops.on_shapes(step.op, operands)),
+    "stablehlo.convolution": lambda _, step, operands, __: stablehlo_ops.convolution(step.op, operands),
     "stablehlo.sort": lambda _, instruction, operands, values: stablehlo_ops.sort(instruction.op, operands, values),
     "stablehlo.scatter": lambda _, instruction, operands, values: stablehlo_ops.scatter(
         instruction.op, operands, values

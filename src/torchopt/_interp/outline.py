@@ -26,6 +26,10 @@ _STRETCH_LENGTH = 60
 _SCALAR_CASTS = frozenset({"torch_c.to_i1", "torch_c.to_i64", "torch_c.to_f64"})
 
 
+def _has_groups_and_dynamic_sizes(convolution: Any) -> bool:
+    return convolution.attributes["feature_group_count"].value > 1 and not convolution.result.type.has_static_shape
+
+
 def operations(block: Any) -> list[Any]:
     return [view.operation for view in block]
 
@@ -93,6 +97,7 @@ class _Outliner:
         return any(
             inner.name.startswith(("torch.", "torch_c.", "builtin.unrealized"))
             or inner.name in _EVALUATED
+            or (inner.name == "stablehlo.convolution" and _has_groups_and_dynamic_sizes(inner))
             or (inner.name in _CONTROL_FLOW and inner.name.startswith("stablehlo."))  # it has no lowering
             or (inner.name == "func.call" and inner.attributes["callee"].value in self.interpreted)
             for inner in nested(op)

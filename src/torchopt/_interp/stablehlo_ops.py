@@ -40,6 +40,32 @@ def on_shapes(op: Any, operands: Tensors) -> Tensors:
     return [padded.movedim(list(range(x.dim())), list(op.attributes["broadcast_dimensions"])).expand(shape).clone()]
 
 
+def convolution(op: Any, operands: Tensors) -> Tensors:
+    attributes, count = op.attributes, operands[0].dim() - 2
+    if attributes["batch_group_count"].value != 1 or "window_reversal" in attributes or not 1 <= count <= 3:
+        raise CannotRun("this form of `stablehlo.convolution` cannot be run with groups and dynamic sizes")
+
+    def steps(name: str) -> list[int]:
+        return list(attributes[name]) if name in attributes else [1] * count
+
+    layouts = [found.split(", ") for found in re.findall(r"\[([^\]]*)\]", str(attributes["dimension_numbers"]))]
+    image, kernel, result = (
+        [layout.index(label) for label in (*labels, *map(str, range(count)))]
+        for layout, labels in zip(layouts, ("bf", "oi", "bf"))
+    )
+    dtype = torch_dtype(element_dtype(op.result.type.element_type))
+    x, weight = operands[0].permute(image).to(dtype), operands[1].permute(kernel).to(dtype)
+    spread = x.new_zeros(*x.shape[:2], *((n - 1) * step + 1 for n, step in zip(x.shape[2:], steps("lhs_dilation"))))
+    spread[(..., *(slice(None, None, step) for step in steps("lhs_dilation")))] = x
+    if "padding" in attributes:
+        spread = torch.nn.functional.pad(spread, read_literal(attributes["padding"]).flip(0).flatten().tolist())
+    groups, none = attributes["feature_group_count"].value, [0] * count
+    found = torch.convolution(
+        spread, weight, None, steps("window_strides"), none, steps("rhs_dilation"), False, none, groups
+    )
+    return [found.movedim(list(range(count + 2)), result).contiguous()]
+
+
 def sort(op: Any, operands: Tensors, outer: dict[Any, Any]) -> Tensors:
     """A stable sort, by a network of comparisons, since the comparator can be any function."""
     dim = op.attributes["dimension"].value if "dimension" in op.attributes else -1
