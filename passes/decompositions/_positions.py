@@ -75,9 +75,11 @@ def true_positions(mask: Tensor, count: Size | None = None, filler: int = 0) -> 
     # All that is not wanted lands in one spare slot, so that only the last step has a size that depends on data.
     slots = select(mask, ranks(mask) if count is None else ranks(mask).clamp(None, count), room)
     packed = place(filled(aten, [room + 1], filler, dtypes.INT64), 0, slots, iota(aten, length))
-    if count is None:
-        count = aten.op("aten.Int.Tensor", sum_over(mask.to(dtypes.INT64), [0]))
-    return narrow(packed, 0, 0, count)
+    return narrow(packed, 0, 0, count_true(mask) if count is None else count)
+
+
+def count_true(mask: Tensor) -> Size:
+    return mask.builder.op("aten.Int.Tensor", sum_over(mask.to(dtypes.INT64), [0]))
 
 
 def coordinates(positions: Tensor, sizes: list[Size]) -> list[Tensor]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torchopt.api import Builder, Declined, Tensor, decomposition, dtypes
 
 from ._numeric import scaled, select
-from ._positions import coordinates, from_front, place, ranks, take, true_positions
+from ._positions import coordinates, count_true, from_front, place, ranks, take, true_positions
 from ._shapes import (
     Size,
     Sizes,
@@ -22,6 +22,7 @@ from ._shapes import (
     iota,
     merge_axes,
     move_axes,
+    narrow,
     pad_axes,
     permute,
     product,
@@ -179,10 +180,11 @@ def _broadcast(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return expand(x, sizes), expand(mask.to(dtypes.BOOL), sizes)
 
 
-@decomposition("aten.masked_select")
+@decomposition("aten.masked_select", on_demand=True)
 def masked_select(aten: Builder, x: Tensor, mask: Tensor) -> Tensor:
-    x, mask = _broadcast(x, mask)
-    return take(flatten(x), 0, true_positions(flatten(mask)))
+    x, mask = map(flatten, _broadcast(x, mask))
+    # Gathering before the cut keeps the gather's sizes static, which consumers of StableHLO need.
+    return narrow(take(x, 0, true_positions(mask, x.size(0))), 0, 0, count_true(mask))
 
 
 @decomposition("aten.masked_scatter")
@@ -191,9 +193,14 @@ def masked_scatter(aten: Builder, x: Tensor, mask: Tensor, source: Tensor) -> Te
     return _put_under_mask(x, 0, mask, flatten(source), accumulate=False)
 
 
-@decomposition("aten.nonzero", "aten.argwhere")
+@decomposition("aten.nonzero", on_demand=True)
 def nonzero(aten: Builder, x: Tensor) -> Tensor:
     return _as_rows(true_positions(flatten(x.to(dtypes.BOOL))), x)
+
+
+@decomposition("aten.argwhere")
+def argwhere(aten: Builder, x: Tensor) -> Tensor:
+    return aten.nonzero(x)
 
 
 def _as_rows(positions: Tensor, x: Tensor) -> Tensor:

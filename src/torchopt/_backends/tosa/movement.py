@@ -136,7 +136,8 @@ class Movement(Emitter):
 
     def _not_a_size(self) -> Declined:
         return Declined(
-            f"a size of its result is computed at run time, which TOSA cannot express; {NEEDS_STATIC_SIZES}"
+            "a size of its result is computed at run time, which TOSA cannot express; "
+            "static input sizes help unless it depends on data, and else use another target"
         )
 
     def emit_size(self, x: Array, dim: Any) -> Array:
