@@ -342,3 +342,13 @@ def test_refusal_names_one_cause(program, code, words):
     (error,) = refused.value.diagnostics
     assert error.code == code and words in error.message
     assert error.frames[0][0].file == __file__
+
+
+@pytest.mark.parametrize("target", ["linalg", "stablehlo"])
+def test_a_counted_loop_may_grow_a_tensor_that_starts_static(target):
+    def program(x: Tensor, trips: Tensor):
+        for _ in range(int(trips)):
+            x = torch.cat([x, x[:1] + 1])
+        return x
+
+    harness.check_program(program, X, torch.tensor(3), target=target)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
 from torchopt._backends.linalg.numbers import INDEX, Num, number, scalar_type
 from torchopt._facts import dtypes
-from torchopt._facts.types import INT
+from torchopt._facts.types import INT, TensorType
 from torchopt._ir.graph import Block, Op, Operand, Value
 from torchopt._rewrite.builder import UNBOUNDED_TRIPS
 from torchopt._rewrite.rewriter import Rewriter
@@ -38,7 +38,9 @@ def lower_loop(op: Op, rewriter: Rewriter) -> None:
     trips, first, *initial = op.operands
     carried = _as_builtin(rewriter, initial, op.results)
     types = [value.type for value in carried]
-    counted = first is True and op.regions[0].terminator.operands[0] is True
+    # MLIR's canonicalizer gives a tensor in an `scf.for` the static sizes of its initial value, even if it grows.
+    keeps_sizes = all(r.type.is_static for r in op.results if isinstance(r.type, TensorType))
+    counted = keeps_sizes and first is True and op.regions[0].terminator.operands[0] is True
     body = take_regions(op)[0]
     end, old_arguments = body.terminator, body.arguments
     body.arguments = [Value(type_) for type_ in (scalar_type(INDEX) if counted else _I64, *types)]
