@@ -126,7 +126,7 @@ def dropout_backward(aten: Builder, grad: Tensor, kept: Tensor, scale: Any) -> T
     return grad * kept * scale
 
 
-def _scores(query: Tensor, key: Tensor, mask: Maybe, causal: bool, scale: Any) -> Tensor:
+def _scores(query: Tensor, key: Tensor, mask: Maybe, causal: Any, scale: Any) -> Tensor:
     aten, depth = query.builder, query.size(-1)
     scores = unhalved(query) @ swap_axes(unhalved(key), -2, -1)
     if scale is None and are_static(depth):
@@ -134,8 +134,11 @@ def _scores(query: Tensor, key: Tensor, mask: Maybe, causal: bool, scale: Any) -
     elif scale is None:
         scale = filled(aten, [], depth, scores.dtype).rsqrt()
     scores = scaled(scores, scale)
-    if causal:
-        scores = select(iota(aten, query.size(-2)).unsqueeze(1) >= iota(aten, key.size(-2)), scores, -math.inf)
+    if causal is not False:
+        shown = iota(aten, query.size(-2)).unsqueeze(1) >= iota(aten, key.size(-2))
+        if causal is not True:
+            shown = shown | filled(aten, [], aten.op("aten.Int.bool", causal), dtypes.INT64).eq(0)
+        scores = select(shown, scores, -math.inf)
     if mask is None:
         return scores
     return select(mask, scores, -math.inf) if mask.dtype is dtypes.BOOL else scores + mask.to(scores.dtype)
@@ -146,7 +149,7 @@ def _for_each_query_head(x: Tensor, query: Tensor) -> Tensor:
 
 
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, mask: Maybe, rate: Any, causal: bool, scale: Any, grouped: bool
+    query: Tensor, key: Tensor, value: Tensor, mask: Maybe, rate: Any, causal: Any, scale: Any, grouped: bool
 ) -> Tensor:
     if grouped:
         key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)

@@ -22,6 +22,7 @@ from torchopt._frontend.values import (
     LazyItems,
     ListCell,
     Lost,
+    MaybeNone,
     Object,
     Ref,
     Refusal,
@@ -115,8 +116,8 @@ def operand_of(ev: Evaluator, value: Abstract) -> Operand:
         kind = type(value)
     if kind is list:
         return [item if type(item) is int else operand_of(ev, item) for item in value]
-    if kind is Lost:
-        raise value
+    if kind is Lost or kind is MaybeNone:
+        raise value if kind is Lost else value.lost
     if isinstance(value, LazyItems) or kind in _NOT_OPERANDS or value is UNSET:
         what = _NOT_OPERANDS.get(kind, "list whose length is known only at run time")
         message = f"`{spelling(ev.op)}` cannot take {'an uninitialized value' if value is UNSET else 'a ' + what}"

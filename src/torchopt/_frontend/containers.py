@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import zip_longest
 from typing import Any
 
 from torchopt._analysis.messages import spelling
@@ -23,6 +24,7 @@ from torchopt._frontend.values import (
     LazyItems,
     ListCell,
     Lost,
+    MaybeNone,
     Object,
     Raises,
     Ref,
@@ -325,8 +327,23 @@ def _search(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return _python(getattr(_editable(ev, args[0]) if name == "remove" else items, name), wanted)
 
 
-@handles("aten.__is__", "aten.__isnot__")
+@handles("aten._infer_size", "aten.broadcast_shapes")
+def _broadcast_sizes(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    sizes = []
+    for a, b in zip_longest(*(reversed(operand_of(ev, _known(ev, arg))) for arg in args), fillvalue=1):
+        a_is_one = compute(ev, "eq", a, 1)
+        fits = _fold(ev, "__or__", [a_is_one, compute(ev, "eq", b, 1), compute(ev, "eq", a, b)])
+        require(ev, fits, "RuntimeError: the sizes do not broadcast")
+        sizes.append(a if a is b or b == 1 else select(ev, a_is_one, b, a))
+    return ListCell(sizes[::-1], ev.heap.time)
+
+
+@handles("aten.__is__", "aten.__isnot__", takes_lost=True)
 def _identical(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    if {type(arg) for arg in args} == {MaybeNone, type(None)}:
+        is_present = (args[0] or args[1]).is_present
+        return compute(ev, "__not__", is_present) if op.name.endswith("__is__") else is_present
+    raise_if_lost(args)
     a, b = (current(arg) if type(arg) is Ref else arg for arg in args)
     if any(type(x) is Value and x.type.kind == "optional" for x in args):
         raise _unresolved(ev, "whether an argument is None")

@@ -13,6 +13,7 @@ from torchopt._frontend.aliasing import operand_of
 from torchopt._frontend.evaluator import HANDLERS, Evaluator, Handler, handles, raise_if_lost
 from torchopt._frontend.extra_library import library_function
 from torchopt._frontend.mutation import evaluate_mutation
+from torchopt._frontend.optionals import evaluate_with_optionals
 from torchopt._frontend.scalars import evaluate_scalar_op, is_scalar_op
 from torchopt._frontend.tensors import evaluate_functional, is_mutable
 from torchopt._frontend.values import Abstract, Refusal
@@ -35,7 +36,9 @@ def classify(op: Op) -> Handler:
     if "w" in aliases:
         return evaluate_mutation
     is_view = "r" in aliases or op.name == "torch.aten._unsafe_view"
-    return evaluate_view if is_view and [r.type for r in schema.results] == ["Tensor"] else evaluate_functional
+    if is_view and [result.type for result in schema.results] == ["Tensor"]:
+        return evaluate_view
+    return evaluate_with_optionals if any("?" in p.type for p in schema.parameters) else evaluate_functional
 
 
 @handles(takes_lost=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from torchopt._diagnostics import codes
 from torchopt._facts.types import Type
 from torchopt._frontend.heap import Heap, Region
-from torchopt._frontend.values import Abstract, Cause, Cell, Lost, Raises, Refusal
+from torchopt._frontend.values import Abstract, Cause, Cell, Lost, MaybeNone, Raises, Refusal
 from torchopt._ir.graph import Block, Location, Op, Operand, Value
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.dead_code import has_effects
@@ -181,6 +181,7 @@ class Evaluator:
 
 
 def raise_if_lost(values: Sequence[Abstract]) -> None:
-    lost = list(dict.fromkeys(value for value in values if type(value) is Lost))
+    unwrapped = (value.lost if type(value) is MaybeNone else value for value in values)
+    lost = list(dict.fromkeys(value for value in unwrapped if type(value) is Lost))
     if lost:
         raise lost[0] if len(lost) == 1 else Lost(lost[0].cause, lost)

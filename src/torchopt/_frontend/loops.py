@@ -203,7 +203,9 @@ def _is_unknown(template: Node) -> bool:
 
 
 def _is_vaguer(template: Node, entry: Node) -> bool:
-    """Whether a size or a length that was static on entry is dynamic in the loop."""
+    """Whether a size, a length or the presence of a value was static on entry and is dynamic in the loop."""
+    if template.kind == "optional" and entry.kind != "optional":
+        return True
     if template.kind == "stack" or isinstance(template.type, TensorType):
         return entry.kind != "unset" and template.type is not entry.type
     return any(map(_is_vaguer, template.children, entry.children))

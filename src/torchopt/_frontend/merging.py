@@ -24,6 +24,7 @@ from torchopt._frontend.values import (
     DictCell,
     ListCell,
     Lost,
+    MaybeNone,
     Ref,
     Refusal,
     Remark,
@@ -39,7 +40,7 @@ _PLACEHOLDERS = {"int": 0, "float": 0.0, "bool": False, "number": 0}
 
 
 class Node:
-    """`kind` is `leaf`, `ref`, `stack`, `tuple`, `list`, `dict`, `atom`, `unset`, `lost` or `clash`."""
+    """`kind` is `leaf`, `ref`, `stack`, `tuple`, `list`, `dict`, `optional`, `atom`, `unset`, `lost` or `clash`."""
 
     __slots__ = ("bases", "children", "clash", "contiguous", "keys", "kind", "operand", "origin", "type")
 
@@ -75,6 +76,12 @@ def snapshot(ev: Evaluator, value: Abstract) -> Node:
         return node
     if kind is tuple or kind is list:
         return Node(kind.__name__, value, None, [snapshot(ev, item) for item in value])
+    if kind is MaybeNone and (settled := ev.recall(("holds", value.is_present))) is not None:
+        return snapshot(ev, value.value if settled else None)
+    if kind is MaybeNone:
+        node = Node("optional", value, None, [snapshot(ev, value.is_present), snapshot(ev, value.value)])
+        node.clash = (codes.RUN_TIME_CONTAINER, "None", describe(node.children[1]))
+        return node
     if kind is ListCell or kind is DictCell:
         node = snapshot_content(ev, value)
         if node.kind != "lost":
@@ -116,6 +123,8 @@ def join(a: Node, b: Node, start: int) -> Node:
         if node.kind in ("lost", "clash"):
             return node
     kinds = {a.kind, b.kind}
+    if "optional" in kinds or a.origin is None or b.origin is None:
+        return _join_optionals(a, b, start)
     if kinds <= {"leaf", "ref"}:
         return _join_leaves(a, b)
     if (
@@ -133,6 +142,22 @@ def join(a: Node, b: Node, start: int) -> Node:
     return _clash(codes.RUN_TIME_CONTAINER, a, b)
 
 
+def _join_optionals(a: Node, b: Node, start: int) -> Node:
+    """A flag that tells whether the value is there, and the value."""
+    node = Node("optional", MIXED, None, [join(x, y, start) for x, y in zip(_flag_and_value(a), _flag_and_value(b))])
+    earlier = [side.clash for side in (a, b) if side.kind == "optional"]
+    node.clash = earlier[0] if earlier else _clash(codes.RUN_TIME_CONTAINER, a, b).clash
+    return node
+
+
+def _flag_and_value(node: Node) -> list[Node]:
+    if node.kind == "optional":
+        return node.children
+    flag = Node("leaf", node.origin is not None, types.BOOL)
+    flag.operand = flag.origin
+    return [flag, node if flag.operand else Node("unset", UNSET)]
+
+
 def _same(a: Abstract, b: Abstract) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
 
@@ -144,7 +169,7 @@ def _loosened(node: Node, start: int) -> Node:
     if is_outer or node.kind in ("atom", "unset", "lost", "clash") or type(origin) in _SCALARS:
         return node
     loose = Node(node.kind, MIXED, node.type, [_loosened(child, start) for child in node.children])
-    loose.keys, loose.bases, loose.contiguous = node.keys, node.bases, node.contiguous
+    loose.keys, loose.bases, loose.contiguous, loose.clash = node.keys, node.bases, node.contiguous, node.clash
     return loose
 
 
@@ -187,6 +212,8 @@ def describe(node: Node) -> str:
     if node.kind in ("tuple", "list", "dict"):
         shown = ", ".join(map(describe, node.children[:3])) + (", ..." if len(node.children) > 3 else "")
         return f"a {node.kind} of length {len(node.children)}" + (f" ({shown})" if shown else "")
+    if node.kind == "optional":
+        return f"None or {describe(node.children[1])}"
     if node.kind == "stack" or isinstance(node.origin, ListCell):
         return "a list of run-time length"
     return repr(node.origin) if node.origin is None or isinstance(node.origin, str) else "an object"
@@ -207,7 +234,8 @@ def flatten(ev: Evaluator, template: Node, path: Node) -> list[Operand]:
         return [ev.cast(ev.builder().stack(rows, 0).value, template.type) if rows else _placeholder(ev, template.type)]
     if template.kind in ("leaf", "ref", "stack"):
         return [ev.cast(path.operand, template.type) if isinstance(template.type, TensorType) else path.operand]
-    return [x for child, own in zip(template.children, path.children) for x in flatten(ev, child, own)]
+    parts = _flag_and_value(path) if template.kind == "optional" else path.children
+    return [x for child, own in zip(template.children, parts) for x in flatten(ev, child, own)]
 
 
 def _placeholder(ev: Evaluator, type_: Type) -> Operand:
@@ -225,6 +253,9 @@ def instantiate(ev: Evaluator, template: Node, values: Iterator[Operand], in_loo
         return next(values)
     if template.kind == "tuple":
         return tuple(instantiate(ev, child, values, in_loop) for child in template.children)
+    if template.kind == "optional":
+        is_present, value = (instantiate(ev, child, values, in_loop) for child in template.children)
+        return MaybeNone(is_present, value, ev.lose(_refusal(template, in_loop)))
     if template.kind == "ref":
         ref = possible_alias(ev, next(values), template.bases)
         ref.layout = layouts.contiguous_layout(ref.type, None) if template.contiguous else layouts.UNKNOWN

@@ -215,11 +215,6 @@ def conform(ev: Evaluator, value: Abstract, declared: Type, what: str) -> Abstra
     return value
 
 
-@handles("derefine", "prim.unchecked_cast", "prim.unchecked_unwrap_optional", "aten._unwrap_optional", takes_lost=True)
-def _same_value(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    return args[0]
-
-
 @handles("copy.to_tensor")
 def _to_mutable(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return Ref(operand_of(ev, args[0]), ev.heap.time)

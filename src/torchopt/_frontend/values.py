@@ -5,6 +5,7 @@ An abstract value is one of:
 - a `Value` of the output: a value tensor, or a scalar known only at run time;
 - a `Ref` (a mutable tensor), `ListCell`, `DictCell` or `Object`, whose identity matters;
 - a Python list, for a list that the reader found to be never mutated;
+- a `MaybeNone`, where only the run can tell whether it is None;
 - `UNSET`, or `Lost` where a fact was lost.
 """
 
@@ -62,6 +63,15 @@ class Lost(Exception):
     def __init__(self, cause: Cause, others: Sequence[Lost] = ()) -> None:
         self.cause = cause
         self.others = others
+
+
+class MaybeNone:
+    """`value` if `is_present`, and else None. To any op that does not look inside, it is `lost`."""
+
+    def __init__(self, is_present: Operand, value: Abstract, lost: Lost) -> None:
+        self.is_present = is_present
+        self.value = value
+        self.lost = lost
 
 
 class Raises(Exception):

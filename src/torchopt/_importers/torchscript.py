@@ -100,6 +100,8 @@ class _ProgramImporter:
     def entry(self, name: str) -> Any:
         if self.is_function:
             return self.program
+        if not self.program._c._has_method(name) and self.program._c._has_method(f"{name}__0"):
+            name += "__0"  # an overloaded method, as in `nn.LSTM`, whose first overload takes plain tensors
         if not self.program._c._has_method(name):
             raise CannotImport(
                 f"the TorchScript module has no method `{name}`", help="mark methods with `@torch.jit.export`"
