@@ -352,3 +352,13 @@ def test_a_counted_loop_may_grow_a_tensor_that_starts_static(target):
         return x
 
     harness.check_program(program, X, torch.tensor(3), target=target)
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (2, 2, 2)])
+def test_fill_diagonal_is_seen_by_the_base(shape):
+    def program(x: Tensor):
+        y = x + 1
+        y.transpose(0, 1).fill_diagonal_(7.0)
+        return y
+
+    harness.check_program(program, torch.randn(shape))

@@ -9,16 +9,15 @@ from typing import Any
 
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
-from torchopt._frontend import merging
-from torchopt._frontend.aliasing import current, operand_of, possible_alias, read, root_of, spoil_aliases
+from torchopt._frontend import stacked_lists
+from torchopt._frontend.aliasing import current, operand_of, spoil_aliases
 from torchopt._frontend.branches import branch, require
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
-from torchopt._frontend.queries import checked_dim
+from torchopt._frontend.queries import SCALAR_DTYPES, scalar_of, tensor_type_of
 from torchopt._frontend.scalars import compute, select, text_of
 from torchopt._frontend.sizes import bounds
-from torchopt._frontend.tensors import as_result, conform, evaluate_functional
+from torchopt._frontend.tensors import as_result, conform, emit_typed, evaluate_functional
 from torchopt._frontend.values import (
-    NO_CELLS,
     Abstract,
     DictCell,
     LazyItems,
@@ -32,7 +31,7 @@ from torchopt._frontend.values import (
     Stacked,
     VagueText,
 )
-from torchopt._ir.graph import Op, Operand, Value
+from torchopt._ir.graph import Op, Operand, TypedList, Value, type_of
 
 _SCALAR_KINDS = ("int", "float", "bool")
 
@@ -62,9 +61,18 @@ def _editable(ev: Evaluator, container: Abstract) -> Any:
     _known(ev, container)
     if type(container) not in (ListCell, DictCell):
         raise _unresolved(ev, "the identity of a list")
+    return ev.heap.editable(_written(ev, container))
+
+
+def _written(ev: Evaluator, container: Abstract) -> Abstract:
     ev.last_write[container] = (ev.op, ev.loc)
     spoil_aliases(ev, container)
-    return ev.heap.editable(container)
+    return container
+
+
+def _stacked(container: Abstract) -> Stacked | None:
+    content = _content(container)
+    return content if type(content) is Stacked else None
 
 
 def _constant(ev: Evaluator, value: Abstract, what: str) -> Any:
@@ -166,31 +174,18 @@ def _pick(ev: Evaluator, items: list[Abstract] | tuple[Abstract, ...], index: Va
 
 @handles("aten.append.t", takes_lost=True)
 def _append(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    content, item = _content(args[0]), args[1]
-    if type(content) is Stacked and type(item) in (Ref, Value):
-        rows, row = content.rows, operand_of(ev, item)
-        if row.type is not rows.type.with_shape(rows.type.shape[1:]):
-            raise _unresolved(ev, "a list of tensors of different types")
-        aten = ev.builder()
-        longer = aten.op("aten.cat", [read(ev, rows), aten.unsqueeze(row, 0)], 0, types=[rows.type]).value
-        bases = rows.bases | (root_of(current(item)).identities() if type(item) is Ref else NO_CELLS)
-        ev.heap.set(args[0], merging.stacked(ev, possible_alias(ev, longer, bases)))
+    if _stacked(args[0]):
+        stacked_lists.append(ev, _written(ev, args[0]), args[1])
     else:
-        _editable(ev, args[0]).append(item)
+        _editable(ev, args[0]).append(args[1])
     return args[0]
 
 
 @handles("aten.stack", "aten.cat", "aten.concat")
 def _join_tensors(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    content = _content(args[0])
-    if type(content) is not Stacked:
+    if (items := _stacked(args[0])) is None:
         return evaluate_functional(ev, op, args)
-    aten = ev.builder()
-    rows = aten.wrap(read(ev, content.rows))
-    is_stack = op.name == "torch.aten.stack"
-    dim = checked_dim(ev, rows.type if is_stack else rows.type.with_shape(rows.shape[1:]), args[1])
-    joined = rows.movedim(0, dim) if dim else rows
-    return as_result(ev, (joined if is_stack else joined.flatten(dim, dim + 1)).value, op.result.type, None)
+    return as_result(ev, stacked_lists.joined(ev, items, args[1], op.name == "torch.aten.stack"), op.result.type, None)
 
 
 _EDITS: dict[str, Callable[..., Any]] = {
@@ -208,15 +203,23 @@ _EDITS: dict[str, Callable[..., Any]] = {
 @handles(*(f"aten.{name}.*" for name in _EDITS), takes_lost=True)
 def _edit(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     name = op.name.split(".")[2]
-    keys = [_constant(ev, key, "the index") for key in args[1:2]]
-    found = _python(_EDITS[name], _editable(ev, args[0]), *keys, *args[2:])
+    if _stacked(args[0]) and name in stacked_lists.EDITS:
+        raise_if_lost(args)
+        found = stacked_lists.EDITS[name](ev, _written(ev, args[0]), *args[1:])
+    else:
+        keys = [_constant(ev, key, "the index") for key in args[1:2]]
+        found = _python(_EDITS[name], _editable(ev, args[0]), *keys, *args[2:])
     return args[0] if name == "_set_item" else found
 
 
 @handles("aten.extend.t", "aten.add_.t", "aten.update.*")
 def _extend(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    more, items = _known(ev, args[1]).copy(), _editable(ev, args[0])
-    (items.update if isinstance(items, dict) else items.extend)(more)
+    more = _known(ev, args[1]).copy()
+    if isinstance(more, dict):
+        _editable(ev, args[0]).update(more)
+    else:
+        for item in more:
+            _append(ev, op, [args[0], item])
     return args[0]
 
 
@@ -288,6 +291,8 @@ def _fold(ev: Evaluator, name: str, items: list[Operand], *start: Operand) -> Op
 def _contains(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if _stays(ev, op, args):
         return _kept(ev, op, args)
+    if numbers := _stacked(args[0]):
+        return stacked_lists.contains(ev, numbers, args[1])
     items = [
         _constant(ev, item, "a string") if isinstance(item, str) else item for item in (args[1], *_known(ev, args[0]))
     ]
@@ -306,7 +311,10 @@ def _equal_lists(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 
 @handles(*(f"aten.{name}.{kind}" for name in ("all", "any", "sum") for kind in _SCALAR_KINDS))
 def _reduce_list(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    name, items = op.name.split(".")[2], _known(ev, args[0])
+    name = op.name.split(".")[2]
+    if name == "sum" and (numbers := _stacked(args[0])):
+        return stacked_lists.total(ev, numbers)
+    items = _known(ev, args[0])
     if name == "sum":
         return _fold(ev, "add", items, 0.0 if op.result.type.kind == "float" else 0)
     raise_if_lost(items)
@@ -362,3 +370,35 @@ def _may_be_one(a: Ref, b: Ref) -> bool:
     return any(
         view.parent is other and view.step.operands == [0] and not view.step.name for view, other in ((a, b), (b, a))
     )
+
+
+@handles("prim.tolist", "aten._tensor_to_list")
+def _to_list(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    type_ = tensor_type_of(ev, args[0])
+    if type_.shape == (None,) and type_.dtype.kind in SCALAR_DTYPES:
+        numbers = ev.builder().wrap(operand_of(ev, args[0])).to(SCALAR_DTYPES[type_.dtype.kind])
+        return ListCell(stacked_lists.stacked(ev, Ref(numbers.value, ev.heap.time), True), ev.heap.time)
+    if not type_.is_static:
+        message = f"`tolist` of {type_.describe()} gives a list whose length is known only at run time"
+        raise Refusal(codes.RUN_TIME_CONTAINER, message, "index the tensor instead", deferred=True)
+
+    def nested(tensor: Value) -> Abstract:
+        if not tensor.tensor_type.rank:
+            return scalar_of(ev, tensor)
+        size, *rest = tensor.tensor_type.shape
+        rows = (ev.emit("torch.aten.select.int", [tensor, 0, i], type_.with_shape(rest)) for i in range(size or 0))
+        return ListCell([nested(row) for row in rows], ev.heap.time)
+
+    return nested(operand_of(ev, args[0]))
+
+
+@handles("aten.tensor", "aten.as_tensor.list")
+def _tensor_from_list(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    """An empty list has no items to tell its dtype, so it keeps its declared type."""
+    if (items := _stacked(args[0])) and items.of_scalars:
+        return as_result(ev, stacked_lists.as_vector(ev, items, args[1]), op.result.type, None)
+    data = operand_of(ev, args[0])
+    if data == []:
+        data = TypedList([], type_of(op.operands[0]))
+    operands = [data, args[1], args[2], False]
+    return as_result(ev, emit_typed(ev, "torch.aten.tensor", operands, [op.result.type])[0], op.result.type, None)

@@ -15,7 +15,8 @@ from torchopt._facts.types import TensorType, Type
 from torchopt._frontend import layouts
 from torchopt._frontend.aliasing import current, possible_alias, read, root_of
 from torchopt._frontend.evaluator import Evaluator
-from torchopt._frontend.sizes import size_of
+from torchopt._frontend.queries import SCALAR_DTYPES, as_tensor
+from torchopt._frontend.stacked_lists import stacked
 from torchopt._frontend.values import (
     NO_CELLS,
     UNSET,
@@ -42,7 +43,7 @@ _PLACEHOLDERS = {"int": 0, "float": 0.0, "bool": False, "number": 0}
 class Node:
     """`kind` is `leaf`, `ref`, `stack`, `tuple`, `list`, `dict`, `optional`, `atom`, `unset`, `lost` or `clash`."""
 
-    __slots__ = ("bases", "children", "clash", "contiguous", "keys", "kind", "operand", "origin", "type")
+    __slots__ = ("bases", "children", "clash", "contiguous", "keys", "kind", "of_scalars", "operand", "origin", "type")
 
     def __init__(self, kind: str, origin: Abstract, type_: Any = None, children: list[Node] | None = None) -> None:
         self.kind = kind
@@ -53,6 +54,7 @@ class Node:
         self.operand: Operand = None
         self.bases = NO_CELLS
         self.contiguous = False
+        self.of_scalars = False  # for a stack
         self.clash = ("", "", "")  # the diagnostic code, and the two things that disagree
 
     def walk(self) -> Iterator[Node]:
@@ -95,7 +97,9 @@ def snapshot(ev: Evaluator, value: Abstract) -> Node:
 def snapshot_content(ev: Evaluator, cell: Cell) -> Node:
     content = cell.content
     if type(content) is Stacked:
-        return _snapshot_tensor(ev, "stack", content, content.rows)
+        node = _snapshot_tensor(ev, "stack", content, content.rows)
+        node.of_scalars = content.of_scalars
+        return node
     if type(content) is dict:
         node = Node("dict", content, None, [snapshot(ev, item) for item in content.values()])
         node.keys = list(content)
@@ -169,7 +173,8 @@ def _loosened(node: Node, start: int) -> Node:
     if is_outer or node.kind in ("atom", "unset", "lost", "clash") or type(origin) in _SCALARS:
         return node
     loose = Node(node.kind, MIXED, node.type, [_loosened(child, start) for child in node.children])
-    loose.keys, loose.bases, loose.contiguous, loose.clash = node.keys, node.bases, node.contiguous, node.clash
+    loose.keys, loose.bases, loose.contiguous = node.keys, node.bases, node.contiguous
+    loose.clash, loose.of_scalars = node.clash, node.of_scalars
     return loose
 
 
@@ -187,17 +192,24 @@ def _join_leaves(a: Node, b: Node) -> Node:
 
 
 def _join_as_stack(a: Node, b: Node) -> Node | None:
-    """Lists of different lengths can be passed as one tensor, if all their items have one static type."""
+    """Lists of different lengths can be passed as one tensor, if all their items have one type."""
     parts = [part for side in (a, b) for part in (side.children if side.kind == "list" else [side])]
-    if any(part.kind not in ("leaf", "ref", "stack") or not isinstance(part.type, TensorType) for part in parts):
+    rows = set(map(_as_row, parts))
+    if len(rows) != 1 or (row := rows.pop()) is None:
         return None
-    rows = {part.type.with_shape(part.type.shape[1:]) if part.kind == "stack" else part.type for part in parts}
-    row = rows.pop()
-    if rows or not row.is_static:
-        return None
-    node = Node("stack", MIXED, row.with_shape([None, *row.shape]))
-    node.bases = NO_CELLS.union(*(part.bases for part in parts))
+    node = Node("stack", MIXED, row[0].with_shape([None, *row[0].shape]))
+    node.bases, node.of_scalars = NO_CELLS.union(*(part.bases for part in parts)), row[1]
     return node
+
+
+def _as_row(part: Node) -> tuple[TensorType, bool] | None:
+    """The type of an item, or of a stack's items, as a tensor, and whether they are numbers."""
+    if part.kind == "stack":
+        return part.type.with_shape(part.type.shape[1:]), part.of_scalars
+    if part.kind not in ("leaf", "ref") or part.type.kind not in ("tensor", *SCALAR_DTYPES):
+        return None
+    is_tensor = part.type.kind == "tensor"
+    return (part.type, False) if is_tensor else (types.tensor_type([], SCALAR_DTYPES[part.type.kind]), True)
 
 
 def _clash(code: str, a: Node, b: Node) -> Node:
@@ -230,7 +242,7 @@ def flatten(ev: Evaluator, template: Node, path: Node) -> list[Operand]:
     if path.kind == "unset":
         return [_placeholder(ev, type_) for type_ in leaf_types(template)]
     if template.kind == "stack" and path.kind == "list":
-        rows = [child.operand for child in path.children]
+        rows = [as_tensor(ev, child.operand) for child in path.children]
         return [ev.cast(ev.builder().stack(rows, 0).value, template.type) if rows else _placeholder(ev, template.type)]
     if template.kind in ("leaf", "ref", "stack"):
         return [ev.cast(path.operand, template.type) if isinstance(template.type, TensorType) else path.operand]
@@ -279,19 +291,9 @@ def assign(ev: Evaluator, cell: Cell, template: Node, values: Iterator[Operand],
 
 def _content(ev: Evaluator, template: Node, values: Iterator[Operand], in_loop: bool) -> Any:
     if template.kind == "stack":
-        return stacked(ev, possible_alias(ev, next(values), template.bases))
+        return stacked(ev, possible_alias(ev, next(values), template.bases), template.of_scalars)
     items = [instantiate(ev, child, values, in_loop) for child in template.children]
     return dict(zip(template.keys, items)) if template.kind == "dict" else items
-
-
-def stacked(ev: Evaluator, rows: Ref) -> Stacked:
-    def item(index: Operand) -> Ref:
-        row = ev.emit("torch.aten.select.int", [read(ev, rows), 0, index], rows.type.with_shape(rows.type.shape[1:]))
-        return possible_alias(ev, row, rows.identities())
-
-    found = Stacked(lambda: size_of(ev, read(ev, rows), 0), item)
-    found.rows = rows
-    return found
 
 
 def _refusal(template: Node, in_loop: bool) -> Refusal:

@@ -172,6 +172,18 @@ def _resize_in_place(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return _turn_into(ev, target, view(ev, "torch.aten.view", kept, [sizes]))
 
 
+@handles("aten.fill_diagonal_")
+def _fill_diagonal(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    target, filling, wraps = with_defaults(ev, op.name, args)
+    diagonal = target = _target(ev, op, 0, target)
+    if wraps is not False and target.type.rank == 2:
+        raise Refusal(codes.UNSUPPORTED_CONSTRUCT, f"`{spelling(op)}` with `wrap` is not supported", "index instead")
+    for _ in range(max(target.type.rank - 1, 1)):
+        diagonal = view(ev, "torch.aten.diagonal", diagonal, [0, -2, -1])
+    write(ev, diagonal, emit_call(ev, "torch.aten.fill.Scalar", [diagonal, filling])[0])
+    return target
+
+
 @handles("aten.detach_", "aten.requires_grad_")
 def _unchanged(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return args[0]

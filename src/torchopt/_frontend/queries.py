@@ -16,7 +16,7 @@ from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.scalars import compute, select
 from torchopt._frontend.sizes import size_of, sizes_of
 from torchopt._frontend.values import Abstract, ListCell, Ref, Refusal
-from torchopt._ir.graph import Device, Op, Operand, Value
+from torchopt._ir.graph import Device, Op, Operand, Value, type_of
 
 _PROPERTIES: dict[str, Any] = {
     "aten.dim": lambda t: t.rank,
@@ -34,6 +34,7 @@ _PROPERTIES: dict[str, Any] = {
     "prim.requires_grad": lambda t: False,
     **{f"prim.is_{kind}": lambda t: False for kind in "cuda meta mkldnn mps nested sparse sparse_csr xla xpu".split()},
 }
+SCALAR_DTYPES = {"int": dtypes.INT64, "float": dtypes.FLOAT64, "bool": dtypes.BOOL}
 _READERS = {"int": ("Int", types.INT), "float": ("Float", types.FLOAT), "bool": ("Bool", types.BOOL)}
 
 
@@ -133,6 +134,22 @@ def scalar_of(ev: Evaluator, tensor: Abstract) -> Operand:
     return ev.emit_once(f"torch.aten.{reader}.Tensor", [value], result)
 
 
+def as_tensor(ev: Evaluator, value: Abstract) -> Value:
+    """A tensor's value, or a number as a tensor of rank 0."""
+    operand = operand_of(ev, value)
+    kind = type_of(operand).kind
+    if kind == "tensor":
+        return operand
+    if kind not in SCALAR_DTYPES:
+        raise Refusal(codes.UNSUPPORTED_CONSTRUCT, f"a {kind} cannot be kept at run time", "use tensors or numbers")
+    aten = ev.builder()
+    if type(operand) is not Value:
+        return aten.constant(operand, SCALAR_DTYPES[kind]).value
+    number = aten.op("aten.Int.bool", operand) if kind == "bool" else operand
+    wide = types.tensor_type([], dtypes.FLOAT64 if kind == "float" else dtypes.INT64)
+    return aten.op("prim.NumToTensor.Scalar", number, types=[wide]).to(SCALAR_DTYPES[kind]).value
+
+
 @handles(
     "aten.item", "aten._local_scalar_dense", "aten.ScalarImplicit", "aten.Int.Tensor", "aten.IntImplicit",
     "aten.Float.Tensor", "aten.FloatImplicit", "aten.Bool.Tensor", "aten.is_nonzero",
@@ -159,20 +176,3 @@ def _equal(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 
     same_shape = reduce(lambda x, y: compute(ev, "__and__", x, y), same, True)
     return aten.branch(aten.wrap(same_shape), compare, lambda: [False])[0].value
-
-
-@handles("prim.tolist", "aten._tensor_to_list")
-def _to_list(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    type_ = tensor_type_of(ev, args[0])
-    if not type_.is_static:
-        message = f"`tolist` of {type_.describe()} gives a list whose length is known only at run time"
-        raise Refusal(codes.RUN_TIME_CONTAINER, message, "index the tensor instead", deferred=True)
-
-    def nested(tensor: Value) -> Abstract:
-        if not tensor.tensor_type.rank:
-            return scalar_of(ev, tensor)
-        size, *rest = tensor.tensor_type.shape
-        rows = (ev.emit("torch.aten.select.int", [tensor, 0, i], type_.with_shape(rest)) for i in range(size or 0))
-        return ListCell([nested(row) for row in rows], ev.heap.time)
-
-    return nested(operand_of(ev, args[0]))

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchopt._diagnostics import codes
-from torchopt._facts import dtypes, types
-from torchopt._facts.types import TensorType, tensor_type
-from torchopt._frontend.aliasing import current, operand_of, root_of
+from torchopt._facts import types
+from torchopt._facts.types import TensorType
+from torchopt._frontend.aliasing import current, root_of
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.objects import Program, StateKey
-from torchopt._frontend.queries import scalar_of
+from torchopt._frontend.queries import as_tensor, scalar_of
 from torchopt._frontend.values import Abstract, Cell, Lost, Ref, Refusal, Slot
-from torchopt._ir.graph import Block, Op, Operand, Value, type_of
-
-_SCALAR_DTYPES = {"int": dtypes.INT64, "float": dtypes.FLOAT64, "bool": dtypes.BOOL}
+from torchopt._ir.graph import Block, Op, Operand, Value
 
 
 class State:
@@ -42,7 +40,7 @@ class State:
         found = []
         for key, leaves in self.types.items():
             values = _leaves(_initial(ev, key))
-            found += [ev.cast(_as_tensor(ev, value), type_) for value, type_ in zip(values, leaves)]
+            found += [ev.cast(as_tensor(ev, value), type_) for value, type_ in zip(values, leaves)]
         return found
 
     def enter(self, ev: Evaluator, body: Block) -> None:
@@ -70,7 +68,7 @@ class State:
                 self.stored[key] = None
         for key in self.stored:
             if key not in self.types and (isinstance(key, Op) or key in self.loaded):
-                self.types[key] = [_as_tensor(ev, leaf).tensor_type for leaf in self._checked_leaves(ev, key)]
+                self.types[key] = [as_tensor(ev, leaf).tensor_type for leaf in self._checked_leaves(ev, key)]
                 self.changed = True
         self._check_aliases(ev, known)
         return [value for key in known for value in self._final_values(ev, key)]
@@ -84,7 +82,7 @@ class State:
     def _final_values(self, ev: Evaluator, key: StateKey) -> list[Value]:
         cell, known = _cell(ev, key), self.types[key]
         leaves = _leaves(cell if type(cell) is Ref else cell.content)
-        values = [_as_tensor(ev, leaf) for leaf in leaves if leaf is not None and not isinstance(leaf, str)]
+        values = [as_tensor(ev, leaf) for leaf in leaves if leaf is not None and not isinstance(leaf, str)]
         joined = [types.join(value.tensor_type, type_) for value, type_ in zip(values, known)]
         if len(values) != len(known) or not all(type_.complete for type_ in joined):
             shown = [
@@ -138,18 +136,3 @@ def _rebuilt(ev: Evaluator, like: Abstract, values: Iterator[Value]) -> Abstract
         return tuple(_rebuilt(ev, item, values) for item in like)
     value = next(values)
     return Ref(value, 0) if type(like) is Ref else value if type(like) is Value else scalar_of(ev, value)
-
-
-def _as_tensor(ev: Evaluator, leaf: Abstract) -> Value:
-    operand = operand_of(ev, leaf)
-    kind = type_of(operand).kind
-    if kind == "tensor":
-        return operand
-    if kind not in _SCALAR_DTYPES:
-        raise Refusal(codes.UNSUPPORTED_CONSTRUCT, f"state cannot hold a {kind}", "keep state in tensors")
-    aten = ev.builder()
-    if type(operand) is not Value:
-        return aten.constant(operand, _SCALAR_DTYPES[kind]).value
-    number = aten.op("aten.Int.bool", operand) if kind == "bool" else operand
-    wide = tensor_type([], dtypes.FLOAT64 if kind == "float" else dtypes.INT64)
-    return aten.op("prim.NumToTensor.Scalar", number, types=[wide]).to(_SCALAR_DTYPES[kind]).value

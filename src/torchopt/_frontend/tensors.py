@@ -17,7 +17,7 @@ from torchopt._frontend.objects import literal_value
 from torchopt._frontend.queries import all_sizes, conflict, tensor_type_of
 from torchopt._frontend.result_types import checked, result_types
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal
-from torchopt._ir.graph import Op, Operand, TypedList, Value, type_of
+from torchopt._ir.graph import Op, Operand, Value, type_of
 from torchopt._rewrite.binding import coerce, is_bool_by_its_scalars
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.handles import Tensor, unwrap
@@ -246,13 +246,3 @@ def _shape_as_tensor(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     operands = [all_sizes(ev, args[0]), dtypes.INT64.code, None, False]
     type_ = tensor_type([tensor_type_of(ev, args[0]).rank], dtypes.INT64)
     return as_result(ev, ev.emit("torch.aten.tensor", operands, type_), op.results[0].type, None)
-
-
-@handles("aten.tensor", "aten.as_tensor.list")
-def _tensor_from_list(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    """An empty list has no items to tell its dtype, so it keeps its declared type."""
-    data = operand_of(ev, args[0])
-    if data == []:
-        data = TypedList([], type_of(op.operands[0]))
-    operands = [data, args[1], args[2], False]
-    return as_result(ev, emit_typed(ev, "torch.aten.tensor", operands, [op.result.type])[0], op.result.type, None)

@@ -168,9 +168,10 @@ class LazyItems:
 
 
 class Stacked(LazyItems):
-    """Tensors of one static type that a run-time loop appended, held as the rows of one tensor."""
+    """Tensors or numbers of one type that a run-time loop appended, held as the rows of one tensor."""
 
     rows: Ref
+    of_scalars: bool
 
 
 class Object:
