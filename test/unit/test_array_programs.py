@@ -239,3 +239,13 @@ def test_a_grouped_convolution_with_dynamic_sizes_runs_on_stablehlo(transposed):
             return self.layer(x)
 
     check_program(Grouped(), make(3, 4, 5, 6), target="stablehlo", hide_sizes=True)
+
+
+@pytest.mark.parametrize("target", ["linalg", "tosa", "stablehlo"])
+@pytest.mark.parametrize("choice", [-1, 0, 1])
+def test_flags_and_dims_may_come_from_data(target, choice):
+    def program(x: torch.Tensor, choice: torch.Tensor):
+        dim, flag = int(choice), bool(choice)
+        return x.softmax(dim), x.sum(dim), torch.stack([x, -x, x], dim), x.sort(1, flag)[0], x.std(1, flag)
+
+    check_program(program, make(3, 3), torch.tensor(choice), target=target)

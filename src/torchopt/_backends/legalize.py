@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torchopt._analysis.contract import legal_names
 from torchopt._backends import complex_ops
+from torchopt._backends.by_cases import split_by_cases
 from torchopt._backends.input_check import check_input
 from torchopt._backends.target import Target
 from torchopt._diagnostics import codes
@@ -125,6 +126,7 @@ class _Sweep:
         yield lambda: self.target.lower(op, rewriter)
         if ours := find_decomposition(op.name):
             yield lambda: rewriter.decompose(op, ours)
+        yield lambda: split_by_cases(op, rewriter)
         if op.name.startswith(("torch.aten.", "torch.prims.")) and _is_worth_tracing(op):
             from torchopt._rewrite.traced import traced_decomposition
 
