@@ -169,16 +169,10 @@ def sign(aten: Builder, x: Tensor) -> Tensor:
     return positive - (x < 0).to(x.dtype) if x.dtype.signed else positive
 
 
-@decomposition("aten.signbit", on_demand=True)
-def signbit(aten: Builder, x: Tensor) -> Tensor:
-    # The reciprocal tells -0.0 from 0.0 without a bit cast, which TOSA lacks.
-    return (x < 0) | (x.reciprocal() < 0) if x.dtype.is_float else x < 0
-
-
 @float_decomposition("aten.copysign.Tensor", "aten.copysign.Scalar", operands=2)
 def copysign(aten: Builder, x: Tensor, sign_source: Tensor) -> Tensor:
     magnitude = x.abs()
-    return select(signbit(aten, sign_source), -magnitude, magnitude)
+    return select(sign_source.signbit(), -magnitude, magnitude)
 
 
 @decomposition("aten.heaviside")

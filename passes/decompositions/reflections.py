@@ -39,7 +39,8 @@ def geqrf(aten: Builder, a: Tensor) -> Pair:
         scale = current.abs().amax(down, True)
         length = sum_over(squared_magnitude(current / scale), down, True).sqrt() * scale
         finished = (current.eq(0) | (rows.eq(k) & current.eq(real_head))).amin(down, True)
-        new_head = select(finished, real_head, -length.copysign(real_head))
+        is_negative = (real_head < 0) | (real_head.reciprocal() < 0)  # -0.0 too, without a bit cast
+        new_head = select(finished, real_head, select(is_negative, length, -length))
         weight = select(finished, 0.0, (new_head - head) / new_head)
         below = select(finished, 0.0, current / (head - new_head))
         packed = select(rows > k, below, new_head)

@@ -249,3 +249,22 @@ def test_flags_and_dims_may_come_from_data(target, choice):
         return x.softmax(dim), x.sum(dim), torch.stack([x, -x, x], dim), x.sort(1, flag)[0], x.std(1, flag)
 
     check_program(program, make(3, 3), torch.tensor(choice), target=target)
+
+
+@pytest.mark.parametrize("target", ["linalg", "tosa", "stablehlo"])
+def test_a_returned_slice_is_copied_to_a_buffer_of_its_own(target):
+    module = check_op("aten.narrow", make(3, 4, 5), 1, 0, 2, target=target, hide_sizes=True)
+    returned = module.functions()[0].regions[0].terminator.operands[0].producer
+    assert returned.name in ("linalg.copy", f"{target}.maximum")
+
+
+@pytest.mark.parametrize("target", ["linalg", "stablehlo"])
+def test_a_nan_has_a_sign(target):
+    x = torch.tensor([float("nan"), -float("nan"), 0.0, -0.0])
+    check_calls([call("signbit", x), call("copysign.Tensor", torch.ones(4), x)], backend(target))
+
+
+def test_tosa_refuses_to_guess_the_sign_of_a_nan():
+    check_op("aten.copysign.Scalar", make(3), -0.0, target="tosa")
+    with pytest.raises(Refused, match="sign of a NaN"):
+        check_op("aten.signbit", make(3), target="tosa")

@@ -28,7 +28,7 @@ PRIMITIVES = [
     "Int", "Float", "size", "floordiv", "view", "permute", "transpose", "unsqueeze", "squeeze", "broadcast_to", "slice",
     "cat", "flip", "constant_pad_nd", "slice_scatter", "sum", "prod", "amax", "amin", "argmax", "argmin", "cumsum",
     "sort", "gather", "index_select", "scatter", "scatter_reduce", "mm", "bmm", "convolution", "complex", "real",
-    "imag", "uniform",
+    "imag", "uniform", "signbit",
 ]  # fmt: skip
 OPS = sorted(
     name for name, found in all_decompositions().items() if found.function.__module__.split(".")[-1] in FAMILIES

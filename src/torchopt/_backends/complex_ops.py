@@ -211,7 +211,8 @@ def _sqrt(z: _Parts) -> _Parts:
     large = (_magnitude(z) * 0.5 + z.real.abs() * 0.5).sqrt()
     small = _where(large.eq(0), 0.0, z.imag.abs() / (large * 2))
     right = z.real >= 0
-    return _Parts(_where(right, large, small), _where(right, small, large).copysign(z.imag))
+    imag, below = _where(right, small, large), (z.imag < 0) | (z.imag.reciprocal() < 0)  # -0.0 is below the cut
+    return _Parts(_where(right, large, small), _where(below, -imag, imag))
 
 
 def _sin(z: _Parts) -> _Parts:

@@ -141,7 +141,7 @@ _NEVER_TRACED = frozenset(
         "view", "permute", "broadcast_to", "slice.Tensor", "cat", "flip", "constant_pad_nd", "slice_scatter", "full",
         "arange.start_step", "to.dtype", "where.self", "sum.dim_IntList", "amax", "amin", "argmax", "argmin", "cumsum",
         "sort", "gather", "index_select", "scatter.src", "mm", "bmm", "convolution", "complex", "real", "imag", "item",
-        "size.int", "uniform", "unsqueeze", "squeeze.dim", "transpose.int",
+        "size.int", "uniform", "prod.dim_int", "signbit", "unsqueeze", "squeeze.dim", "transpose.int",
     )
 )  # fmt: skip
 

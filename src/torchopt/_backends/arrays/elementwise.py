@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
@@ -12,6 +13,7 @@ from torchopt._backends.promotion import operand_dtype
 from torchopt._facts.dtypes import BOOL
 from torchopt._ir.graph import Op
 from torchopt._ir.literals import round_to
+from torchopt._rewrite.decompositions import Declined
 
 _FUNCTIONS = (
     "neg",
@@ -227,3 +229,12 @@ def _where(site: Site, condition: Array, a: Any, b: Any) -> Array:
 @lowers("to.dtype prims.convert_element_type")
 def _to(site: Site, x: Array, *_: Any) -> Array:
     return x.to(site.dtype)
+
+
+@lowers("signbit")
+def signbit(site: Site, x: Array) -> Array:
+    if x.value is None or x.dtype is BOOL:
+        return site.emit.full(x.shape, x.value is None and math.copysign(1, x.splat) < 0, BOOL)
+    if x.dtype.is_float:
+        raise Declined("it has no way to read the sign of a NaN; compare with zero instead")
+    return x < 0

@@ -14,6 +14,7 @@ from torchopt._backends.arrays.registry import Lowerings, Site, lowers
 from torchopt._backends.arrays.scalars import SCALAR_DTYPES, dtype_of_scalar
 from torchopt._backends.arrays.sizes import LARGEST_SIZE, Size, Source, read_from
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
+from torchopt._backends.strided_results import needs_copy
 from torchopt._backends.target import Target
 from torchopt._facts import types as ty
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64
@@ -195,6 +196,9 @@ class ArrayTarget(Target):
 
     def _as_result(self, operand: Operand) -> Operand:
         kind = type_of(operand).kind
+        if needs_copy(operand) and not operand.type.dtype.is_complex:
+            x = self.read(operand)
+            return self.bind(self.emit.binary("max", x, x), operand.type)  # a copy that no folder removes
         if kind not in SCALAR_DTYPES and not (kind == "number" and operand in self.lowered):
             return operand
         held = self._held(operand) if operand in self.lowered else self._as_array(operand, type_of(operand))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.elementwise import signbit
 from torchopt._backends.arrays.registry import Lowerings, Site
 from torchopt._backends.arrays.sizes import broadcast_shapes
 from torchopt._backends.stablehlo.emitter import BasicOps
-from torchopt._facts.dtypes import BOOL
+from torchopt._facts.dtypes import BOOL, dtype_named
 from torchopt._ir.graph import Attr
 from torchopt._rewrite.decompositions import Declined
 
@@ -44,6 +45,13 @@ def _bitcast(site: Site, x: Array, *_: Any) -> Array:
     if x.dtype.bits != site.dtype.bits or any(dtype is BOOL or dtype.is_complex for dtype in (x.dtype, site.dtype)):
         raise Declined("only real numbers of equal width can be reinterpreted")
     return site.emit.op("stablehlo.bitcast_convert", [x], x.shape, site.dtype)
+
+
+@lowers("signbit")
+def _signbit(site: Site, x: Array) -> Array:
+    if x.dtype.is_float and x.value is not None:
+        x = site.emit.op("stablehlo.bitcast_convert", [x], x.shape, dtype_named(f"si{x.dtype.bits}"))
+    return signbit(site, x)
 
 
 @lowers("uniform")

@@ -58,6 +58,8 @@ class TosaTarget(ArrayTarget):
 
     def tidy(self, module: Module) -> None:
         for function in module.functions():
+            for op in function.regions[0]:
+                _hoist_casts(op)
             for op in filter(needs_unnesting, function.regions[0]):
                 self.emit.insert_with(Rewriter(module, op))
                 unnest(op, self.emit)
@@ -67,3 +69,13 @@ class TosaTarget(ArrayTarget):
             raise Declined("")
         if type_.dtype.is_complex:
             raise Declined(NO_COMPLEX_NUMBERS)
+
+
+def _hoist_casts(root: Op) -> None:
+    """Reads in front of a branch or a loop what the library will compute there, so that only TOSA is left inside."""
+    body = root.require_live()
+    for op in root.walk():
+        source = op.operands[0] if op.name == "torch_c.to_builtin_tensor" else None
+        if source is not None and (source.producer.block is body if source.producer else source in body.arguments):
+            op.detach()
+            body.insert(op, root)
