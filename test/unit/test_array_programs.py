@@ -268,3 +268,11 @@ def test_tosa_refuses_to_guess_the_sign_of_a_nan():
     check_op("aten.copysign.Scalar", make(3), -0.0, target="tosa")
     with pytest.raises(Refused, match="sign of a NaN"):
         check_op("aten.signbit", make(3), target="tosa")
+
+
+def test_dilated_windows_are_counted_along_a_dynamic_size():
+    check_op("aten.max_pool2d", make(2, 2, 9, 8), [3, 2], [1, 1], [0, 0], [2, 3], target="stablehlo", hide_sizes=True)
+
+
+def test_tosa_pools_doubles():
+    check_op("aten.max_pool2d", make(1, 2, 4, 4).double(), [2, 2], target="tosa")

@@ -89,6 +89,8 @@ class StablehloEmitter(BasicOps):
         """Only in this layout does MLIR lower a window with dynamic sizes."""
         if x.rank != len(window.kernel) + 2 or x.rank < 4 or (kind == "mean" and any(map(any, window.padding))):
             raise Declined("")
+        if any(step > 1 and type(size) is not int for step, size in zip(window.dilation, x.shape[2:])):
+            raise Declined("")  # MLIR miscounts the dilated windows along a dynamic size
         wider = Window([*window.kernel, 1], [*window.stride, 1], [*window.dilation, 1], [*window.padding, (0, 0)])
         pooled = self._reduce_window("max" if kind == "max" else "add", x.move(1, -1), wider).move(x.rank - 1, 1)
         return pooled if kind == "max" else pooled / math.prod(window.kernel)

@@ -154,7 +154,7 @@ class TosaEmitter(Indexing):
             planes = self.pool(kind, x, Window(*(part[1:] for part in window)))  # type: ignore[arg-type]
             lines = self.pool(kind, planes.move(x.rank - 3, -1), Window(*(part[:1] for part in window)))  # type: ignore[arg-type]
             return lines.move(x.rank - 1, x.rank - 3)
-        if set(window.dilation) != {1} or (kind == "mean" and x.dtype is FLOAT64):
+        if set(window.dilation) != {1} or x.dtype is FLOAT64:
             raise Declined("")
         x, window = _fitted(x, window)
         shape = [*x.shape[:-2], *window.output_shape(x.shape)]
