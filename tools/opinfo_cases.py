@@ -80,6 +80,7 @@ def make_case(name, dtype, number):
         expected = _eager(call, 1)
         torch.testing.assert_close(expected, _eager(call, 2), rtol=0, atol=0, equal_nan=True)
         module = fx.export_and_import(call, *call.tensors(), func_name="forward")
+        module.operation.verify()
         results = module.body.operations[0].type.results
         return Case(str(module), call.tensors(), expected) if len(results) == len(expected) > 0 else None
     return None
