@@ -248,8 +248,7 @@ def type_of(operand: Operand) -> Type:
 
 
 def _list_type(items: list[Operand]) -> Type:
-    found = {types.INT if type(item) is int else type_of(item) for item in items}
-    if found <= {types.INT}:
+    if set(map(type, items)) <= {int} or (found := set(map(type_of, items))) == {types.INT}:
         return _INT_LIST
     present = {types.UNKNOWN_TENSOR if t.kind == "tensor" else t for t in found if t is not types.NONE}
     element = types.NUMBER if len(present) > 1 else next(iter(present), types.UNKNOWN_TENSOR)

@@ -88,10 +88,8 @@ class _Reader:
         """Stands a Python list in for the op's result, if nothing can mutate it."""
         result = native.result
         for use in result.uses:
-            user = use.owner.operation
-            if not _only_reads_lists(
-                user.attributes["name"].value if (name := user.name) == "torch.operator" else name
-            ):
+            name = use.owner.name
+            if not _only_reads_lists(use.owner.attributes["name"].value if name == "torch.operator" else name):
                 return False
         items, type_ = self.read_operands(native), self.types[result.type]
         if type_.params[0].kind in ("list", "dict"):

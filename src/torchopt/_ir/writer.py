@@ -37,20 +37,20 @@ class _Scope:
         self.point = ir.InsertionPoint(self.anchor)
 
 
+class _NativeTypes(dict[Type, Any]):
+    def __missing__(self, type_: Type) -> Any:
+        found = self[type_] = ir.Type.parse(type_.text)
+        return found
+
+
 class _Writer:
     def __init__(self, context: Any) -> None:
         self.context = context
         self.values: dict[Value, Any] = {}
-        self.types: dict[Type, Any] = {}
+        self.types = _NativeTypes()
         self.attributes: dict[str, Any] = {}
         self.registered: dict[str, bool] = {}
         self.call_sites: dict[int, Any] = {}
-
-    def type(self, type_: Type) -> Any:
-        found = self.types.get(type_)
-        if found is None:
-            found = self.types[type_] = ir.Type.parse(type_.text)
-        return found
 
     def location(self, loc: Location) -> Any:
         return native_location(loc, self.call_sites) if type(loc) is tuple or loc is None else loc
@@ -89,28 +89,37 @@ class _Writer:
             scope.anchor.erase()
 
     def write_op(self, op: Op, point: Any, scope: _Scope) -> None:
-        values, name, loc = self.values, op.name, self.location(op.loc)
+        """Every op of the output passes through here, so the common cases are spelt out in place of calls."""
+        values, types, name, loc = self.values, self.types, op.name, op.loc
+        if type(loc) is tuple or loc is None:
+            loc = native_location(loc, self.call_sites)
+        operands = []
         try:
-            operands = [values[x] if type(x) is Value else self.constant(x, loc, point, scope) for x in op.operands]
+            for x in op.operands:
+                operands.append(values[x] if type(x) is Value else self.constant(x, loc, point, scope))
         except KeyError:
             raise IRError(f"{name} uses a value that was erased, or is not defined before it") from None
         attributes = {key: self.attribute(value) for key, value in op.attributes.items()} if op.attributes else {}
-        if op.operator is not None or not self.is_registered(name):
+        if op.operator is not None or not (self.registered.get(name) or self.is_registered(name)):
             attributes["name"] = self.attribute(op.operator or name)
             name = "torch.operator"
         elif name == "func.func":
             attributes["function_type"] = self.function_type(op)
-        results = [self.type(result.type) for result in op.results]
-        native = _create(name, results, operands, attributes, None, len(op.regions), loc, point)
-        if len(results) == 1:
-            values[op.results[0]] = native.result
-        else:
-            values.update(zip(op.results, native.results))
+        results = op.results
+        if len(results) == 1 and not op.regions:
+            result = results[0]
+            values[result] = _create(name, [types[result.type]], operands, attributes, None, 0, loc, point).result
+            return
+        native = _create(
+            name, [types[r.type] for r in results], operands, attributes, None, len(op.regions), loc, point
+        )
+        if results:
+            values.update(zip(results, native.results))
         for index, block in enumerate(op.regions):
             if block.first or block.arguments or name == "builtin.module":
-                types = [self.type(argument.type) for argument in block.arguments]
+                arguments = [types[argument.type] for argument in block.arguments]
                 locs = [self.location(block.argument_locs.get(argument, loc)) for argument in block.arguments]
-                inner = ir.Block.create_at_start(native.regions[index], types, locs)
+                inner = ir.Block.create_at_start(native.regions[index], arguments, locs)
                 values.update(zip(block.arguments, inner.arguments))
                 self.write_block(block, inner, scope if name.startswith(_OPEN_REGIONS) else None)
 
@@ -131,8 +140,8 @@ class _Writer:
         body = function.regions[0]
         if body.terminator.name != "func.return":
             return function.attributes["function_type"]
-        inputs = [self.type(argument.type) for argument in body.arguments]
-        results = [self.type(type_of(operand)) for operand in body.terminator.operands]
+        inputs = [self.types[argument.type] for argument in body.arguments]
+        results = [self.types[type_of(operand)] for operand in body.terminator.operands]
         return ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
 
     def constant(self, operand: Operand, loc: Any, point: Any, scope: _Scope) -> Any:
@@ -150,18 +159,18 @@ class _Writer:
             )
             name = "torch.constant." + type_.kind.lower()
             found = scope.known[key] = _create(
-                name, [self.type(type_)], [], attributes, None, 0, loc, scope.point
+                name, [self.types[type_]], [], attributes, None, 0, loc, scope.point
             ).result
         return found
 
     def list_operand(self, items: list[Operand], loc: Any, point: Any, scope: _Scope) -> Any:
-        key = tuple(items) if type(items) is list and all(type(item) is int for item in items) else None
+        key = tuple(items) if type(items) is list and set(map(type, items)) <= {int} else None
         found = scope.known.get(key)
         if found is None:
             operands = [self.constant(item, loc, point, scope) for item in items]
             where = point if key is None else scope.point
             found = _create(
-                "torch.prim.ListConstruct", [self.type(type_of(items))], operands, {}, None, 0, loc, where
+                "torch.prim.ListConstruct", [self.types[type_of(items)]], operands, {}, None, 0, loc, where
             ).result
             if key is not None:
                 scope.known[key] = found

@@ -44,6 +44,7 @@ class Shared:
         # Remembering where sizes come from proves many of them equal, which saves run-time checks.
         self.sizes: dict[Value, list[Any]] = {}
         self.measured: dict[tuple[Block, Value, int], Value] = {}
+        self.starts: dict[tuple[Any, ...], Array] = {}
 
 
 def int_array(values: Iterable[Size], element: str = "i64") -> Attr:
@@ -148,11 +149,24 @@ class Emitter:
         return self.array("tensor.cast", [array.value], sizes, array.dtype)
 
     def empty(self, sizes: Sequence[Size], dtype: DType) -> Array:
-        return self.array("tensor.empty", dynamic_values(sizes), sizes, dtype)
+        return self._once(sizes, dtype, None, lambda: self.array("tensor.empty", dynamic_values(sizes), sizes, dtype))
 
     def full(self, sizes: Sequence[Size], value: Any, dtype: DType) -> Array:
-        filling = self.number(value, dtype)
-        return self.structured("linalg.fill", [filling], [self.empty(sizes, dtype)], lambda x, _: x, segments(1, 1))[0]
+        def fill() -> Array:
+            filling, output = self.number(value, dtype), self.empty(sizes, dtype)
+            return self.structured("linalg.fill", [filling], [output], lambda x, _: x, segments(1, 1))[0]
+
+        return fill() if type(value) is Num else self._once(sizes, dtype, repr(value), fill)
+
+    def _once(self, sizes: Sequence[Size], dtype: DType, filling: str | None, build: Callable[[], Array]) -> Array:
+        """Layers repeat, and reusing their static starting tensors is cheaper than leaving the copies to `cse`."""
+        if Num in map(type, sizes):
+            return build()
+        key = (self.builder._block, tuple(sizes), dtype, filling)
+        found = self.shared.starts.get(key)
+        if found is None or found.value.producer is None or found.value.producer.block is None:
+            found = self.shared.starts[key] = build()
+        return found
 
     def region(self, like: Sequence[Array | Num | DType], terminator: str, build: Callable[..., Any]) -> Block:
         """A block that ends with what `build` returns. It has an argument like each item, or of each dtype."""
