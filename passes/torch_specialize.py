@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from torchopt._analysis.contract import legal_names
 from torchopt._analysis.messages import nearest_op_name
 from torchopt._diagnostics import codes
 from torchopt._facts.schemas import find_schema, short_name
-from torchopt._frontend.dispatch import classify
-from torchopt._frontend.evaluator import Settings
-from torchopt._frontend.objects import Program
-from torchopt._frontend.specialize import specialize
 from torchopt._ir.bindings import ir
 from torchopt.api import Module, Pass, PassContext, option
 
@@ -25,6 +23,11 @@ class TorchSpecialize(Pass, name="torch-specialize"):
     max_ops: int = option(1_000_000, "Stop after evaluating this many ops more than the input has.")
 
     def run(self, module: Module, ctx: PassContext) -> None:
+        # Imported by the worker, which would otherwise have to copy each page of them that it touches.
+        from torchopt._frontend.dispatch import classify
+        from torchopt._frontend.evaluator import Settings
+        from torchopt._frontend.specialize import specialize
+
         self._check_legal_ops(module, ctx)
         library = None
         if self.extra_library and (library := self._load_library(module, ctx)) is None:
@@ -47,7 +50,9 @@ class TorchSpecialize(Pass, name="torch-specialize"):
                 message = f"the legal op `{name}` does not exist" + (f"; did you mean `{nearest}`?" if nearest else "")
                 ctx.warn(module.root, message, code=codes.UNKNOWN_LEGAL_OP, help="name an op with its overload")
 
-    def _load_library(self, module: Module, ctx: PassContext) -> Program | None:
+    def _load_library(self, module: Module, ctx: PassContext) -> Any:
+        from torchopt._frontend.objects import Program
+
         try:
             with open(self.extra_library, "rb"):
                 return Program(Module(ir.Module.parseFile(self.extra_library, module._context)))

@@ -46,6 +46,7 @@ def compile_source(source: Source, job: Job, arguments: Arguments, write: Write,
 def warm_up(job: Job) -> None:
     """Loads here, once, what each of many workers would otherwise load for itself."""
     if any(item.instance for item in plan_of(job).passes):
+        from torchopt._frontend import dispatch, specialize  # noqa: F401
         from torchopt._ir import reader, writer  # noqa: F401
         from torchopt._rewrite.decompositions import all_decompositions
         from torchopt._rules.registry import find_rule

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,7 @@ _FORMS = {
     "torch.prim.ListConstruct": _LIST, "func.func": _SYMBOL, "torch.class_type": _SYMBOL,
 }  # fmt: skip
 _NO_REGIONS = ("torch.aten.", "torch.tensor_static_info_cast", "torch.nn_module_terminator", "func.return")
+_NO_OPERANDS = frozenset({"torch.tensor.literal", "torch.vtensor.literal", "torch.nn_module_terminator"})
 # Asking for an attribute by name is several times faster than listing them.
 _ONLY_ATTRIBUTE = {
     "torch.slot": "name", "torch.prim.GetAttr": "name", "torch.prim.CallMethod": "name",
@@ -43,7 +45,7 @@ def read_graph(native: Any) -> Op:
 
 def read_methods(class_type: Op) -> list[dict[str, Any]]:
     """The attributes of each `torch.method` of a class. The graph does not mirror the body of a class."""
-    members = [view.operation for view in class_type.native.regions[0].blocks[0]]
+    members = class_type.native.regions[0].blocks[0]
     return [_read_attributes(member.attributes) for member in members if member.name == "torch.method"]
 
 
@@ -98,13 +100,12 @@ class _Reader:
         return True
 
     def read_symbol(self, native: Any, name: str) -> Op:
-        try:
-            if name == "func.func" and len(native.regions[0].blocks):
-                return self.read_op(native, name)
-        except _CannotMirror:
-            pass
-        op = Op(name, [], (), native.location, _read_attributes(native.attributes))
-        op.native = native
+        regions: Sequence[Block] = ()
+        if name == "func.func" and len(blocks := native.regions[0].blocks) == 1:
+            with suppress(_CannotMirror):
+                regions = [self.read_block(blocks[0], False)]
+        op = Op(name, [], (), native.location, _read_attributes(native.attributes), regions)
+        op.native = None if regions else native
         return op
 
     def read_operands(self, native: Any) -> list[Operand]:
@@ -119,10 +120,11 @@ class _Reader:
         if count > 1 or len(attributes) != (only is not None):
             return self.read_op(native, name)
         found = None if only is None else {only: _as_python(attributes[only])}
+        operands = [] if name in _NO_OPERANDS else self.read_operands(native)
         if not count:
-            return Op(name, self.read_operands(native), (), native.location, found)
+            return Op(name, operands, (), native.location, found)
         result = native.result
-        op = Op(name, self.read_operands(native), (self.types[result.type],), native.location, found)
+        op = Op(name, operands, (self.types[result.type],), native.location, found)
         self.values[result] = op.results[0]
         return op
 

@@ -32,7 +32,7 @@ _chosen: dict[object, Schema] = {}
 
 def choose_overload(base: str, arguments: list[Operand], keywords: dict[str, Operand]) -> Schema:
     """The overload of `base` (such as `aten.add`) that takes these arguments; one of the dialect's if possible."""
-    key = (base, *map(_kind, arguments), *((name, _kind(value)) for name, value in keywords.items()))
+    key = (base, *map(_kind, arguments), *zip(keywords, map(_kind, keywords.values())))
     found = _chosen.get(key)
     if found is None:
         found = next((schema for schema in overloads(base) if _fits(schema, arguments, keywords)), None)
@@ -85,6 +85,8 @@ def is_bool_by_its_scalars(schema: Schema, arguments: list[Operand], keywords: d
 
 
 def _arrange(schema: Schema, arguments: list[Operand], keywords: dict[str, Operand]) -> list[Operand] | None:
+    if len(arguments) == len(schema.parameters) and not keywords:
+        return arguments
     rest = schema.parameters[len(arguments) :]
     if len(arguments) > len(schema.parameters) or (keywords and not keywords.keys() <= {p.name for p in rest}):
         return None

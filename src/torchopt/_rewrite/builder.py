@@ -53,19 +53,19 @@ class Builder:
         regions: Sequence[Block] = (),
     ) -> Op:
         """An op of any dialect, exactly as given."""
-        op = Op(name, [unwrap(operand) for operand in operands], types, self.loc, attributes, regions)
+        op = Op(name, list(map(unwrap, operands)), types, self.loc, attributes, regions)
         self._created.append(self._block.insert(op, self._before))
         return op
 
     def call(self, base: str, /, *arguments: Any, **keywords: Any) -> Any:
         """The overload of `base`, such as `aten.add`, that fits the arguments."""
-        operands = [unwrap(argument) for argument in arguments]
-        named = {name: unwrap(value) for name, value in keywords.items()}
+        operands = list(map(unwrap, arguments))
+        named = {name: unwrap(value) for name, value in keywords.items()} if keywords else keywords
         return self._bind_and_emit(choose_overload(base, operands, named), operands, named, None)
 
     def op(self, name: str, /, *arguments: Any, types: Sequence[Type] | None = None, **keywords: Any) -> Any:
         """The Torch op with exactly this name. `types` gives the result types in place of its rule."""
-        operands = [unwrap(argument) for argument in arguments]
+        operands = list(map(unwrap, arguments))
         if schema := find_schema(name):
             return self._bind_and_emit(schema, operands, {key: unwrap(value) for key, value in keywords.items()}, types)
         return self._emit(short_name(name), operands, types)
