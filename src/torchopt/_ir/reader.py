@@ -45,7 +45,7 @@ def read_graph(native: Any) -> Op:
 
 def read_methods(class_type: Op) -> list[dict[str, Any]]:
     """The attributes of each `torch.method` of a class. The graph does not mirror the body of a class."""
-    members = class_type.native.regions[0].blocks[0]
+    members = [view.operation for view in class_type.native.regions[0].blocks[0]]
     return [_read_attributes(member.attributes) for member in members if member.name == "torch.method"]
 
 
@@ -90,8 +90,9 @@ class _Reader:
         """Stands a Python list in for the op's result, if nothing can mutate it."""
         result = native.result
         for use in result.uses:
-            name = use.owner.name
-            if not _only_reads_lists(use.owner.attributes["name"].value if name == "torch.operator" else name):
+            user = use.owner.operation  # a generated op class can have a `name` of another meaning
+            name = user.name
+            if not _only_reads_lists(user.attributes["name"].value if name == "torch.operator" else name):
                 return False
         items, type_ = self.read_operands(native), self.types[result.type]
         if type_.params[0].kind in ("list", "dict"):
