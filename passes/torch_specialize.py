@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from torchopt._analysis.contract import legal_names
 from torchopt._analysis.messages import nearest_op_name
@@ -10,6 +10,9 @@ from torchopt._diagnostics import codes
 from torchopt._facts.schemas import find_schema, short_name
 from torchopt._ir.bindings import ir
 from torchopt.api import Module, Pass, PassContext, option
+
+if TYPE_CHECKING:
+    from torchopt._frontend.objects import Program
 
 
 class TorchSpecialize(Pass, name="torch-specialize"):
@@ -50,7 +53,7 @@ class TorchSpecialize(Pass, name="torch-specialize"):
                 message = f"the legal op `{name}` does not exist" + (f"; did you mean `{nearest}`?" if nearest else "")
                 ctx.warn(module.root, message, code=codes.UNKNOWN_LEGAL_OP, help="name an op with its overload")
 
-    def _load_library(self, module: Module, ctx: PassContext) -> Any:
+    def _load_library(self, module: Module, ctx: PassContext) -> Program | None:
         from torchopt._frontend.objects import Program
 
         try:

@@ -12,38 +12,37 @@ from torchopt._rewrite.rewriter import Decline, Rewriter
 
 
 def split_by_cases(op: Op, rewriter: Rewriter) -> Decline | None:
-    schema = find_schema(op.name)
+    at = _undecided_operand(op)
     tensors = [value.type for value in op.inputs() if isinstance(value.type, ty.TensorType)]
-    if schema is None or not tensors or not op.results or op.regions:
+    if at is None or not tensors or not op.results or op.regions:
         return Decline("")
+    undecided = op.operands[at]
+    # An op that adds a dimension, such as `stack`, counts in those of its result.
+    rank = max(t.rank for t in (tensors[0], *(r.type for r in op.results)) if isinstance(t, ty.TensorType))
 
-    def copy_with(at: int, constant: int) -> Sequence[Any]:
-        given = [constant] if isinstance(op.operands[at], list) else constant
+    def copy_with(constant: int) -> Sequence[Any]:
+        given = [constant] if isinstance(undecided, list) else constant
         operands = [*op.operands[:at], given, *op.operands[at + 1 :]]
         return rewriter.create(op.name, operands, [result.type for result in op.results], dict(op.attributes)).results
 
-    def for_dims_from(first: int, at: int) -> Sequence[Any]:
+    def for_dims_from(first: int) -> Sequence[Any]:
         if first >= rank - 1:
-            return copy_with(at, first)
-        is_this = (rewriter.wrap(_only_item(op.operands[at])) % rank).eq(first)
-        return rewriter.branch(is_this, lambda: copy_with(at, first), lambda: for_dims_from(first + 1, at))
+            return copy_with(first)
+        is_this = (rewriter.wrap(_only_item(undecided)) % rank).eq(first)
+        return rewriter.branch(is_this, lambda: copy_with(first), lambda: for_dims_from(first + 1))
 
-    # An op that adds a dimension, such as `stack`, counts in those of its result.
-    rank = max(t.rank for t in (tensors[0], *(r.type for r in op.results)) if isinstance(t, ty.TensorType))
-    at = _undecided_operand(op, [parameter.name for parameter in schema.parameters])
-    if at is None:
-        return Decline("")
-    if type_of(op.operands[at]) is ty.BOOL:
-        results = rewriter.branch(op.operands[at], lambda: copy_with(at, True), lambda: copy_with(at, False))
+    if type_of(undecided) is ty.BOOL:
+        results = rewriter.branch(undecided, lambda: copy_with(True), lambda: copy_with(False))
     else:
-        results = for_dims_from(0, at)
+        results = for_dims_from(0)
     rewriter.replace(op, *results)
     return None
 
 
-def _undecided_operand(op: Op, names: list[str]) -> int | None:
-    for at, (name, operand) in enumerate(zip(names, op.operands)):
-        value, wanted = (_only_item(operand), ty.INT) if name == "dim" else (operand, ty.BOOL)
+def _undecided_operand(op: Op) -> int | None:
+    schema = find_schema(op.name)
+    for at, (parameter, operand) in enumerate(zip(schema.parameters if schema else (), op.operands)):
+        value, wanted = (_only_item(operand), ty.INT) if parameter.name == "dim" else (operand, ty.BOOL)
         if type(value) is Value and value.type is wanted:
             return at
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType, dtype_named
 
 Dim = int | None  # None is a size known only at run time
@@ -184,3 +185,5 @@ STR = parse_type("!torch.str")
 NONE = parse_type("!torch.none")
 DEVICE = parse_type("!torch.Device")
 UNKNOWN_TENSOR = tensor_type(None, None)
+# What holds a run-time scalar of each kind.
+SCALAR_DTYPES = {"int": dtypes.INT64, "float": dtypes.FLOAT64, "bool": dtypes.BOOL}

@@ -9,11 +9,12 @@ from typing import Any
 
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
+from torchopt._facts.types import SCALAR_DTYPES
 from torchopt._frontend import stacked_lists
 from torchopt._frontend.aliasing import current, operand_of, spoil_aliases
 from torchopt._frontend.branches import branch, require
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
-from torchopt._frontend.queries import SCALAR_DTYPES, scalar_of, tensor_type_of
+from torchopt._frontend.queries import scalar_of, tensor_type_of
 from torchopt._frontend.scalars import compute, select, text_of
 from torchopt._frontend.sizes import bounds
 from torchopt._frontend.tensors import as_result, conform, emit_typed, evaluate_functional
@@ -38,8 +39,7 @@ _SCALAR_KINDS = ("int", "float", "bool")
 
 def _unresolved(ev: Evaluator, what: str) -> Refusal:
     message = f"`{spelling(ev.op)}` needs {what}, which is known only at run time"
-    advice = "give the sizes that decide it statically in `torch.type_bound`, or keep the data in one tensor"
-    return Refusal(codes.RUN_TIME_CONTAINER, message, advice, deferred=True)
+    return Refusal(codes.RUN_TIME_CONTAINER, message, stacked_lists.ADVICE, deferred=True)
 
 
 def _content(container: Abstract) -> Any:

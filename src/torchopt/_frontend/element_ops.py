@@ -8,12 +8,11 @@ from collections.abc import Callable
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType
 from torchopt._frontend.evaluator import Evaluator
-from torchopt._frontend.scalars import compute, select
+from torchopt._frontend.scalars import COMPARISONS, compute, select
 from torchopt._frontend.sizes import bounds
 from torchopt._ir.graph import Operand, Value, type_of
 from torchopt._ir.literals import round_to
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ROUNDINGS: dict[str, Callable[[float], int]] = {
     "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "round": round,
 }  # fmt: skip
@@ -26,7 +25,7 @@ _LOGIC = {
     "logical_not": "__not__", "bitwise_not": "__not__",
 }  # fmt: skip
 NAMES = frozenset(
-    [*_COMPARISONS, *_ROUNDINGS, *_EXACT_IN_FLOATS, *_SCALAR_NAMES, *_LOGIC]
+    [*COMPARISONS, *_ROUNDINGS, *_EXACT_IN_FLOATS, *_SCALAR_NAMES, *_LOGIC]
     + "rsub reciprocal square pow remainder fmod clamp clamp_min clamp_max where".split()
 )
 _WIDEST = (dtypes.INT64, dtypes.FLOAT64)
@@ -37,7 +36,7 @@ def apply(ev: Evaluator, name: str, operands: list[Operand], inputs: list[DType]
     kinds = {type_of(operand).kind for operand in operands}
     if name in _LOGIC:
         return compute(ev, _LOGIC[name], *operands) if kinds == {"bool"} else None
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         in_f32 = "float" in kinds and dtypes.FLOAT64 not in inputs
         return compute(ev, name, *operands) if all(d in _WIDEST for d in inputs) and not in_f32 else None
     if name == "where":

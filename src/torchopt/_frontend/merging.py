@@ -11,11 +11,11 @@ from typing import Any
 
 from torchopt._diagnostics import codes
 from torchopt._facts import types
-from torchopt._facts.types import TensorType, Type
+from torchopt._facts.types import SCALAR_DTYPES, TensorType, Type
 from torchopt._frontend import layouts
 from torchopt._frontend.aliasing import current, possible_alias, read, root_of
 from torchopt._frontend.evaluator import Evaluator
-from torchopt._frontend.queries import SCALAR_DTYPES, as_tensor
+from torchopt._frontend.queries import as_tensor
 from torchopt._frontend.stacked_lists import stacked
 from torchopt._frontend.values import (
     NO_CELLS,

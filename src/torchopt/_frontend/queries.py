@@ -8,7 +8,7 @@ from typing import Any
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
 from torchopt._facts import dtypes, types
-from torchopt._facts.types import TensorType
+from torchopt._facts.types import SCALAR_DTYPES, TensorType
 from torchopt._frontend import layouts
 from torchopt._frontend.aliasing import current, operand_of
 from torchopt._frontend.contents import elements_of
@@ -34,7 +34,6 @@ _PROPERTIES: dict[str, Any] = {
     "prim.requires_grad": lambda t: False,
     **{f"prim.is_{kind}": lambda t: False for kind in "cuda meta mkldnn mps nested sparse sparse_csr xla xpu".split()},
 }
-SCALAR_DTYPES = {"int": dtypes.INT64, "float": dtypes.FLOAT64, "bool": dtypes.BOOL}
 _READERS = {"int": ("Int", types.INT), "float": ("Float", types.FLOAT), "bool": ("Bool", types.BOOL)}
 
 

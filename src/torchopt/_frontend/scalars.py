@@ -17,7 +17,7 @@ from torchopt._frontend.sizes import bounds
 from torchopt._frontend.values import Abstract, ListCell, Raises, Refusal, VagueText
 from torchopt._ir.graph import Device, Op, Operand, Value, type_of
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _MATH = (
     "sqrt exp expm1 log log1p log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
     "lgamma gamma fabs copysign fmod degrees radians isnan isinf isfinite floor ceil gcd factorial ldexp".split()
@@ -26,7 +26,7 @@ _TEXT_METHODS = (
     "lower upper strip lstrip rstrip startswith endswith replace find isdigit isalpha capitalize title".split()
 )
 _FOLDS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in (*_COMPARISONS, "add", "sub", "mul", "neg", "floordiv", "abs")},
+    **{name: getattr(operator, name) for name in (*COMPARISONS, "add", "sub", "mul", "neg", "floordiv", "abs")},
     **{name: getattr(math, name) for name in _MATH},
     **{name: getattr(str, name) for name in _TEXT_METHODS},
     "div": lambda a, b: a / b if b else a * math.copysign(math.inf, b),
@@ -162,7 +162,7 @@ def _int_op(ev: Evaluator, name: str, args: list[Operand]) -> Operand:
         return None
     a, b = args
     (a_low, a_high), (b_low, b_high) = bounds(ev, a), bounds(ev, b)
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         low, high = (0, 0) if a is b else (a_low - b_high, a_high - b_low)
         outcomes = {_FOLDS[name](difference, 0) for difference in (low, high, min(max(0, low), high))}
         return outcomes.pop() if len(outcomes) == 1 else ev.emit_once(f"torch.aten.{name}.int", args, types.BOOL)

@@ -22,6 +22,8 @@ from torchopt._frontend.values import NO_CELLS, Abstract, Cell, ListCell, Ref, R
 from torchopt._ir.graph import Operand, Value
 from torchopt._rewrite.handles import Tensor
 
+ADVICE = "give the sizes that decide it statically in `torch.type_bound`, or keep the data in one tensor"
+
 
 def stacked(ev: Evaluator, rows: Ref, of_scalars: bool) -> Stacked:
     def item(index: Operand) -> Abstract:
@@ -40,8 +42,7 @@ def _row_type(rows: Ref) -> TensorType:
 
 def _refusal(ev: Evaluator, problem: str) -> Refusal:
     message = f"`{spelling(ev.op)}` works on a list whose length is known only at run time, {problem}"
-    advice = "give the sizes that decide it statically in `torch.type_bound`, or keep the data in one tensor"
-    return Refusal(codes.RUN_TIME_CONTAINER, message, advice, deferred=True)
+    return Refusal(codes.RUN_TIME_CONTAINER, message, ADVICE, deferred=True)
 
 
 def _require_equal_sizes(ev: Evaluator, sizes: tuple[int | None, ...]) -> None:

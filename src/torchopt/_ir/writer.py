@@ -90,9 +90,7 @@ class _Writer:
 
     def write_op(self, op: Op, point: Any, scope: _Scope) -> None:
         """Every op of the output passes through here, so the common cases are spelt out in place of calls."""
-        values, types, name, loc = self.values, self.types, op.name, op.loc
-        if type(loc) is tuple or loc is None:
-            loc = native_location(loc, self.call_sites)
+        values, types, name, loc = self.values, self.types, op.name, self.location(op.loc)
         operands = []
         try:
             for x in op.operands:

@@ -49,7 +49,7 @@ def type_rule(*op_names: str) -> Callable[[_F], _F]:
 
 def find_rule(op_name: str) -> Rule | None:
     global _loaded
-    name = op_name.removeprefix("torch.")
+    name = short_name(op_name)
     while name not in _RULES and _loaded < len(FAMILIES):
         _loaded += 1
         importlib.import_module(f"torchopt._rules.{FAMILIES[_loaded - 1]}")

@@ -12,9 +12,9 @@ from torchopt._backends.arrays.elementwise import remainder
 from torchopt._backends.arrays.registry import Site, axis, lowers
 from torchopt._backends.arrays.sizes import Dim, Size, Source
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64, DType
+from torchopt._facts.types import SCALAR_DTYPES
 from torchopt._rewrite.decompositions import Declined
 
-SCALAR_DTYPES = {"int": INT64, "float": FLOAT64, "bool": BOOL}
 _OVERLOADS = ("", ".int", ".float", ".bool", ".float_int", ".int_float", ".Scalar_Scalar")
 _ON_INTS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "add": operator.add,

@@ -11,14 +11,14 @@ from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.constants import read_literal
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.arrays.registry import Lowerings, Site, lowers
-from torchopt._backends.arrays.scalars import SCALAR_DTYPES, dtype_of_scalar
+from torchopt._backends.arrays.scalars import dtype_of_scalar
 from torchopt._backends.arrays.sizes import LARGEST_SIZE, Size, Source, read_from
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
 from torchopt._backends.strided_results import needs_copy
 from torchopt._backends.target import Target
 from torchopt._facts import types as ty
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64
-from torchopt._facts.types import TensorType, Type, tensor_type
+from torchopt._facts.types import SCALAR_DTYPES, TensorType, Type, tensor_type
 from torchopt._ir.graph import Block, Op, Operand, Value, type_of
 from torchopt._ir.literals import LITERAL
 from torchopt._ir.module import Module
