@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from torchopt._diagnostics import codes
+from torchopt._driver.files import AtomicFile
 from torchopt._ir.stored_tensors import StoredTensor
-from torchopt._pipeline.files import AtomicFile
 from torchopt.api import Module, PassContext
 
 _DTYPES = {

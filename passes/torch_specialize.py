@@ -12,7 +12,7 @@ from torchopt._ir.bindings import ir
 from torchopt.api import Module, Pass, PassContext, option
 
 if TYPE_CHECKING:
-    from torchopt._frontend.objects import Program
+    from torchopt._frontend.memory.objects import Program
 
 
 class TorchSpecialize(Pass, name="torch-specialize"):
@@ -54,7 +54,7 @@ class TorchSpecialize(Pass, name="torch-specialize"):
                 ctx.warn(module.root, message, code=codes.UNKNOWN_LEGAL_OP, help="name an op with its overload")
 
     def _load_library(self, module: Module, ctx: PassContext) -> Program | None:
-        from torchopt._frontend.objects import Program
+        from torchopt._frontend.memory.objects import Program
 
         try:
             with open(self.extra_library, "rb"):

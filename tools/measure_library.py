@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-sys.path.insert(0, str(Path(__file__).parents[1] / "test" / "unit"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "test" / "unit" / "support"))
 
 import aten_samples
 import batches

@@ -22,7 +22,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-sys.path.insert(0, str(Path(__file__).parents[1] / "test" / "unit"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "test" / "unit" / "support"))
 
 import harness
 import opinfo_cases
@@ -30,9 +30,9 @@ import torch
 
 from torchopt._backends.legalize import TITLES
 from torchopt._diagnostics import codes
+from torchopt._driver.run.runner import run_in_process
 from torchopt._interp.errors import CannotRun
 from torchopt._interp.isolation import isolated
-from torchopt._pipeline.runner import run_in_process
 
 ROOT = Path(__file__).parents[1]
 CACHE = ROOT / "build" / f"sweep-{torch.__version__}-{version('torch-mlir')}"

@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Sequence
 from typing import ClassVar
 
-from torchopt._pipeline.passes import Pipeline, option
+from torchopt._driver.plan.passes import Pipeline, option
 
 _NON_FINITES = "Let max and min start from an infinity, not from the largest finite value."
 _DROP_ASSERTIONS = "Drop run-time assertions, which this target cannot express, with a warning."

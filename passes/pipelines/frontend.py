@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchopt._pipeline.passes import Pass, Pipeline, option
+from torchopt._driver.plan.passes import Pass, Pipeline, option
 
 
 class _FrontendPipeline(Pipeline):

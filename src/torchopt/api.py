@@ -1,12 +1,12 @@
 """The plugin API: all that a pass, pattern, type rule or decomposition needs. See `docs/plugins.md`."""
 
+from torchopt._driver.plan.context import PassContext
+from torchopt._driver.plan.passes import Pass, Pipeline, option
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType
 from torchopt._facts.types import TensorType, Type, parse_type, tensor_type
 from torchopt._ir.graph import Attr, Block, IRError, Op, Value
 from torchopt._ir.module import Module
-from torchopt._pipeline.context import PassContext
-from torchopt._pipeline.passes import Pass, Pipeline, option
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.decompositions import Declined, decomposition
 from torchopt._rewrite.handles import Scalar, Tensor

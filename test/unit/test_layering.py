@@ -12,10 +12,11 @@ SOURCE = ROOT / "src" / "torchopt"
 # A package imports only from itself and from the rows above it.
 LAYERS = [
     ["_version", "_diagnostics", "_facts"],
+    ["_process"],
     ["_ir", "_rules"],
     ["_analysis"],
     ["_rewrite", "_interp"],
-    ["_pipeline"],
+    ["_driver"],
     ["_frontend", "_backends"],
     ["api", "_debug", "_importers"],
     ["_compile"],
@@ -43,7 +44,7 @@ def test_imports_go_one_way():
         for name in imports_of(path):
             top, _, rest = name.partition(".")
             other = rest.partition(".")[0]
-            if top == "torchopt" and other != own and LAYER_OF[other] >= LAYER_OF[own]:
+            if top == "torchopt" and rest and other != own and LAYER_OF[other] >= LAYER_OF[own]:
                 wrong.append(f"{path.name} imports {name}")
             if top in ("click", "rich") and own != "_cli":
                 wrong.append(f"{path.name} imports {name}")

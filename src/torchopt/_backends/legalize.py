@@ -11,11 +11,11 @@ from torchopt._backends.by_cases import split_by_cases
 from torchopt._backends.input_check import check_input
 from torchopt._backends.target import Target
 from torchopt._diagnostics import codes
+from torchopt._driver.plan.context import PassContext
 from torchopt._facts.schemas import find_schema
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import IRError, Op, Operand, Value
 from torchopt._ir.module import Module
-from torchopt._pipeline.context import PassContext
 from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.rewriter import Decline, Rewriter

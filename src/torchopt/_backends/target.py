@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 
+from torchopt._driver.plan.context import PassContext
 from torchopt._ir.graph import Op
 from torchopt._ir.module import Module
-from torchopt._pipeline.context import PassContext
 from torchopt._rewrite.rewriter import Decline, Rewriter
 
 TARGET_NAMES = ("linalg", "tosa", "stablehlo")

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from torchopt._pipeline.syntax import BOOLEANS, Element, parse_pipeline
+from torchopt._driver.plan.syntax import BOOLEANS, Element, parse_pipeline
 
 
 class UsageError(Exception):

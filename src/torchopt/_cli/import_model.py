@@ -15,9 +15,9 @@ from torchopt._compile.errors import CompileError, rendered
 from torchopt._compile.models import OutputType, compile
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.render import printable
+from torchopt._driver.files import write_atomically
+from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, SUCCESS, WRONG_USAGE
 from torchopt._facts import dtypes
-from torchopt._pipeline.files import write_atomically
-from torchopt._pipeline.request import INTERNAL_FAILURE, REFUSED, SUCCESS, WRONG_USAGE
 from torchopt._version import VERSION
 
 _TENSOR = re.compile(r"((?:(?:[0-9]{1,18}|\?)x)*)([a-z].*)")

@@ -40,7 +40,7 @@ def help_text(all_flags: bool) -> str:
 
 
 def version_text() -> str:
-    from torchopt._pipeline.installed import version_of
+    from torchopt._driver.installed import version_of
 
     return f"torchopt {VERSION}\ntorch-mlir {version_of('torch_mlir')}\n"
 
@@ -50,8 +50,8 @@ def dialects_text() -> str:
 
 
 def passes_text(plugins: Sequence[str], upstream: bool) -> str:
-    from torchopt._pipeline.catalog import all_entries
-    from torchopt._pipeline.plugins import load_plugins
+    from torchopt._driver.plan.catalog import all_entries
+    from torchopt._driver.plan.plugins import load_plugins
 
     load_plugins(plugins)
     entries = sorted(all_entries(upstream), key=lambda entry: list(_ORIGINS).index(entry.origin))

@@ -11,8 +11,8 @@ from torchopt._cli.flags import Arguments
 from torchopt._cli.reporter import Reporter
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
-from torchopt._pipeline.job import Listener, Result, plan_of, run_job
-from torchopt._pipeline.request import BYTECODE_MAGIC, INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Reproducing, Source
+from torchopt._driver.job import Listener, Result, plan_of, run_job
+from torchopt._driver.request import BYTECODE_MAGIC, INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Reproducing, Source
 
 Write = Callable[[bytes], None]
 
@@ -65,8 +65,8 @@ def show_plan(job: Job, arguments: Arguments, reporter: Reporter) -> None:
 
 
 def _split(source: Source, marker: str, repair: bool, reporter: Reporter) -> list[Source]:
-    from torchopt._pipeline.chunks import split_source
-    from torchopt._pipeline.repairs import decode_wide
+    from torchopt._driver.reading.chunks import split_source
+    from torchopt._driver.reading.repairs import decode_wide
 
     text = source.view()[:]
     if text.startswith(BYTECODE_MAGIC):
@@ -86,7 +86,7 @@ def _compile_chunk(job: Job, arguments: Arguments, write: Write, reporter: Repor
         job = settings.with_reproducer(job, values)
         show_plan(job, arguments, reporter)
     if path := values.get("mlir-generate-reproducer"):
-        from torchopt._pipeline.capture import save
+        from torchopt._driver.reproducers.capture import save
 
         save(job, Reproducing(file=path))
     job = job._replace(hooks=settings.hooks_for(job, values.get("report")))

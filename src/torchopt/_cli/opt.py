@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 from torchopt._cli.flags import Arguments, UsageError, parse_arguments
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
-from torchopt._pipeline.files import AtomicFile
-from torchopt._pipeline.process import write_all
-from torchopt._pipeline.request import SUCCESS
+from torchopt._driver.files import AtomicFile
+from torchopt._driver.request import SUCCESS
+from torchopt._process.child import write_all
 
 
 class _Stopped(BaseException):

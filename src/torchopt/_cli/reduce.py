@@ -19,10 +19,10 @@ from torchopt._debug.reduce import Reducer
 from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure, file_text
 from torchopt._debug.reduce_lit import lit_test
 from torchopt._diagnostics import codes
-from torchopt._pipeline.files import AtomicFile, write_atomically
-from torchopt._pipeline.job import Job, Source, plan_of
-from torchopt._pipeline.reproducer import command_for, job_from_reproducer, named_plugins
-from torchopt._pipeline.request import REFUSED, SUCCESS, ReproducerError
+from torchopt._driver.files import AtomicFile, write_atomically
+from torchopt._driver.job import Job, Source, plan_of
+from torchopt._driver.reproducers.reproducer import command_for, job_from_reproducer, named_plugins
+from torchopt._driver.request import REFUSED, SUCCESS, ReproducerError
 from torchopt._version import VERSION
 
 _INTERRUPTED = 130

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
-from torchopt._pipeline.process import write_all
-from torchopt._pipeline.request import Source
+from torchopt._driver.request import Source
+from torchopt._process.child import write_all
 
 if TYPE_CHECKING:
     from torchopt._cli.terminal import ProgressLine
@@ -43,7 +43,7 @@ class Reporter:
 
     def diagnostic(self, diagnostic: Diagnostic, source: Source) -> None:
         from torchopt._diagnostics.render import Renderer
-        from torchopt._pipeline.native_diagnostics import CURRENT_OPERATION
+        from torchopt._driver.run.native_diagnostics import CURRENT_OPERATION
 
         if diagnostic.severity in self._hidden:
             return

@@ -11,11 +11,11 @@ from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
+from torchopt._driver.files import AtomicFile
+from torchopt._driver.job import Job, Printing, Source, run_job
+from torchopt._driver.request import REFUSED, SUCCESS
 from torchopt._ir import bindings
-from torchopt._pipeline.files import AtomicFile
-from torchopt._pipeline.job import Job, Printing, Source, run_job
-from torchopt._pipeline.process import write_all
-from torchopt._pipeline.request import REFUSED, SUCCESS
+from torchopt._process.child import write_all
 from torchopt._version import VERSION
 
 _SHOWN_ELEMENTS = 16

@@ -6,11 +6,11 @@ import os
 from typing import Any
 
 from torchopt._cli.flags import FLAGS, Arguments, UsageError, spelt
-from torchopt._pipeline.hooks import Hook
-from torchopt._pipeline.job import plan_of
-from torchopt._pipeline.plan import Plan, UnknownPass, make_plan
-from torchopt._pipeline.request import Dumping, Job, Measuring, NumericCheck, Printing, Reading, Reproducing, Source
-from torchopt._pipeline.syntax import BOOLEANS, nearest_match
+from torchopt._driver.job import plan_of
+from torchopt._driver.plan.planner import Plan, UnknownPass, make_plan
+from torchopt._driver.plan.syntax import BOOLEANS, nearest_match
+from torchopt._driver.request import Dumping, Job, Measuring, NumericCheck, Printing, Reading, Reproducing, Source
+from torchopt._driver.run.hooks import Hook
 
 _NEEDS = {
     "inputs": ("check-numerics", "run-reproducer"),
@@ -73,7 +73,7 @@ def checked_plan(arguments: Arguments, job: Job) -> Plan:
 
 def _unknown_flag(name: str) -> UsageError:
     from torchopt._cli.refused_flags import REFUSED
-    from torchopt._pipeline.catalog import all_names
+    from torchopt._driver.plan.catalog import all_names
 
     if name in REFUSED:
         return UsageError(f"`--{name}` is not supported: {REFUSED[name]}")
@@ -131,7 +131,7 @@ def make_job(arguments: Arguments) -> Job:
 
 def with_reproducer(job: Job, values: dict[str, Any]) -> Job:
     """The job's source is a reproducer. Its settings hold unless a flag was given for them."""
-    from torchopt._pipeline.reproducer import job_from_reproducer, named_plugins
+    from torchopt._driver.reproducers.reproducer import job_from_reproducer, named_plugins
 
     recorded = job_from_reproducer(job.source, job.upstream)
     numerics = recorded.numerics or job.numerics
@@ -174,6 +174,6 @@ def hooks_for(job: Job, report: str | None = None) -> list[Hook]:
 
 def _unsupported_ops(module: Any) -> str:
     from torchopt._backends.unsupported import list_unsupported
-    from torchopt._pipeline.runner import run_in_process
+    from torchopt._driver.run.runner import run_in_process
 
     return list_unsupported(module, run_in_process)

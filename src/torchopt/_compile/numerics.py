@@ -15,6 +15,7 @@ from torchopt._compile.errors import failure, warn
 from torchopt._debug.numerics import NumericsHook
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Note
+from torchopt._driver.request import NumericCheck
 from torchopt._importers.capture import with_some_size
 from torchopt._importers.examples import Call
 from torchopt._importers.model_state import preserved
@@ -26,7 +27,6 @@ from torchopt._interp.errors import CannotRun, ProgramFailed
 from torchopt._interp.machine import Settings
 from torchopt._interp.run import execute
 from torchopt._ir.locations import frames_of
-from torchopt._pipeline.request import NumericCheck
 
 _CALLS = 2  # the second one shows whether state was frozen
 _SHOWN_INPUTS = 8

@@ -9,10 +9,10 @@ from typing import Any
 from torchopt._compile.errors import MODULE_NAME, CompileError, failure, warn
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
+from torchopt._driver.job import run_job
+from torchopt._driver.plan.syntax import PipelineError
+from torchopt._driver.request import Dumping, Job, Printing, Reading, Source
 from torchopt._ir.bindings import ir, load_backend_dialects
-from torchopt._pipeline.job import run_job
-from torchopt._pipeline.request import Dumping, Job, Printing, Reading, Source
-from torchopt._pipeline.syntax import PipelineError
 
 
 def run_pipeline_with_repro_report(

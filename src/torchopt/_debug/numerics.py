@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
+from torchopt._driver.run.hooks import Hook, Step
 from torchopt._ir.module import Module
-from torchopt._pipeline.hooks import Hook, Step
 
 
 class Change(NamedTuple):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from torchopt._diagnostics.records import Frame
+from torchopt._driver.run.runner import run_in_process
 from torchopt._interp.compare import Tolerance, compare, number, preview
 from torchopt._interp.entries import flatten
 from torchopt._interp.errors import CannotRun
@@ -22,7 +23,6 @@ from torchopt._interp.run import execute
 from torchopt._ir.bindings import ir
 from torchopt._ir.locations import frames_of
 from torchopt._ir.module import Module
-from torchopt._pipeline.runner import run_in_process
 
 _LABEL = "torchopt.op"
 _MAX_EVENTS = 200_000

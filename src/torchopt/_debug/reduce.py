@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from torchopt._debug.reduce_edits import STRATEGIES
 from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure
 from torchopt._debug.reduce_program import Program
+from torchopt._driver.job import Job, Printing, Source, plan_of, quietly, run_job
 from torchopt._ir import bindings
-from torchopt._pipeline import process
-from torchopt._pipeline.job import Job, Printing, Source, plan_of, quietly, run_job
+from torchopt._process import child as process
 
 _EDIT_SECONDS = 60
 # Takes a range of sites. Gives how many sites there are, and what editing that range makes, if it is valid.

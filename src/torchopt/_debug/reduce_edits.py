@@ -18,9 +18,9 @@ from torchopt._debug.reduce_program import (
     return_of,
     text_of,
 )
+from torchopt._driver.reading.loading import file_location
 from torchopt._interp.outline import producer
 from torchopt._ir.bindings import ir
-from torchopt._pipeline.loading import file_location
 
 # They cost nothing to keep, and an argument in their place would change what their user means.
 _OPERAND_MAKERS = (

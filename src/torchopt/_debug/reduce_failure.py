@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
+from torchopt._driver.files import write_atomically
+from torchopt._driver.job import Job, PipelineError, Result, Source, quietly, run_job
+from torchopt._driver.reproducers.reproducer import reproducer_text
+from torchopt._driver.run.hooks import Hook, Step
 from torchopt._ir.module import Module
-from torchopt._pipeline.files import write_atomically
-from torchopt._pipeline.hooks import Hook, Step
-from torchopt._pipeline.job import Job, PipelineError, Result, Source, quietly, run_job
-from torchopt._pipeline.reproducer import reproducer_text
 
 # These codes cover many faults, so the message has to stay alike too.
 _BROAD_CODES = (codes.LIBRARY_DIAGNOSTIC, codes.INTERNAL_FAILURE, codes.PASS_DIAGNOSTIC)

@@ -6,8 +6,8 @@ import re
 import shlex
 
 from torchopt._diagnostics import codes
-from torchopt._pipeline.job import Job, Result
-from torchopt._pipeline.reproducer import command_for
+from torchopt._driver.job import Job, Result
+from torchopt._driver.reproducers.reproducer import command_for
 
 # lit and FileCheck obey these anywhere in a file, even inside a string of the IR.
 _DIRECTIVE = rb"((?:RUN|XFAIL|REQUIRES|UNSUPPORTED|DEFINE|ALLOW_RETRIES|COM|CHECK(?:-[\w-]+)?)):|(END)\."

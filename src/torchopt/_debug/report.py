@@ -11,10 +11,10 @@ from torchopt._debug.report_diff import Line, diff, read_lines
 from torchopt._debug.report_page import Page, Stage
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
+from torchopt._driver.files import write_atomically
+from torchopt._driver.run.hooks import Hook, Step
 from torchopt._ir.bindings import ir
 from torchopt._ir.module import Module
-from torchopt._pipeline.files import write_atomically
-from torchopt._pipeline.hooks import Hook, Step
 
 _LARGEST_SHOWN_CONSTANT = 32
 

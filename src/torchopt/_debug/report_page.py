@@ -15,7 +15,7 @@ from typing import NamedTuple
 from torchopt._debug.report_diff import Line
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._diagnostics.render import Renderer, printable
-from torchopt._pipeline.hooks import Step
+from torchopt._driver.run.hooks import Step
 
 _CONTEXT_LINES = 3
 _LONGEST_LINE = 600

@@ -6,18 +6,25 @@ from torchopt._analysis.messages import spelling, unknown_operator
 from torchopt._diagnostics import codes
 from torchopt._facts.schemas import find_schema
 from torchopt._facts.types import TensorType
+from torchopt._frontend.containers import operations as containers  # noqa: F401
+from torchopt._frontend.containers import splits  # noqa: F401
 
 # Importing these registers their handlers.
-from torchopt._frontend import branches, calls, containers, loops, queries, splits  # noqa: F401
-from torchopt._frontend.aliasing import operand_of
+from torchopt._frontend.control import (
+    branches,  # noqa: F401
+    calls,  # noqa: F401
+    loops,  # noqa: F401
+)
+from torchopt._frontend.control.optionals import evaluate_with_optionals
 from torchopt._frontend.evaluator import HANDLERS, Evaluator, Handler, handles, raise_if_lost
 from torchopt._frontend.extra_library import library_function
-from torchopt._frontend.mutation import evaluate_mutation
-from torchopt._frontend.optionals import evaluate_with_optionals
-from torchopt._frontend.scalars import evaluate_scalar_op, is_scalar_op
+from torchopt._frontend.folding import queries  # noqa: F401
+from torchopt._frontend.folding.scalars import evaluate_scalar_op, is_scalar_op
+from torchopt._frontend.memory.aliasing import operand_of
+from torchopt._frontend.memory.mutation import evaluate_mutation
+from torchopt._frontend.memory.views import evaluate_view
 from torchopt._frontend.tensors import evaluate_functional, is_mutable
 from torchopt._frontend.values import Abstract, Refusal
-from torchopt._frontend.views import evaluate_view
 from torchopt._ir.graph import Block, Op, Operand, Value, type_of
 from torchopt._rewrite.decompositions import find_decomposition
 

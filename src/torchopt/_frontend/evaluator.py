@@ -14,7 +14,7 @@ from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.dead_code import has_effects
 
 if TYPE_CHECKING:
-    from torchopt._frontend.objects import Attributes, Program
+    from torchopt._frontend.memory.objects import Attributes, Program
 
 # Takes the op and its abstract operands. Returns its abstract result, or a sequence of them unless it has exactly one.
 Handler = Callable[["Evaluator", Op, list[Abstract]], Abstract]

@@ -11,11 +11,11 @@ from torchopt._diagnostics import codes
 from torchopt._facts import types
 from torchopt._facts.schemas import find_schema, short_name
 from torchopt._facts.types import TensorType, Type
-from torchopt._frontend.contents import elided_source
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.extra_library import library_types
+from torchopt._frontend.folding.contents import elided_source
+from torchopt._frontend.folding.queries import conflict
 from torchopt._frontend.heap import discard
-from torchopt._frontend.queries import conflict
 from torchopt._frontend.values import Refusal, Remark
 from torchopt._ir.graph import Block, Operand, Value, type_of
 from torchopt._rewrite.builder import Builder

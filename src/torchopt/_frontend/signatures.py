@@ -8,8 +8,8 @@ from typing import Any
 from torchopt._diagnostics import codes
 from torchopt._facts import types
 from torchopt._facts.types import TensorType, Type, parse_type, tensor_type
-from torchopt._frontend.aliasing import operand_of
 from torchopt._frontend.evaluator import Evaluator
+from torchopt._frontend.memory.aliasing import operand_of
 from torchopt._frontend.tensors import conform
 from torchopt._frontend.values import UNSET, Abstract, DictCell, ListCell, Lost, Object, Ref, Refusal, VagueText
 from torchopt._ir.graph import Block, Op, Operand, Value

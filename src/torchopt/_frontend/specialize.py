@@ -10,10 +10,10 @@ from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Note
 from torchopt._frontend.evaluator import Evaluator, OutOfBudget, Settings
-from torchopt._frontend.objects import CONSUMED, Attributes, Program, class_of
+from torchopt._frontend.memory.objects import CONSUMED, Attributes, Program, class_of
+from torchopt._frontend.memory.state import State
 from torchopt._frontend.pruning import prune
 from torchopt._frontend.signatures import Arguments, flatten_results
-from torchopt._frontend.state import State
 from torchopt._frontend.values import Cause, Lost, Raises, Refusal
 from torchopt._ir import literals
 from torchopt._ir.graph import Block, Op, Operand, type_of

@@ -11,10 +11,10 @@ from torchopt._diagnostics import codes
 from torchopt._facts import dtypes
 from torchopt._facts.schemas import REQUIRED, find_schema
 from torchopt._facts.types import TensorType, Type, tensor_type
-from torchopt._frontend.aliasing import current, operand_of, read, write
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
-from torchopt._frontend.objects import literal_value
-from torchopt._frontend.queries import all_sizes, conflict, tensor_type_of
+from torchopt._frontend.folding.queries import all_sizes, conflict, tensor_type_of
+from torchopt._frontend.memory.aliasing import current, operand_of, read, write
+from torchopt._frontend.memory.objects import literal_value
 from torchopt._frontend.result_types import checked, result_types
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal
 from torchopt._ir.graph import Op, Operand, Value, type_of

@@ -18,10 +18,10 @@ from torchopt._diagnostics.records import Diagnostic, Note
 from torchopt._importers.examples import Call, dynamic_axes
 from torchopt._importers.model_state import Change, Snapshot, preserved
 from torchopt._importers.refusal import CannotImport, finding, refusing
-from torchopt._importers.script_graphs import all_nodes
+from torchopt._importers.script.script_graphs import all_nodes
+from torchopt._importers.script.torchscript import import_script_module
 from torchopt._importers.source_lines import frames_inside_call
 from torchopt._importers.tensors import identity
-from torchopt._importers.torchscript import import_script_module
 
 SCRIPT_FRONTEND = "torchscript-module-to-torch-backend-pipeline"
 EXPORT_FRONTEND = "torchdynamo-export-to-torch-backend-pipeline"
@@ -42,7 +42,7 @@ def import_model(model: Any, calls: Mapping[str, Call], capture: str | None, dyn
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _NOISE)
         if isinstance(model, torch.export.ExportedProgram):
-            from torchopt._importers.exported import import_exported_program
+            from torchopt._importers.export.exported import import_exported_program
 
             return Imported(import_exported_program(model), EXPORT_FRONTEND)
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
@@ -160,8 +160,8 @@ def _traceable(result: Any) -> Any:
 
 def _export(model: Any, call: Call, dynamic_shapes: Any) -> Imported:
     # These load sympy and the library's FX importer, which TorchScript does not need.
-    from torchopt._importers import size_guards
-    from torchopt._importers.exported import import_exported_program
+    from torchopt._importers.export import size_guards
+    from torchopt._importers.export.exported import import_exported_program
 
     program, changes = with_some_size([call], lambda size: _run_export(model, call, size, dynamic_shapes))
     found = _unseen_changes([c for c in changes if not c.is_registered], program.constants.values(), "export")

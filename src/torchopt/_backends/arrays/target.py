@@ -6,23 +6,28 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends import complex_ops
-from torchopt._backends.arrays import elementwise, movement, reductions, windows  # noqa: F401
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.constants import read_literal
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.arrays.registry import Lowerings, Site, lowers
-from torchopt._backends.arrays.scalars import dtype_of_scalar
 from torchopt._backends.arrays.sizes import LARGEST_SIZE, Size, Source, read_from
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
+from torchopt._backends.lowerings import (
+    elementwise,  # noqa: F401
+    movement,  # noqa: F401
+    reductions,  # noqa: F401
+    windows,  # noqa: F401
+)
+from torchopt._backends.lowerings.scalars import dtype_of_scalar
 from torchopt._backends.strided_results import needs_copy
 from torchopt._backends.target import Target
+from torchopt._driver.plan.context import PassContext
 from torchopt._facts import types as ty
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64
 from torchopt._facts.types import SCALAR_DTYPES, TensorType, Type, tensor_type
 from torchopt._ir.graph import Block, Op, Operand, Value, type_of
 from torchopt._ir.literals import LITERAL
 from torchopt._ir.module import Module
-from torchopt._pipeline.context import PassContext
 from torchopt._rewrite.builder import UNBOUNDED_TRIPS
 from torchopt._rewrite.dead_code import erase_dead_ops, has_effects
 from torchopt._rewrite.decompositions import Declined

@@ -13,13 +13,13 @@ from torchopt._backends.linalg.registry import find_lowering
 from torchopt._backends.linalg.results import copy_returned_slices
 from torchopt._backends.support import library_supports
 from torchopt._backends.target import Target
+from torchopt._driver.plan.context import PassContext
 from torchopt._facts import dtypes
 from torchopt._facts import types as ty
 from torchopt._facts.types import TensorType, Type
 from torchopt._ir.graph import Block, Op, Operand, Value
 from torchopt._ir.literals import LITERAL
 from torchopt._ir.module import Module
-from torchopt._pipeline.context import PassContext
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.rewriter import Decline, Rewriter
 

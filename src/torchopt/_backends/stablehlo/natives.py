@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.elementwise import signbit
 from torchopt._backends.arrays.registry import Lowerings, Site
 from torchopt._backends.arrays.sizes import broadcast_shapes
+from torchopt._backends.lowerings.elementwise import signbit
 from torchopt._backends.stablehlo.emitter import BasicOps
 from torchopt._facts.dtypes import BOOL, dtype_named
 from torchopt._ir.graph import Attr

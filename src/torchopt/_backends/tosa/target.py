@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from torchopt._backends.arrays.elementwise import needs_precise_quotient
 from torchopt._backends.arrays.target import ArrayTarget
+from torchopt._backends.lowerings.elementwise import needs_precise_quotient
 from torchopt._backends.support import library_supports
 from torchopt._backends.tosa.natives import NO_COMPLEX_NUMBERS, lowers
 from torchopt._backends.tosa.unnest import needs_unnesting, unnest
 from torchopt._backends.tosa.windows import TosaEmitter
+from torchopt._driver.plan.context import PassContext
 from torchopt._facts.dtypes import FLOAT32
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Op, Value
 from torchopt._ir.literals import is_splat, literal_op, native_attribute
 from torchopt._ir.module import Module
-from torchopt._pipeline.context import PassContext
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.rewriter import Rewriter
 

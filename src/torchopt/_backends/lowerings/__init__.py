@@ -1,0 +1,1 @@
+"""Each primitive, lowered once in the array language."""

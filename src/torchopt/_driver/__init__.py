@@ -1,0 +1,1 @@
+"""Runs a pipeline on a file's IR, in a child process."""

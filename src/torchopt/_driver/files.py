@@ -1,0 +1,74 @@
+"""Writes files so that a failure leaves what was there."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+
+from torchopt._process.child import write_all
+
+_WRITE = os.O_WRONLY | getattr(os, "O_BINARY", 0)
+
+
+class AtomicFile:
+    """A context manager. The file changes only on `commit()`; a device, a pipe or `-` is written to directly."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._temporary: str | None = None
+        self._descriptor: int | None = 1 if path == "-" else None
+
+    def __enter__(self) -> AtomicFile:
+        """Fails now if the file cannot be written, but creates nothing that a kill would leave behind."""
+        if self.path == "-":
+            return self
+        found = os.stat(self.path) if os.path.exists(self.path) else None
+        names_a_stream = os.path.abspath(self.path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+        if found and (names_a_stream or not stat.S_ISREG(found.st_mode)):
+            self._descriptor = os.open(self.path, _WRITE | os.O_APPEND)
+            return self
+        self._target, self._mode = os.path.realpath(self.path), found and stat.S_IMODE(found.st_mode)
+        folder = os.path.dirname(self._target)
+        if not (os.path.basename(self.path) and os.path.isdir(folder)):
+            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
+        for needed in (self.path, folder) if found else (folder,):
+            if not os.access(needed, os.W_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES), needed)
+        return self
+
+    def write(self, data: bytes) -> None:
+        try:
+            if self._descriptor is None:
+                temporary = os.path.join(os.path.dirname(self._target), f".torchopt-{os.urandom(6).hex()}")
+                self._descriptor = os.open(temporary, _WRITE | os.O_CREAT | os.O_EXCL, 0o666)
+                self._temporary = temporary
+                if self._mode is not None:
+                    os.chmod(temporary, self._mode)
+            write_all(self._descriptor, data)
+        except OSError as error:
+            error.filename = "standard output" if self.path == "-" else self.path
+            raise
+
+    def commit(self) -> None:
+        self.write(b"")
+        self._close()
+        if self._temporary:
+            os.replace(self._temporary, self._target)
+            self._temporary = None
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None and self.path != "-":
+            os.close(descriptor)
+
+    def __exit__(self, *exception: object) -> None:
+        self._close()
+        if self._temporary:
+            os.unlink(self._temporary)
+
+
+def write_atomically(path: str, data: bytes) -> None:
+    with AtomicFile(path) as file:
+        file.write(data)
+        file.commit()

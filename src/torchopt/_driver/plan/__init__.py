@@ -1,0 +1,1 @@
+"""From pipeline text to a checked list of passes."""

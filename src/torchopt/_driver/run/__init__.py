@@ -1,0 +1,1 @@
+"""Runs a plan on a module, with the hooks that watch it."""

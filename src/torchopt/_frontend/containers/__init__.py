@@ -1,0 +1,1 @@
+"""Lists, tuples and dicts, which exist only during evaluation."""

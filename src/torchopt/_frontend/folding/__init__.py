@@ -1,0 +1,1 @@
+"""Numbers, sizes and small tensors that are computed when compiling."""

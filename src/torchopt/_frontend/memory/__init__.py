@@ -1,0 +1,1 @@
+"""Mutable tensors and objects: who sees which write."""

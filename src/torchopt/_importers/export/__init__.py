@@ -1,0 +1,1 @@
+"""Imports what `torch.export` captured."""

@@ -1,1 +1,0 @@
-"""Passes, pipelines and the runner."""

@@ -1,0 +1,1 @@
+"""Work in a child process, which may crash or hang without harming its parent."""

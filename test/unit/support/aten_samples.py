@@ -1,0 +1,124 @@
+"""PyTorch's OpInfo samples, recorded as calls of single aten overloads and cached under `build/`."""
+
+import contextlib
+import functools
+import itertools
+import os
+import pickle
+import warnings
+from pathlib import Path
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+CACHE = Path(__file__).parents[3] / "build" / f"aten-samples-{torch.__version__}"
+SAMPLES_PER_ENTRY = 12
+MAX_ELEMENTS = 5000
+MAX_ENTRIES_PER_OP = 4
+
+
+def calls(name, dtype=torch.float32, limit=None):
+    """A list of (args, kwargs) that eager PyTorch accepts for an overload such as `aten.add.Tensor`.
+
+    `dtype` is that of the samples. The list is empty if OpInfo has none. `limit` takes an evenly spread subset.
+    """
+    found = []
+    for entry in _index().get(name, []):
+        found += _recorded(entry, dtype).get(name, [])
+    return [pickle.loads(call) for call in _spread(found, limit)]
+
+
+def sampled_ops():
+    return sorted(_index())
+
+
+def _spread(items, limit):
+    return items if limit is None or len(items) <= limit else [items[i * len(items) // limit] for i in range(limit)]
+
+
+def _cached(key, compute):
+    path = CACHE / key
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"{key}.{os.getpid()}")
+        partial.write_bytes(pickle.dumps(compute()))
+        partial.replace(path)
+    return pickle.loads(path.read_bytes())
+
+
+@functools.cache
+def _entries():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {entry.full_name: entry for entry in op_db}
+
+
+@functools.cache
+def _index():
+    """The OpInfo entries that call each overload, those named most like it first."""
+
+    def compute():
+        index = {}
+        for entry_name, entry in _entries().items():
+            supported = entry.supported_dtypes("cpu")
+            dtype = next((d for d in (torch.float32, torch.int64, torch.complex64, torch.bool) if d in supported), None)
+            for name in _recorded(entry_name, dtype) if dtype else ():
+                index.setdefault(name, []).append(entry_name)
+        return {name: _closest(name, entries) for name, entries in index.items()}
+
+    return _cached("index", compute)
+
+
+def _closest(name, entries):
+    base = name.split(".")[1].strip("_")
+    named = [entry for entry in entries if base in entry.replace(".", "_")]
+    return sorted(named or entries, key=lambda entry: (base not in entry.split("."), len(entry)))[:MAX_ENTRIES_PER_OP]
+
+
+@functools.cache
+def _recorded(entry_name, dtype):
+    return _cached(f"{entry_name}-{dtype}", lambda: _record(_entries()[entry_name], dtype))
+
+
+def _record(entry, dtype):
+    if dtype not in entry.supported_dtypes("cpu") or "sparse" in entry.name:
+        return {}
+    recorder = _Recorder()
+    with warnings.catch_warnings(), torch.random.fork_rng(), contextlib.suppress(Exception):
+        warnings.simplefilter("ignore")
+        torch.manual_seed(0)
+        for sample in _spread(list(itertools.islice(entry.sample_inputs("cpu", dtype), 150)), SAMPLES_PER_ENTRY):
+            # Inference mode lets composite ops reach the recorder whole.
+            with contextlib.suppress(Exception), torch.inference_mode(), recorder:
+                entry(sample.input, *sample.args, **sample.kwargs)
+    return {name: _spread(list(found.values()), SAMPLES_PER_ENTRY) for name, found in recorder.calls.items()}
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        known = self.calls.get(name := str(op).removesuffix(".default"), {})
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        key = repr(tree_map_only(torch.Tensor, lambda x: (x.shape, x.dtype), (args, kwargs)))
+        call = None
+        if key not in known and all(x.layout == torch.strided and x.numel() <= MAX_ELEMENTS for x in tensors):
+            with contextlib.suppress(Exception):
+                call = pickle.dumps(tree_map_only(torch.Tensor, _plain_copy, (args, kwargs)))
+        result = NotImplemented
+        if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"):
+            with self:
+                result = op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if result is NotImplemented:
+            result = op(*args, **kwargs)
+        if call:
+            self.calls.setdefault(name, {})[key] = call
+        return result
+
+
+def _plain_copy(tensor):
+    return tensor.resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
