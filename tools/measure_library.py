@@ -20,8 +20,8 @@ import harness
 import torch
 from torch.utils._pytree import tree_map_only
 
+from torchopt._backends.backend import backends
 from torchopt._backends.support import TABLE_PATH, plain_form
-from torchopt._backends.target import TARGET_NAMES
 from torchopt._interp.errors import CannotRun
 from torchopt._interp.isolation import isolated
 
@@ -62,7 +62,7 @@ def plain_calls(name, dtype):
 def is_right(target, calls, hide_sizes):
     if not calls:
         return False
-    steps = importlib.import_module(f"torchopt._backends.{target}.steps").library_steps({})
+    steps = backends()[target]().library_steps()
     try:
         return isolated(lambda: bool(batches.check_calls(calls, *steps, hide_sizes=hide_sizes)), 60)
     except CannotRun as failure:  # also what a mismatch, a refusal or a crash in the child arrives as
@@ -73,7 +73,7 @@ def is_right(target, calls, hide_sizes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*", help="measure only these candidates, such as mm, and keep the other rows")
-    parser.add_argument("--target", choices=TARGET_NAMES, help="measure only this target")
+    parser.add_argument("--target", choices=list(backends()), help="measure only this target")
     options = parser.parse_args()
     if unknown := set(options.ops) - set(CANDIDATES):
         parser.error(f"not a candidate: {', '.join(sorted(unknown))}")
@@ -82,7 +82,7 @@ def main():
     for name in sorted("aten." + name for name in options.ops or CANDIDATES):
         torch.manual_seed(0)
         calls = {harness.DTYPES[dtype].name: plain_calls(name, dtype) for dtype in DTYPES}
-        for target in [options.target] if options.target else TARGET_NAMES:
+        for target in [options.target] if options.target else list(backends()):
             cells = [" ".join(d for d in calls if is_right(target, calls[d], hide)) for hide in (False, True)]
             print(target, name, *cells, sep="\t", flush=True)
             store_row(target, name, cells)

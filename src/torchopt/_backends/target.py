@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable
-
 from torchopt._driver.plan.context import PassContext
 from torchopt._ir.graph import Op
 from torchopt._ir.module import Module
 from torchopt._rewrite.rewriter import Decline, Rewriter
 
-TARGET_NAMES = ("linalg", "tosa", "stablehlo")
-
 
 class Target:
-    """Each `_backends/NAME/__init__.py` defines `make_target(options)`, which returns one of these."""
+    """What `Backend.make_target` returns."""
 
     name: str
 
@@ -34,8 +29,3 @@ class Target:
 
     def finish(self, module: Module, ctx: PassContext) -> None:
         """Work on the whole module after every op was legalized."""
-
-
-def load_target(name: str, options: dict[str, bool]) -> Target:
-    make: Callable[[dict[str, bool]], Target] = importlib.import_module(f"torchopt._backends.{name}").make_target
-    return make(options)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from torchopt._analysis.contract import violations
-from torchopt._backends.legalize import TITLES
+from torchopt._backends.backend import backends
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._ir.module import Module
@@ -24,12 +24,12 @@ def list_unsupported(module: Module, run_pipeline: RunPipeline) -> str:
         lines = ["These ops keep the model from backend form, so they block every backend:", *_rows(everywhere)]
         return "\n".join([*lines, "The backends were not tried."]) + "\n"
     lines = []
-    for target, title in TITLES.items():
+    for target, backend in backends().items():
         options = f"target={target}" + _names_option(" legal-ops", unknown)
         found = everywhere | _tally(_errors(run_pipeline, _copy(prepared), f"torch-legalize{{{options}}}"))
         total = sum(count for count, _ in found.values())
         summary = "every op is supported" if not total else "1 op blocks it" if total == 1 else f"{total} ops block it"
-        lines += [f"{title}: {summary}", *_rows(found)]
+        lines += [f"{backend.title}: {summary}", *_rows(found)]
     return "\n".join(lines) + "\n"
 
 

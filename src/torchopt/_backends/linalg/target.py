@@ -9,6 +9,7 @@ from torchopt._backends.linalg import control_flow
 from torchopt._backends.linalg.constants import lower_literals
 from torchopt._backends.linalg.emitter import Array, Emitter, Shared
 from torchopt._backends.linalg.numbers import Num
+from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.registry import find_lowering
 from torchopt._backends.linalg.results import copy_returned_slices
 from torchopt._backends.support import library_supports
@@ -31,8 +32,8 @@ _RETYPING = ("torch.derefine", "torch.prim.unchecked_cast")
 class LinalgTarget(Target):
     name = "linalg"
 
-    def __init__(self, options: dict[str, bool]) -> None:
-        self.options = options
+    def __init__(self, options: LinalgOptions) -> None:
+        self.options = {"allow_non_finites": options.allow_non_finites, "use_tm_tensor": options.use_tm_tensor}
         self.lowered: dict[Value, Array] = {}
         self.entered: dict[tuple[Block, Value], Value] = {}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.stablehlo.natives import lowers
+from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._backends.stablehlo.structured import StablehloEmitter
 from torchopt._facts import dtypes
 from torchopt._facts.types import TensorType
@@ -15,8 +16,8 @@ class StablehloTarget(ArrayTarget):
     name = "stablehlo"
     postponed = (*ArrayTarget.postponed, "torch.aten.complex")
 
-    def __init__(self, allow_non_finites: bool, use_tensor_ops: bool) -> None:
-        super().__init__(StablehloEmitter(allow_non_finites, use_tensor_ops), lowers)
+    def __init__(self, options: StablehloOptions) -> None:
+        super().__init__(StablehloEmitter(options.allow_non_finites, options.use_tensor_ops), lowers)
 
     def library_takes(self, op: Op) -> bool:
         return super().library_takes(op) and op.result.tensor_type.dtype is not dtypes.COMPLEX32

@@ -6,6 +6,7 @@ from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.lowerings.elementwise import needs_precise_quotient
 from torchopt._backends.support import library_supports
 from torchopt._backends.tosa.natives import NO_COMPLEX_NUMBERS, lowers
+from torchopt._backends.tosa.options import TosaOptions
 from torchopt._backends.tosa.unnest import needs_unnesting, unnest
 from torchopt._backends.tosa.windows import TosaEmitter
 from torchopt._driver.plan.context import PassContext
@@ -21,8 +22,8 @@ from torchopt._rewrite.rewriter import Rewriter
 class TosaTarget(ArrayTarget):
     name = "tosa"
 
-    def __init__(self, allow_non_finites: bool) -> None:
-        super().__init__(TosaEmitter(allow_non_finites), lowers)
+    def __init__(self, options: TosaOptions) -> None:
+        super().__init__(TosaEmitter(options.allow_non_finites), lowers)
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
         self.context = module._context

@@ -1,0 +1,58 @@
+"""A backend: the pipeline that leads to one target, with the options that the target reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from torchopt._driver.plan import registry
+from torchopt._driver.plan.options import value_text
+from torchopt._driver.plan.passes import Pipeline, option
+
+if TYPE_CHECKING:
+    from torchopt._backends.target import Target
+
+NON_FINITES = "Let max and min start from an infinity, not from the largest finite value."
+DROP_ASSERTIONS = "Drop run-time assertions, which this target cannot express, with a warning."
+# These reject any Torch op that is left.
+_CLOSING_STEPS = ("torch-finalizing-backend-type-conversion", "torch-verify-")
+_BY_TARGET: dict[str, type[Backend]] = {}
+
+
+class Backend(Pipeline):
+    """`torch-legalize` for one target, then `library_steps`. A subclass that sets `target` adds that target."""
+
+    target: ClassVar[str]  # as `torch-legalize{target=...}` spells it
+    title: ClassVar[str]  # as messages do
+    backend_legal_ops: tuple[str, ...] = option((), "Ops to leave for a lowering of your own, as torch.operator.")
+    # `torch-legalize` can set these for every target. A backend that annotates one has it as an option too.
+    allow_non_finites = True
+    drop_assertions = False
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__(name)
+        if "target" in vars(cls):
+            cls.title = vars(cls).get("title", cls.target)
+            _BY_TARGET[cls.target] = cls
+
+    def make_target(self) -> Target:
+        """Called when `torch-legalize` runs, on a backend that has the pipeline's options."""
+        raise NotImplementedError(f"{type(self).__name__} does not define make_target()")
+
+    def library_steps(self) -> list[str]:
+        """The passes that follow `torch-legalize`, as pipeline text."""
+        return []
+
+    def steps(self) -> Sequence[str]:
+        changed = [name for name, declared in self.options.items() if getattr(self, name) != declared.default]
+        options = " ".join(f"{name.replace('_', '-')}={value_text(getattr(self, name))}" for name in changed)
+        steps = self.library_steps()
+        if self.backend_legal_ops:
+            steps = [step for step in steps if not any(name in step for name in _CLOSING_STEPS)]
+        return [f"torch-legalize{{target={self.target} target-options={{{options}}}}}", *steps]
+
+
+def backends() -> dict[str, type[Backend]]:
+    """Ours, and those of the plugins that are loaded, by the names of their targets."""
+    registry.find_pipeline("torch-backend-to-linalg-on-tensors-backend-pipeline")
+    return _BY_TARGET

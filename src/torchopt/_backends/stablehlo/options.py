@@ -1,0 +1,29 @@
+"""The options of the StableHLO pipeline, and the library's passes in it."""
+
+from __future__ import annotations
+
+from torchopt._backends.backend import DROP_ASSERTIONS, NON_FINITES, Backend
+from torchopt._driver.plan.options import value_text
+from torchopt._driver.plan.passes import option
+
+
+class StablehloOptions(Backend):
+    allow_non_finites: bool = option(True, NON_FINITES)
+    drop_assertions: bool = option(False, DROP_ASSERTIONS)
+    use_tensor_ops: bool = option(True, "Use the tensor dialect for dynamic shapes. If false, only StableHLO is used.")
+    enable_i32_index: bool = option(False, "Let the library's patterns truncate indices to i32, which is unsafe.")
+    enable_static_shape: bool = option(False, "Let the library's patterns assume static shapes.")
+
+    def library_steps(self) -> list[str]:
+        passed_on = ("allow_non_finites", "enable_i32_index", "enable_static_shape")
+        settings = [f"{name.replace('_', '-')}={value_text(getattr(self, name))}" for name in passed_on]
+        # The library's own pipeline also expands CHLO and refines shapes. Our ops need neither.
+        return [
+            f"func.func(convert-torch-to-stablehlo{{{' '.join(settings)}}})",
+            "func.func(convert-torch-to-arith)",
+            "torch-func-backend-type-conversion-for-stablehlo",
+            "func.func(canonicalize)",
+            "func.func(cse)",
+            "func.func(torch-finalizing-backend-type-conversion-for-stablehlo)",
+            "torch-verify-stablehlo-backend-contract",
+        ]
