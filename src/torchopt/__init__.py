@@ -3,8 +3,9 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from torchopt._compile.errors import CompileError
-    from torchopt._compile.models import OutputType, compile
+    from torchopt._compile.models import compile
     from torchopt._compile.pipelines import run_pipeline_with_repro_report
+    from torchopt._compile.stages import OutputType
     from torchopt._importers.placeholders import TensorPlaceholder
     from torchopt._version import VERSION as __version__
 
@@ -15,7 +16,7 @@ __all__ = [
 # Every command imports this package, so each name loads on first use.
 _HOMES = {
     "CompileError": "_compile.errors",
-    "OutputType": "_compile.models",
+    "OutputType": "_compile.stages",
     "TensorPlaceholder": "_importers.placeholders",
     "compile": "_compile.models",
     "run_pipeline_with_repro_report": "_compile.pipelines",

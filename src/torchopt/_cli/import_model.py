@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import click
 
 from torchopt._compile.errors import CompileError, rendered
-from torchopt._compile.models import OutputType, compile
+from torchopt._compile.models import compile
+from torchopt._compile.stages import OutputType
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.render import printable
 from torchopt._driver.files import write_atomically

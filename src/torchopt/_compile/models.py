@@ -2,36 +2,16 @@
 
 from __future__ import annotations
 
-import enum
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from torchopt._compile.errors import failure, warn
+from torchopt._compile.stages import OutputType, Step, legal_op_names, plan_stages
 
 if TYPE_CHECKING:
     from torchopt._importers.examples import Call
 
 _CAPTURES = ("export", "script", "trace")
-_OP_NAME = re.compile(r"[\w.]+")
-
-
-class OutputType(enum.Enum):
-    """How far `compile` lowers a model."""
-
-    RAW = "raw"
-    TORCH = "torch"
-    LINALG_ON_TENSORS = "linalg-on-tensors"
-    TOSA = "tosa"
-    STABLEHLO = "stablehlo"
-
-    @classmethod
-    def get(cls, spec: str | OutputType) -> OutputType:
-        """The member for a name in any case, with dashes or underscores."""
-        for member in cls:
-            if spec is member or str(spec).lower().replace("_", "-") == member.value:
-                return member
-        raise ValueError(f"output_type must be one of {', '.join(member.value for member in cls)}, not {spec!r}")
 
 
 def compile(
@@ -47,6 +27,9 @@ def compile(
     backend_legal_ops: Iterable[str] | None = None,
     return_mutated_inputs: bool = False,
     drop_assertions: bool = False,
+    passes: Step | Iterable[Step] | None = None,
+    optimize: bool = False,
+    backend_options: Mapping[str, Any] | None = None,
     check_numerics: bool = False,
     verbose: bool = False,
 ) -> Any:
@@ -66,18 +49,19 @@ def compile(
     calls |= {name: Call(_as_arguments(arguments)) for name, arguments in (methods or {}).items()}
     capture = _chosen_capture(capture, use_tracing)
     _check_request(model, calls, capture, dynamic_shapes)
-    options = _frontend_options(backend_legal_ops, return_mutated_inputs)
+    frontend_options = {
+        "backend-legal-ops": legal_op_names(backend_legal_ops) or None,
+        "return-mutated-inputs": return_mutated_inputs or None,
+    }
+    drops = {"drop-assertions": True} if drop_assertions and output in (OutputType.TOSA, OutputType.STABLEHLO) else {}
+    planned = plan_stages(output, frontend_options, passes, optimize, {**drops, **(backend_options or {})})
     try:
         imported = import_model(model, calls, capture, dynamic_shapes)
     except CannotImport as refusal:
         raise failure("Importing the model", [refusal.diagnostic]) from refusal.__cause__
     warn(imported.warnings)
     _show(verbose, OutputType.RAW, imported.module)
-    stages = {} if output is OutputType.RAW else {OutputType.TORCH: imported.frontend + options}
-    if output not in (OutputType.RAW, OutputType.TORCH):
-        stages[output] = (
-            f"torch-backend-to-{output.value}-backend-pipeline" + "{drop-assertions=true}" * drop_assertions
-        )
+    stages = planned.after(imported.frontend)
     if not check_numerics:
         return _lower(imported.module, stages, verbose, dict)
 
@@ -95,7 +79,7 @@ def _lower(module: Any, stages: dict[OutputType, str], verbose: bool, settings: 
     if len(stages) > 1 and not verbose:  # one job sends the weights across once
         stages = {list(stages)[-1]: ",".join(stages.values())}
     for stage, pipeline in stages.items():
-        output = run_to_bytecode(module, f"builtin.module({pipeline})", f"Lowering to {stage.value}", **settings())
+        output = run_to_bytecode(module, pipeline, f"Lowering to {stage.value}", **settings())
         module = ir.Module.parse(output, new_context())
         _show(verbose, stage, module)
     return module
@@ -138,18 +122,6 @@ def _check_request(model: Any, calls: Mapping[str, Call], capture: str | None, d
         raise ValueError("export captures one method: `methods` needs script or trace")
     if len(calls) > 1 and not isinstance(model, torch.nn.Module):
         raise ValueError("`methods` needs a module, not a function")
-
-
-def _frontend_options(backend_legal_ops: Iterable[str] | None, return_mutated_inputs: bool) -> str:
-    if isinstance(backend_legal_ops, str):
-        raise TypeError("backend_legal_ops must be a list of op names, not one string")
-    names = list(backend_legal_ops or ())
-    for name in names:
-        if not isinstance(name, str) or not _OP_NAME.fullmatch(name):
-            raise ValueError(f"{name!r} in backend_legal_ops is not an op name such as 'aten.linear'")
-    options = [f"backend-legal-ops={','.join(names)}"] if names else []
-    options += ["return-mutated-inputs=true"] if return_mutated_inputs else []
-    return "{" + " ".join(options) + "}" if options else ""
 
 
 def _show(verbose: bool, stage: OutputType, module: Any) -> None:
