@@ -37,6 +37,11 @@ class PassContext:
     ) -> None:
         self._emit(diagnostic_on(op, "warning", code, message, notes, help))
 
+    def remark(
+        self, op: Op, message: str, *, code: str = codes.PASS_DIAGNOSTIC, notes: Sequence[str] = (), help: str = ""
+    ) -> None:
+        self._emit(diagnostic_on(op, "remark", code, message, notes, help))
+
     def count(self, statistic: str, amount: int = 1) -> None:
         """Adds to a row of `-mlir-pass-statistics`."""
         self._statistics[statistic] = self._statistics.get(statistic, 0) + amount
