@@ -130,6 +130,7 @@ def _answer(file: str, emit_bytecode: bool, locations: bool, **options: Any) -> 
 def _compile_file(file: str, inputs: tuple[Any, ...], backend_legal_ops: str, **options: Any) -> Any:
     import torch
 
+    from torchopt._compat.pytorch import has_script_method
     from torchopt._importers.files import load_program, nest_arguments
     from torchopt._importers.placeholders import TensorPlaceholder
 
@@ -138,7 +139,7 @@ def _compile_file(file: str, inputs: tuple[Any, ...], backend_legal_ops: str, **
     arguments: tuple[Any, ...] = ()
     if isinstance(program, torch.jit.ScriptModule):
         arguments = nest_arguments(program, flat)
-        parameters = program.forward.schema.arguments[1:] if program._c._has_method("forward") else []
+        parameters = program.forward.schema.arguments[1:] if has_script_method(program, "forward") else []
         if missing := [p.name for p in parameters[len(arguments) :] if not p.has_default_value()]:
             raise ValueError(f"a TorchScript file has no input types: give `{missing[0]}` one, as in --input 1x3xf32")
     elif inputs:

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from torchopt._compat.pytorch import pytree
 from torchopt._compile.errors import failure, warn
 from torchopt._debug.numerics import NumericsHook
 from torchopt._diagnostics import codes

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch.utils import _pytree as pytree
 
+from torchopt._compat.pytorch import pytree
 from torchopt._diagnostics.records import Diagnostic, Note
 from torchopt._importers.examples import Call, dynamic_axes
 from torchopt._importers.model_state import Change, Snapshot, preserved

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
+from torchopt._compat.pytorch import pytree
 from torchopt._importers.placeholders import TensorPlaceholder
 from torchopt._importers.structure import arguments_attribute
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from torchopt._compat.pytorch import has_script_method
 from torchopt._importers.refusal import CannotImport, refusing
 
 _HOW_TO_SAVE = "save the model with `torch.export.save` or `torch.jit.save`"
@@ -46,5 +47,5 @@ def nest_arguments(module: Any, flat: Sequence[Any]) -> tuple[Any, ...]:
             return [left.popleft() for _ in range(len(left))]
         return left.popleft()
 
-    parameters = module.forward.schema.arguments[1:] if module._c._has_method("forward") else []
+    parameters = module.forward.schema.arguments[1:] if has_script_method(module, "forward") else []
     return (*[take(parameter.type) for parameter in parameters if left], *left)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from torchopt._compat.pytorch import script_attributes
 from torchopt._importers.tensors import identity
 
 _MISSING = object()
@@ -88,7 +89,7 @@ def _slots(model: Any) -> Iterator[_Slot]:
 def _attribute_names(module: torch.nn.Module) -> list[str]:
     if not isinstance(module, torch.jit.ScriptModule):
         return [key for key in vars(module) if key not in _MODULE_FIELDS]
-    attributes = torch._C._jit_debug_module_iterators(module._c)["named_attributes"]
+    attributes = script_attributes(module)
     registered = {*module._parameters.keys(), *module._buffers.keys()}
     return [key for key, value in attributes if key not in registered and isinstance(value, int | float | torch.Tensor)]
 

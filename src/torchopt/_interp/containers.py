@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from torchopt._compat.pytorch import make_quantized_tensor
 from torchopt._interp.errors import ProgramFailed
 
 
@@ -42,7 +43,7 @@ def _sort(items: list[Any], reverse: bool = False) -> None:
 
 
 def _quantize(tensor: torch.Tensor, scale: float, zero_point: int) -> torch.Tensor:
-    return torch._make_per_tensor_quantized_tensor(tensor, scale, zero_point)
+    return make_quantized_tensor(tensor, scale, zero_point)
 
 
 def _overwrite(value: torch.Tensor, target: torch.Tensor) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from torchopt._compat.pytorch import OpOverloadPacket, schema_of, takes_numbers_as_tensors
 from torchopt._facts.dtypes import BY_CODE, COMPLEX128, FLOAT64
 from torchopt._interp.errors import CannotRun
 
@@ -40,7 +41,7 @@ class Kernel:
         self._is_convolution = name == "aten.convolution"
         self._written = [i for i, p in enumerate(self._parameters) if p.alias_info and p.alias_info.is_write]
         # Where PyTorch itself takes a number for a tensor, the number must keep its weak say in promotion.
-        takes_numbers = torch._C._should_allow_numbers_as_tensors(base_name(name).partition(".")[2])
+        takes_numbers = takes_numbers_as_tensors(base_name(name).partition(".")[2])
         self._tensors = [i for i, p in enumerate(self._parameters) if str(p.type) == "Tensor" and not takes_numbers]
         self.is_uninitialized = base_name(name) in _UNINITIALIZED
         self.may_be_random = not name.startswith("aten.") or torch.Tag.nondeterministic_seeded in getattr(
@@ -89,7 +90,7 @@ def find_kernel(name: str, operand_types: tuple[str, ...] | None = None) -> Kern
     for candidate, copies_first in ((packet, False), (_packet(namespace, base + "_"), True)):
         if candidate is not None and (overload or "default") in candidate.overloads():
             function = getattr(candidate, overload or "default")
-            return Kernel(name, function, function._schema, copies_first)
+            return Kernel(name, function, schema_of(function), copies_first)
     if packet is None:
         raise CannotRun(f"PyTorch has no operator `{name}`")
     return Kernel(name, packet, None)
@@ -100,7 +101,7 @@ def _packet(namespace: str, base: str) -> Any:
         packet = getattr(getattr(torch.ops, namespace), base)
     except (AttributeError, RuntimeError):
         return None
-    return packet if isinstance(packet, torch._ops.OpOverloadPacket) else None
+    return packet if isinstance(packet, OpOverloadPacket) else None
 
 
 _ACCEPTED_KINDS = {
@@ -117,7 +118,7 @@ def _closest_overload(packet: Any, kinds: tuple[str, ...]) -> str:
         return kind in _ACCEPTED_KINDS.get(type_.kind(), (kind,))
 
     def rank(overload: str) -> tuple[bool, int, int, bool]:
-        parameters = getattr(packet, overload)._schema.arguments
+        parameters = schema_of(getattr(packet, overload)).arguments
         unfit = len(parameters) < len(kinds) or not all(p.has_default_value() for p in parameters[len(kinds) :])
         misfits = sum(not accepts(parameter.type, kind) for parameter, kind in zip(parameters, kinds))
         return unfit, misfits, len(parameters), overload != "default"

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from torchopt._compat.library import execution_engine, register_stablehlo_passes
 from torchopt._facts.types import tensor_type
 from torchopt._interp.errors import CannotRun, ProgramFailed
 from torchopt._interp.isolation import abandon, mark_running
@@ -76,9 +77,6 @@ class Engine:
     """Takes over `module`, which holds no Torch op. Use it inside `isolated`: a failed assertion ends the process."""
 
     def __init__(self, module: Any) -> None:
-        # The Python wrapper of this class would import numpy's helpers and more.
-        from torch_mlir._mlir_libs._mlirExecutionEngine import ExecutionEngine
-
         self._signatures: dict[str, tuple[list[Any], list[Any]]] = {}
         self._assertions: list[ProgramFailed] = []
         self._dialects: set[str] = set()
@@ -94,7 +92,7 @@ class Engine:
                 module.body.append(helper)
             _lower(module, self._dialects)
             try:
-                self._engine = ExecutionEngine(module, opt_level=2 if self._largest >= _WORTH_OPTIMIZING else 0)
+                self._engine = execution_engine(module, opt_level=2 if self._largest >= _WORTH_OPTIMIZING else 0)
             except RuntimeError as error:
                 raise CannotRun(f"the library cannot compile this IR to machine code: {error}") from None
         # A failed `cf.assert` hands its message to `puts`, and then aborts.
@@ -165,8 +163,6 @@ def _lower(module: Any, dialects: set[str]) -> None:
     module.context.emit_error_diagnostics = False
     steps = [_FROM_TOSA] if "tosa" in dialects else []
     if "chlo" in dialects:
-        from torch_mlir._mlir_libs._stablehlo import register_stablehlo_passes
-
         register_stablehlo_passes()
         steps.append("func.func(chlo-legalize-to-stablehlo)")
     if dialects & {"chlo", "stablehlo"}:

@@ -6,11 +6,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch._decomp import decomposition_table
-from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from torchopt._compat.pytorch import pytree, schema_of
+from torchopt._compat.tracing import (
+    TorchDispatchMode,
+    decomposition_table,
+    has_kernel,
+    is_composite,
+    unset_fake_temporarily,
+)
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Device
 from torchopt._rewrite.decompositions import Declined
@@ -47,10 +51,9 @@ class Trace(NamedTuple):
 def decompositions_of(name: str) -> list[Callable[..., Any]]:
     """PyTorch's ways to compute an op from others, the one that eager mode uses first."""
     overload = fake.find_overload(name)
-    if overload is None or not torch._C._dispatch_has_kernel(overload.name()):
+    if overload is None or not has_kernel(overload):
         return []
-    composite = overload.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
-    found = [overload.decompose] if composite else []
+    found = [overload.decompose] if is_composite(overload) else []
     return found + ([decomposition_table[overload]] if overload in decomposition_table else [])
 
 
@@ -75,9 +78,9 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, str(op).removesuffix(".default")
         results = op(*args, **kwargs)
-        if name.startswith(("prim.", "aten.sym_")) or not any(map(_is_value, tree_leaves(results))):
+        if name.startswith(("prim.", "aten.sym_")) or not any(map(_is_value, pytree.tree_leaves(results))):
             return results
-        if op._schema.is_mutable:
+        if schema_of(op).is_mutable:
             raise Declined(f"PyTorch computes it with {name}, which writes to a tensor")
         if "as_strided" in name and not (args[0].is_contiguous() and args[0].storage_offset() == 0):
             raise Declined("PyTorch computes it from the strides of a view")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,10 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from torchopt._compat.pytorch import schema_of
+from torchopt._compat.tracing import FakeTensorMode, ShapeEnv, enable_python_dispatcher, register_quantized_ops
 from torchopt._facts import dtypes
 from torchopt._facts.types import TensorType, Type, tensor_type
 from torchopt._rules.registry import Undecidable
@@ -34,7 +32,7 @@ def find_overload(name: str) -> Any:
     """PyTorch's op of a name such as `aten.add.Tensor`, or None."""
     namespace, base, *overload = name.split(".")
     if namespace == "quantized_decomposed":
-        importlib.import_module("torch.ao.quantization.fx._decomposed")
+        register_quantized_ops()
     packet = getattr(getattr(torch.ops, namespace), base, None)
     return getattr(packet, overload[0] if overload else "default", None)
 
@@ -94,13 +92,13 @@ def fake_arguments(overload: Any, arguments: list[Any], unknown: Callable[[str],
 
     return [
         convert(value, parameter.name, str(parameter.real_type).removeprefix("Optional[").removesuffix("]"))
-        for value, parameter in zip(arguments, overload._schema.arguments)
+        for value, parameter in zip(arguments, schema_of(overload).arguments)
     ]
 
 
 def call(function: Callable[..., Any], overload: Any, arguments: list[Any]) -> Any:
     """Calls a function that has the overload's signature with all of its operands, given in order."""
-    pairs = list(zip(overload._schema.arguments, arguments))
+    pairs = list(zip(schema_of(overload).arguments, arguments))
     keywords = {parameter.name: value for parameter, value in pairs if parameter.kwarg_only}
     return function(*(value for parameter, value in pairs if not parameter.kwarg_only), **keywords)
 

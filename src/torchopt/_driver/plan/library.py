@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from torchopt._compat.library import register_stablehlo_passes
 from torchopt._driver.plan.syntax import Element, PipelineError, parse_options, parse_pipeline
 from torchopt._ir.bindings import PassManager, new_context
 from torchopt._process import child as process
@@ -20,17 +21,9 @@ def shared_context() -> Any:
 
 def _parse(element: Element) -> tuple[Element, ...]:
     if "hlo" in str(element):
-        _register_stablehlo_passes()
+        register_stablehlo_passes()
     # Under any other anchor, a wrongly nested pipeline aborts the process.
     return parse_pipeline(str(PassManager.parse(f"any({element})", shared_context())))[0].children or ()
-
-
-@cache
-def _register_stablehlo_passes() -> None:
-    """The library's StableHLO pipeline holds passes that it does not register by itself."""
-    from torch_mlir._mlir_libs._stablehlo import register_stablehlo_passes
-
-    register_stablehlo_passes()
 
 
 @cache

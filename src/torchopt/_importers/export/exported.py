@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
-from torch_mlir.extras.fx_as_strided import rewrite_as_strided
-from torch_mlir.extras.fx_importer import FxImporter
 
+from torchopt._compat.export import export_config, fx_importer, rewrite_as_strided
+from torchopt._compat.pytorch import HigherOrderOperator, OpOverload, schema_of
 from torchopt._importers import tensors
 from torchopt._importers.export.fx_nodes import NodeImporter, TypesAndLocations
 from torchopt._importers.refusal import CannotImport, refusing
@@ -37,12 +37,12 @@ def import_exported_program(program: Any, name: str = "ExportedProgram", checks:
     if any(map(_needs_retracing, _calls(program.graph_module))):
         with (
             refusing("PyTorch cannot make the exported program functional"),
-            torch._export.config.patch(enable_auto_functionalized_v2_for_export=False),
+            export_config.patch(enable_auto_functionalized_v2_for_export=False),
         ):
             program = program.run_decompositions({})
         _resolve_strides(program)
     with new_context() as context, ir.Location.unknown():
-        library = FxImporter(context=context)
+        library = fx_importer.FxImporter(context=context)
         library.module.operation.attributes["torch.debug_module_name"] = ir.StringAttr.get(name)
         with ir.InsertionPoint(library.module.body):
             _ProgramImporter(program, library, checks).run()
@@ -58,14 +58,14 @@ def _calls(module: Any) -> Iterator[Node]:
 def _needs_retracing(node: Node) -> bool:
     """Retracing turns writes into values. It takes as long as the export did and splits some ops, so most skip it."""
     target = node.target
-    if isinstance(target, torch._ops.HigherOrderOperator):
+    if isinstance(target, HigherOrderOperator):
         return bool(node.args[2]) if target.name() == "wrap_with_autocast" else target.name() not in _PURE_HIGHER_ORDER
-    if not isinstance(target, torch._ops.OpOverload):
+    if not isinstance(target, OpOverload):
         return "autocast" in getattr(target, "__name__", "") or "grad" in getattr(target, "__name__", "")
-    given = dict(zip((parameter.name for parameter in target._schema.arguments), node.args)) | node.kwargs
+    given = dict(zip((parameter.name for parameter in schema_of(target).arguments), node.args)) | node.kwargs
     if given.get("running_mean") is not None and any(given.get(flag) for flag in _UPDATES_STATISTICS):
         return True
-    return target is aten.as_strided.default or (target._schema.is_mutable and target is not aten.detach_.default)
+    return target is aten.as_strided.default or (schema_of(target).is_mutable and target is not aten.detach_.default)
 
 
 def _resolve_strides(program: Any) -> None:

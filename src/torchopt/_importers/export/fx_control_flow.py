@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch.fx import Node
 
+from torchopt._compat.pytorch import schema_of
 from torchopt._importers.export.fx_scalars import converted
 from torchopt._importers.refusal import CannotImport
 from torchopt._ir.bindings import ir
@@ -106,7 +107,7 @@ def _in_place(callee_at: int, arguments_from: int) -> Callable[[NodeImporter, No
 
 def _writing_custom_op(nodes: NodeImporter, node: Node) -> Sequence[Any]:
     """The op keeps its name. It returns its own results, then the new value of each argument that it writes."""
-    schema = node.args[0]._schema
+    schema = schema_of(node.args[0])
     operands = [nodes.operand(node.kwargs.get(p.name, p.default_value), p.type) for p in schema.arguments]
     examples = node.meta["val"]
     if any(isinstance(example, list | tuple) for example in examples):

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch_mlir.extras import fx_importer
 
+from torchopt._compat.export import fx_importer
+from torchopt._compat.pytorch import HigherOrderOperator, OpOverload, pytree, schema_of
 from torchopt._importers.export import fx_control_flow, fx_scalars
 from torchopt._importers.overloads import overload_for_number
 from torchopt._importers.refusal import CannotImport
@@ -83,7 +84,7 @@ class NodeImporter(fx_importer.GraphNodeImporter):
             self.last_location = loc
             (outputs,) = graph.output_node().args
             with loc:
-                return [x if x is None else self.operand(x) for x in torch.utils._pytree.tree_leaves(outputs)]
+                return [x if x is None else self.operand(x) for x in pytree.tree_leaves(outputs)]
 
     def import_located(self, node: Node) -> None:
         try:
@@ -106,9 +107,9 @@ class NodeImporter(fx_importer.GraphNodeImporter):
             self.import_assertion(node)
         elif target in _HINTS or (not node.users and isinstance(node.meta.get("val"), torch.types.py_sym_types)):
             pass
-        elif isinstance(target, torch._ops.OpOverload):
+        elif isinstance(target, OpOverload):
             self._import_torch_op_overload(loc, node, _RENAMED.get(target) or _overload_for_scalars(node))
-        elif isinstance(target, torch._ops.HigherOrderOperator):
+        elif isinstance(target, HigherOrderOperator):
             self.results[node] = fx_control_flow.import_higher_order(self, node)
         else:
             self.bind_node_value(node, fx_scalars.import_python_call(self, target, node.args))
@@ -218,8 +219,8 @@ def _result_with_bools_as_ints(node: Node, target: Any) -> torch.Tensor | None:
     result = node.meta.get("val")
     if not isinstance(result, torch.Tensor) or result.dtype is not torch.bool:
         return None
-    given = dict(zip((parameter.name for parameter in target._schema.arguments), node.args)) | node.kwargs
-    bools = [p.name for p in target._schema.arguments if "number" in str(p.type) and _is_bool(given.get(p.name))]
+    given = dict(zip((parameter.name for parameter in schema_of(target).arguments), node.args)) | node.kwargs
+    bools = [p.name for p in schema_of(target).arguments if "number" in str(p.type) and _is_bool(given.get(p.name))]
     if not bools:
         return None
     with result.fake_mode:

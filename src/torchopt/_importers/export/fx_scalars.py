@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.fx import Node
 
+from torchopt._compat.pytorch import pytree
 from torchopt._facts.schemas import find_schema
 from torchopt._importers.refusal import CannotImport
 from torchopt._ir.bindings import ir
@@ -44,7 +45,7 @@ def import_python_call(nodes: NodeImporter, target: Any, arguments: Sequence[Any
     """The value of a call such as `operator.add` or `torch.sym_max`."""
     name = getattr(target, "__name__", str(target))
     if name == "sym_sum":
-        terms = map(nodes.operand, torch.utils._pytree.tree_leaves(arguments))
+        terms = map(nodes.operand, pytree.tree_leaves(arguments))
         return reduce(lambda a, b: import_python_call(nodes, operator.add, [a, b]), terms)
     values = [nodes.operand(argument) for argument in arguments]
     kinds = set(map(_kind, values))

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
+from torchopt._compat.export import PythonReferenceAnalysis, sympy_interp
 from torchopt._diagnostics.records import Diagnostic, Position
 from torchopt._importers.refusal import finding
 from torchopt._importers.source_lines import is_users

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import torch
 
+from torchopt._compat.pytorch import ScriptNoneType, inline_script_calls, inline_script_forks
 from torchopt._facts import types
 from torchopt._facts.types import Type
 from torchopt._importers.overloads import overload_for_number
@@ -45,11 +46,11 @@ def all_nodes(block: Any) -> Iterator[Any]:
 def with_functions_inlined(graph: Any, classes: Classes) -> Any:
     """A copy in which only calls of modules' methods remain. Python cannot reach a loaded file's other callees."""
     graph = graph.copy()
-    torch._C._jit_pass_inline_fork_wait(graph)
+    inline_script_forks(graph)
     while calls := [node for node in all_nodes(graph) if _is_call(node)]:
         for call in calls:
             _prepare_call(graph, call, classes)
-        torch._C._jit_pass_inline(graph)
+        inline_script_calls(graph)
         for node in all_nodes(graph):
             if node.kind() in ("prim::CallFunction", "prim::CallMethod"):
                 raise CannotImport("cannot tell which code this call runs", script_stack(node.sourceRange()))
@@ -85,7 +86,7 @@ def _prepare_call(graph: Any, call: Any, classes: Classes) -> None:
             message = "cannot import an `autocast` region from TorchScript"
             raise CannotImport(message, script_stack(inputs[0].node().sourceRange()), help='use capture="export"')
         if kind == "prim::Exit":
-            inputs += 3 * [insert("prim::Constant", outputs=1).output().setType(torch._C.NoneType.get())]
+            inputs += 3 * [insert("prim::Constant", outputs=1).output().setType(ScriptNoneType.get())]
         new = insert("prim::CallMethod", inputs, 1).s_("name", f"__{kind.removeprefix('prim::').lower()}__")
     else:
         # The inliner forgets the call's line, so fence in what it leaves.

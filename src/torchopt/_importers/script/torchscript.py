@@ -7,6 +7,14 @@ from typing import Any
 
 import torch
 
+from torchopt._compat.pytorch import (
+    ScriptObject,
+    has_script_hooks,
+    has_script_method,
+    script_class_name,
+    script_method,
+    script_object,
+)
 from torchopt._facts.types import Type
 from torchopt._importers import tensors
 from torchopt._importers.examples import Call
@@ -49,15 +57,15 @@ class _ProgramImporter:
         self.program = program
         self.calls = calls
         self.is_function = isinstance(program, torch.jit.ScriptFunction)
-        modules = [] if self.is_function else [module._c for module in program.modules()]
-        self.instances = {module._type().qualified_name(): module for module in modules}
+        modules = [] if self.is_function else [script_object(module) for module in program.modules()]
+        self.instances = {script_class_name(module): module for module in modules}
         self.classes: dict[str, _Class] = {}
         self.root = self.class_named(program.qualified_name if self.is_function else next(iter(self.instances)))
         self.top = Emitter(Block(), ir.Location.unknown())
         self.locations: dict[str, Location] = {}
 
     def run(self, source: torch.nn.Module | None) -> Op:
-        if not self.is_function and (self.program._c._get_forward_hooks() or self.program._c._get_forward_pre_hooks()):
+        if not self.is_function and has_script_hooks(self.program):
             raise CannotImport(
                 "cannot import the forward hooks of the outermost module from TorchScript",
                 help="wrap the module in another one, or export it",
@@ -65,7 +73,7 @@ class _ProgramImporter:
         for name, call in self.calls.items():
             self.import_entry(name, call)
         objects = _ObjectEmitter(self, source)
-        objects.instantiate(self.root, None if self.is_function else self.program._c, "")
+        objects.instantiate(self.root, None if self.is_function else script_object(self.program), "")
         self.refuse_written_overlaps(objects.tensors)
         for class_ in self.classes.values():
             self.declare(class_)
@@ -88,7 +96,7 @@ class _ProgramImporter:
 
     def use_method(self, owner: Any, name: str) -> tuple[str, Sequence[Type]]:
         class_ = self.class_named(owner.qualified_name())
-        graph = self.instances[class_.name]._get_method(name).graph
+        graph = script_method(self.instances[class_.name], name).graph
         parameters = [convert_type(value.type()) for value in graph.inputs()]
         if class_ is self.root and name in self.calls:
             name += ".called"  # the exported method has a signature of its own
@@ -100,13 +108,13 @@ class _ProgramImporter:
     def entry(self, name: str) -> Any:
         if self.is_function:
             return self.program
-        if not self.program._c._has_method(name) and self.program._c._has_method(f"{name}__0"):
+        if not has_script_method(self.program, name) and has_script_method(self.program, f"{name}__0"):
             name += "__0"  # an overloaded method, as in `nn.LSTM`, whose first overload takes plain tensors
-        if not self.program._c._has_method(name):
+        if not has_script_method(self.program, name):
             raise CannotImport(
                 f"the TorchScript module has no method `{name}`", help="mark methods with `@torch.jit.export`"
             )
-        return self.program._c._get_method(name)
+        return script_method(script_object(self.program), name)
 
     def import_entry(self, name: str, call: Call) -> None:
         entry = self.entry(name)
@@ -212,4 +220,4 @@ class _ObjectEmitter(Emitter):
 
 def _address(instance: Any) -> int:
     """Each read of a submodule gives a new wrapper, whose hash is the module's address."""
-    return hash(instance) if isinstance(instance, torch._C.ScriptModule) else id(instance)
+    return hash(instance) if isinstance(instance, ScriptObject) else id(instance)

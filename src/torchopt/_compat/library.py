@@ -1,0 +1,46 @@
+"""The library's bindings, loaded cheaply."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+# `ir.py` tolerates a missing numpy, whose import would be most of our start-up time. The bindings import `logging`,
+# a tenth of it, only to narrate their own loading.
+_logger = SimpleNamespace(debug=lambda *_: None, warning=lambda message, **_: print(message, file=sys.stderr))
+_stand_ins: dict[str, Any] = {"numpy": None, "logging": SimpleNamespace(getLogger=lambda _: _logger)}
+_masked = {name: stand_in for name, stand_in in _stand_ins.items() if name not in sys.modules}
+sys.modules.update(_masked)
+try:
+    from torch_mlir import ir
+finally:
+    for _name in _masked:
+        del sys.modules[_name]
+
+from torch_mlir._mlir_libs._mlir import globals as binding_settings  # noqa: E402
+from torch_mlir._mlir_libs._mlir import register_type_caster  # noqa: E402
+from torch_mlir._mlir_libs._torchMlir import register_dialect as register_torch_dialect  # noqa: E402
+from torch_mlir.passmanager import PassManager  # noqa: E402
+
+__all__ = ["PassManager", "binding_settings", "ir", "register_torch_dialect", "register_type_caster"]
+
+
+def stablehlo_bindings() -> Any:
+    from torch_mlir._mlir_libs import _stablehlo
+
+    return _stablehlo
+
+
+@cache
+def register_stablehlo_passes() -> None:
+    """The library's StableHLO pipeline holds passes that it does not register by itself."""
+    stablehlo_bindings().register_stablehlo_passes()
+
+
+def execution_engine(module: Any, **options: Any) -> Any:
+    """The Python wrapper of this class would import numpy's helpers and more."""
+    from torch_mlir._mlir_libs._mlirExecutionEngine import ExecutionEngine
+
+    return ExecutionEngine(module, **options)

@@ -1,0 +1,48 @@
+"""What `import torch` loads anyway: ops, tensors, trees and TorchScript."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch.utils import _pytree as pytree
+
+__all__ = ["HigherOrderOperator", "OpOverload", "OpOverloadPacket", "pytree"]
+
+make_quantized_tensor = torch._make_per_tensor_quantized_tensor
+takes_numbers_as_tensors = torch._C._should_allow_numbers_as_tensors
+
+ScriptObject = torch._C.ScriptModule
+ScriptNoneType = torch._C.NoneType
+inline_script_calls = torch._C._jit_pass_inline
+inline_script_forks = torch._C._jit_pass_inline_fork_wait
+
+
+def schema_of(overload: Any) -> Any:
+    return overload._schema
+
+
+def script_object(module: Any) -> Any:
+    """The native object behind a TorchScript module."""
+    return module._c
+
+
+def has_script_method(module: Any, name: str) -> bool:
+    return module._c._has_method(name)
+
+
+def script_method(instance: Any, name: str) -> Any:
+    return instance._get_method(name)
+
+
+def script_class_name(instance: Any) -> str:
+    return instance._type().qualified_name()
+
+
+def has_script_hooks(module: Any) -> bool:
+    return bool(module._c._get_forward_hooks() or module._c._get_forward_pre_hooks())
+
+
+def script_attributes(module: Any) -> Any:
+    return torch._C._jit_debug_module_iterators(module._c)["named_attributes"]
