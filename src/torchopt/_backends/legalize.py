@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from torchopt._analysis.bindings import ASSERT, GUARD
 from torchopt._analysis.contract import legal_names
 from torchopt._backends import complex_ops
 from torchopt._backends.by_cases import split_by_cases
+from torchopt._backends.guards import assert_bindings, declare
 from torchopt._backends.input_check import check_input
 from torchopt._backends.target import Target
 from torchopt._diagnostics import codes
@@ -22,7 +24,6 @@ from torchopt._rewrite.rewriter import Decline, Rewriter
 from torchopt._rules.registry import TypeConflict, Undecidable
 
 TITLES = {"linalg": "linalg", "tosa": "TOSA", "stablehlo": "StableHLO"}
-ASSERT = "torch.runtime.assert"
 # Lowered with the op that holds them.
 _TERMINATORS = ("torch.prim.If.yield", "torch.prim.Loop.condition")
 # Promises about sizes and types, which an export leaves behind and which compute nothing.
@@ -43,11 +44,11 @@ def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequen
     legal = legal_names(legal_ops)
     if not check_input(module, ctx, legal):
         return
+    for function in module.functions():
+        assert_bindings(module, function)
     for op in module.walk():
         if op.name in _HINTS:
             op.erase()
-        elif op.name == ASSERT and drop_assertions:
-            _drop_assertion(op, ctx)
     erase_dead_ops(module.root)
     target.prepare(module, ctx)
     sweep = _Sweep(module, target, legal, drop_assertions, ctx)
@@ -61,6 +62,7 @@ def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequen
     for failure in reversed(failures.values()):
         _report(failure, target, ctx)
     if not failures:
+        declare(target.unchecked, TITLES[target.name], ctx)
         target.finish(module, ctx)
 
 
@@ -87,7 +89,7 @@ class _Sweep:
         if depth and is_dead(op):
             op.erase()
             return
-        if name == ASSERT and self.drop_assertions:
+        if name == ASSERT and self.drop_assertions and GUARD not in op.attributes:
             _drop_assertion(op, self.ctx)
             return
         if not complex_ops.splits(op) and self.target.library_takes(op):

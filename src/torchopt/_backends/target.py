@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from torchopt._driver.plan.context import PassContext
 from torchopt._ir.graph import Op
 from torchopt._ir.module import Module
@@ -12,6 +14,7 @@ class Target:
     """What `Backend.make_target` returns."""
 
     name: str
+    unchecked: Sequence[tuple[Op, Op]] = ()  # each guard that the target cannot check, after its function
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
         """Work on the whole module before its ops are legalized."""

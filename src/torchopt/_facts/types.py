@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType, dtype_named
+from torchopt._facts.sizes import Size
 
 Dim = int | None  # None is a size known only at run time
 Shape = tuple[Dim, ...]
@@ -14,21 +16,27 @@ Shape = tuple[Dim, ...]
 class Type:
     """Any type. `kind` is a Torch type's mnemonic (`int`, `list`, `tensor`, ...), or `other`."""
 
-    __slots__ = ("kind", "params", "text")
+    __slots__ = ("kind", "params", "plain", "symbolic", "text", "varies")
 
     def __init__(self, text: str, kind: str, params: tuple[Type, ...] = ()) -> None:
         self.text = text
         self.kind = kind
         self.params = params
+        self.plain = self  # the type as MLIR has it, without symbolic sizes
+        self.symbolic: Type | None = None  # this type itself, if it has symbolic sizes
+        self.varies = kind == "int"  # whether values of this type differ in a way that sizes describe
 
     def __repr__(self) -> str:
         return self.text
 
 
 class TensorType(Type):
-    """A Torch tensor type. Rules and decompositions see only `complete` ones."""
+    """A Torch tensor type. Rules and decompositions see only `complete` ones.
 
-    __slots__ = ("complete", "dtype_or_none", "mutable", "shape_or_none")
+    `shape` has None for each dynamic size. `sizes` has a `Size` there, if one is known.
+    """
+
+    __slots__ = ("complete", "dtype_or_none", "mutable", "shape_or_none", "sizes")
 
     def __init__(self, text: str, shape: Shape | None, dtype: DType | None, mutable: bool) -> None:
         super().__init__(text, "tensor")
@@ -36,6 +44,8 @@ class TensorType(Type):
         self.dtype_or_none = dtype
         self.mutable = mutable
         self.complete = shape is not None and dtype is not None
+        self.sizes: tuple[Any, ...] = shape or ()
+        self.varies = self.complete and None in self.sizes
 
     @property
     def shape(self) -> Shape:
@@ -61,11 +71,17 @@ class TensorType(Type):
     def numel(self) -> Dim:
         return product(self.shape)
 
-    def with_shape(self, shape: Iterable[Dim]) -> TensorType:
+    def with_shape(self, shape: Iterable[Dim | Size]) -> TensorType:
         return tensor_type(shape, self.dtype_or_none)
 
+    def sized(self, sizes: Iterable[Dim | Size]) -> TensorType:
+        """The same type in MLIR, with what `sizes` tells of its dynamic dimensions."""
+        if not self.varies:
+            return self
+        return self.with_shape(new if own is None and type(new) is Size else own for own, new in zip(self.shape, sizes))
+
     def with_dtype(self, dtype: DType) -> TensorType:
-        return tensor_type(self.shape_or_none, dtype)
+        return tensor_type(self.shape_or_none and self.sizes, dtype)
 
     def describe(self) -> str:
         """The short form for messages, such as `f32[2, ?]`."""
@@ -74,7 +90,7 @@ class TensorType(Type):
 
 
 _BY_TEXT: dict[str, Type] = {}
-_TENSORS: dict[tuple[Shape | None, DType | None, bool], TensorType] = {}
+_TENSORS: dict[tuple[Any, DType | None, bool], TensorType] = {}
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
@@ -90,12 +106,17 @@ def format_shape(shape: Iterable[object]) -> str:
     return "[" + ", ".join(str(size) if isinstance(size, int) else "?" for size in shape) + "]"
 
 
-def tensor_type(shape: Iterable[Dim] | None, dtype: DType | None, mutable: bool = False) -> TensorType:
+def tensor_type(shape: Iterable[Dim | Size] | None, dtype: DType | None, mutable: bool = False) -> TensorType:
     """The value tensor type with this shape and dtype; None stands for unknown."""
-    sizes = None if shape is None else tuple(shape)
+    sizes: Any = None if shape is None else tuple(shape)
     key = (sizes, dtype, mutable)
     found = _TENSORS.get(key)
-    if found is None:
+    if found is None and sizes and Size in map(type, sizes):
+        plain = tensor_type([None if type(size) is Size else size for size in sizes], dtype, mutable)
+        found = _TENSORS[key] = TensorType(plain.text, plain.shape, dtype, mutable)
+        found.plain, found.symbolic = plain, found
+        found.sizes = tuple(Size(size.terms) if type(size) is Size else size for size in sizes)
+    elif found is None:
         text = "!torch.tensor" if mutable else "!torch.vtensor"
         if sizes is not None or dtype is not None:
             dims = "*" if sizes is None else "[" + ",".join("?" if s is None else f"{s:d}" for s in sizes) + "]"
@@ -159,12 +180,12 @@ def meet(a: TensorType, b: TensorType) -> TensorType | None:
     """All that either type says about one tensor, or None if they contradict each other."""
     if a.dtype_or_none is not None and b.dtype_or_none not in (None, a.dtype_or_none):
         return None
-    first, second = a.shape_or_none, b.shape_or_none
+    first, second = a.shape_or_none and a.sizes, b.shape_or_none and b.sizes
     shape = second if first is None else first
     if first is not None and second is not None and first != second:
-        if len(first) != len(second) or any(x != y and None not in (x, y) for x, y in zip(first, second)):
+        if len(first) != len(second) or any(x != y and None not in (x, y) for x, y in zip(a.shape, b.shape)):
             return None
-        shape = tuple(y if x is None else x for x, y in zip(first, second))
+        shape = tuple(y if x is None or type(y) is int else x for x, y in zip(first, second))
     return tensor_type(shape, a.dtype_or_none or b.dtype_or_none)
 
 

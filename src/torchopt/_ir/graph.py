@@ -41,10 +41,11 @@ class TypedList(list[Any]):
 class Value:
     """A result of an op, or an argument of a block (then `producer` is None)."""
 
-    __slots__ = ("_users", "producer", "type")
+    __slots__ = ("_users", "producer", "symbolic", "type")
 
     def __init__(self, type: Type, producer: Op | None = None) -> None:
-        self.type = type
+        self.type = type.plain
+        self.symbolic: Any = type.symbolic  # an int's size, or a tensor's sized type; see `_analysis/symbolic.py`
         self.producer = producer
         self._users: dict[Op, None] = {}
 

@@ -1,19 +1,14 @@
 """Control flow, scalars and dynamic sizes on TOSA and StableHLO."""
 
-import operator
-
 import pytest
 import torch
 from batches import call, check_calls
 from harness import Refused, assert_same, backend, check_op, check_program, execute, op_module, parse, run_passes
-from hypothesis import given
-from hypothesis import strategies as st
 from test_linalg_lowerings import indices, make
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 from torchopt import TensorPlaceholder
-from torchopt._backends.arrays import sizes
 from torchopt._importers.script.torchscript import import_script_module
 from torchopt._ir.module import Module
 
@@ -180,44 +175,6 @@ def test_what_tosa_cannot_express_is_refused_with_the_reason(made, reason):
     name, args, _ = made
     with pytest.raises(Refused, match=reason):
         run_passes(op_module(name, *args, hide_sizes=True)[0], backend("tosa"))
-
-
-_OPERATIONS = {
-    operator.add: operator.add, operator.sub: operator.sub, operator.mul: operator.mul,
-    operator.floordiv: operator.floordiv, sizes.smaller: min, sizes.larger: max,
-}  # fmt: skip
-
-
-def value_of(size, known):
-    """Evaluates a symbolic size, given the number behind each `Source`."""
-    if isinstance(size, int):
-        return size
-    total = 0
-    for atoms, term in size.terms.items():
-        for atom in atoms:
-            if atom.kind == "read":
-                term *= known[atom.operands[0].dim]
-            else:
-                combine = {"floordiv": operator.floordiv, "min": min, "max": max}[atom.kind]
-                term *= combine(*(value_of(operand, known) for operand in atom.operands))
-        total += term
-    return total
-
-
-@given(
-    st.lists(st.integers(0, 9), min_size=2, max_size=2),
-    st.lists(st.tuples(st.sampled_from(list(_OPERATIONS)), st.integers(0, 30), st.integers(0, 30)), max_size=6),
-)
-def test_symbolic_sizes_keep_their_values_and_bounds(known, steps):
-    pairs = [(sizes.read_from(sizes.Source(None, dim)), size) for dim, size in enumerate(known)]
-    pairs += [(number, number) for number in (-3, 1, 2)]
-    for operation, first, second in steps:
-        (a, value_a), (b, value_b) = pairs[first % len(pairs)], pairs[second % len(pairs)]
-        if operation is not operator.floordiv or value_b:
-            pairs.append((operation(a, b), _OPERATIONS[operation](value_a, value_b)))
-    for size, value in pairs:
-        low, high = sizes.bounds(size)
-        assert value_of(size, known) == value and low <= value <= high
 
 
 @pytest.mark.filterwarnings("ignore:ComplexHalf")

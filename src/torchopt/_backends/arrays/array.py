@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torchopt._backends.arrays.sizes import Dim, product
+from torchopt._facts.conditions import Condition
 from torchopt._facts.dtypes import DType
+from torchopt._facts.sizes import Dim, Size, Source, product, read_from
 from torchopt._facts.types import Shape
 from torchopt._ir.graph import Value
 
@@ -42,7 +43,7 @@ class Array:
     An array whose elements all equal `splat` has no `value`; it becomes a constant where an op needs one.
     """
 
-    __slots__ = ("dtype", "emitter", "largest", "shape", "splat", "value")
+    __slots__ = ("condition", "dtype", "emitter", "largest", "shape", "splat", "value")
 
     def __init__(
         self, emitter: Emitter, value: Value | None, shape: Sequence[Dim], dtype: DType, splat: Any = None
@@ -53,11 +54,16 @@ class Array:
         self.dtype = dtype
         self.splat = splat
         self.largest: int | None = None  # set for counts, which lie between 0 and this
+        self.condition: Condition | None = None  # set for a bool that compares sizes
 
     def counting_to(self, largest: int | None) -> Array:
         """Records that this array counts something, which proves the range checks that `torch.export` adds."""
         self.largest = largest
         return self
+
+    def as_size(self, known: Size | None = None) -> Size:
+        """This i64 of rank 0, which equals `known` if that is given."""
+        return read_from(Source(self, None), known, None if self.largest is None else (0, self.largest))
 
     @property
     def rank(self) -> int:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from torchopt._backends.arrays.array import Array, replaced, static_shape
-from torchopt._backends.arrays.sizes import Atom, Dim, Size, Source, bounds, broadcast_shapes, product, read_from
 from torchopt._backends.builtin import builtin_tensor, element_text
 from torchopt._facts import dtypes
+from torchopt._facts.conditions import Condition, Facts
 from torchopt._facts.dtypes import BOOL, INT64, DType
+from torchopt._facts.sizes import Atom, Dim, Size, Source, bounds, broadcast_shapes, product, read_from
 from torchopt._facts.types import Type
-from torchopt._ir.graph import Attr, Block, Value
+from torchopt._ir.graph import Attr, Block, Op, Value
 from torchopt._ir.literals import dense_attribute, round_to
 from torchopt._rewrite.builder import Builder
 
@@ -57,18 +58,58 @@ class Emitter:
     keeps_unsigned: bool
     has_empty_tensors: bool
     has_dynamic_kernels: bool
+    has_assertions = False
     terminator: str
     builder: Builder
 
     def __init__(self, allow_non_finites: bool) -> None:
         self.allow_non_finites = allow_non_finites
         self._constants: dict[Hashable, Any] = {}
+        self.facts = Facts(self._is_behind)
 
     def insert_with(self, builder: Builder) -> None:
         self.builder, block = builder, builder._block
         while block.parent is not None and block.parent.name != "func.func" and block.parent.block is not None:
             block = block.parent.block
         self._entry = block
+
+    # Assertions
+
+    def require(self, condition: bool | Condition | Array, message: str, *, for_good: bool = False) -> None:
+        """Checks a fact, unless it is known already, and knows it from here on.
+
+        A target without assertions only assumes it. `for_good` says that the lowering that asks will not be taken back.
+        """
+        fact = condition.condition if isinstance(condition, Array) else condition
+        if fact is True or (isinstance(fact, Condition) and self.facts.holds(fact)):
+            return
+        if self.has_assertions:
+            held = self.decide(condition) if isinstance(condition, Condition) else condition
+            self.emit_assertion(self.array(held, BOOL), message)
+        block, checks = self.builder._block, self.builder._created[-1:] if self.has_assertions else ()
+        if isinstance(fact, Condition):
+            self.facts.learn(fact, None if for_good and block is self._entry else (block, checks))
+
+    def decide(self, condition: Condition) -> Array:
+        """A bool of rank 0, which is a constant if the answer is known."""
+        if (answer := self.facts.holds(condition)) is not None:
+            return self.array(answer, BOOL)
+        found = self.compare(condition.relation, self.array(condition.left, INT64), condition.right)
+        found.condition = condition
+        return found
+
+    def _is_behind(self, scope: tuple[Block, Sequence[Op]]) -> bool:
+        """Whether a check that was made in this block still stands, and runs before the ops that are built now."""
+        checked_in, checks = scope
+        block: Block | None = self.builder._block
+        while block is not None and block is not checked_in:
+            block = block.parent.block if block.parent else None
+        return block is not None and all(check.block is not None for check in checks)
+
+    def simplified(self, x: Array) -> Array:
+        """`x`, with what assertions have told about its sizes."""
+        shape = tuple(map(self.facts.simplify, x.shape))
+        return x if shape == x.shape else self.assume(x, shape).counting_to(x.largest)
 
     # Ops and values
 
@@ -173,7 +214,7 @@ class Emitter:
 
     def evaluate(self, size: Size) -> Array:
         if size.source is not None:
-            return size.source.array if size.source.dim is None else self.emit_size(*size.source)
+            return size.source.holder if size.source.dim is None else self.emit_size(*size.source)
         total = self.array(size.terms.get((), 0), INT64)
         for atoms, factor in size.terms.items():
             if atoms:
@@ -185,7 +226,7 @@ class Emitter:
 
     def _evaluate_atom(self, atom: Atom) -> Array:
         if atom.kind == "read":
-            return self.evaluate(read_from(atom.operands[0]))
+            return self.evaluate(Size({(atom,): 1}, atom.operands[0]))
         a, b = (self.array(operand, INT64) for operand in atom.operands)
         if atom.kind == "broadcast":
             return a.eq(1).where(b, a)
@@ -413,6 +454,10 @@ class Emitter:
     if_op: str
 
     def emit_constant(self, attribute: Any, shape: Sequence[int], dtype: DType) -> Array:
+        raise NotImplementedError
+
+    def emit_assertion(self, holds: Array, message: str) -> None:
+        """Only for a target that `has_assertions`. The op that checks is the last one built."""
         raise NotImplementedError
 
     def emit_retype(self, x: Array, shape: Sequence[Dim | None]) -> Array:

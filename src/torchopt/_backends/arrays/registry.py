@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
-from torchopt._backends.arrays.sizes import Dim, Size
 from torchopt._facts.dtypes import DType
+from torchopt._facts.sizes import Dim, Size
 from torchopt._facts.types import Shape, TensorType, meet
 from torchopt._ir.graph import Op
 from torchopt._rewrite.decompositions import Declined

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from torchopt._analysis.bindings import ASSERT, GUARD
 from torchopt._backends import complex_ops
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.constants import read_literal
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.arrays.registry import Lowerings, Site, lowers
-from torchopt._backends.arrays.sizes import LARGEST_SIZE, Size, Source, read_from
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
 from torchopt._backends.lowerings import (
     elementwise,  # noqa: F401
@@ -24,6 +24,7 @@ from torchopt._backends.target import Target
 from torchopt._driver.plan.context import PassContext
 from torchopt._facts import types as ty
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64
+from torchopt._facts.sizes import LARGEST_SIZE, Size
 from torchopt._facts.types import SCALAR_DTYPES, TensorType, Type, tensor_type
 from torchopt._ir.graph import Block, Op, Operand, Value, type_of
 from torchopt._ir.literals import LITERAL
@@ -44,6 +45,7 @@ class ArrayTarget(Target):
     postponed: tuple[str, ...] = (LITERAL,)
 
     def __init__(self, emitter: Emitter, own: Lowerings) -> None:
+        self.unchecked: list[tuple[Op, Op]] = []
         self.emit = emitter
         self.lowerings = {**lowers, **own}
         self.lowered: dict[Value, Any] = {}  # the array or size behind each Torch value that replaced a result
@@ -69,9 +71,8 @@ class ArrayTarget(Target):
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
         self.emit.insert_with(rewriter)
-        if op.name == "torch.runtime.assert" and op.operands[0] is True:
-            rewriter.erase(op)
-            return None
+        if op.name == ASSERT:
+            return self._lower_assertion(op, rewriter)
         touches_complex = _touches_complex(op)
         if (touches_complex or op.name in _ON_COMPLEX) and complex_ops.splits(op):
             complex_ops.split(op, rewriter)
@@ -96,6 +97,21 @@ class ArrayTarget(Target):
         rewriter.replace(
             op, *[self.bind(new, old.type) if old.has_users else None for new, old in zip(results, op.results)]
         )
+        return None
+
+    def _lower_assertion(self, op: Op, rewriter: Rewriter) -> Decline | None:
+        emit, holds = self.emit, op.operands[0]
+        is_guard = GUARD in op.attributes
+        if type(holds) is Value and (emit.has_assertions or holds in self.lowered):
+            holds = self.read(holds)
+        fact = holds.condition if isinstance(holds, Array) else None
+        if not (emit.has_assertions or holds is True or (fact and emit.facts.holds(fact))):
+            if not (is_guard or (fact and fact.is_on_dimensions())):
+                return Decline("")
+            assert emit._entry.parent is not None
+            self.unchecked.append((emit._entry.parent, op))
+        emit.require(holds, op.attributes["message"], for_good=True)
+        rewriter.erase(op)
         return None
 
     def finish(self, module: Module, ctx: PassContext) -> None:
@@ -142,7 +158,8 @@ class ArrayTarget(Target):
         if type(operand) is not Value:
             return [self.read(item) for item in operand] if isinstance(operand, list) else operand
         if operand in self.lowered and not _was_erased(self.lowered[operand]):
-            return self.lowered[operand]
+            found = self.lowered[operand]
+            return self.emit.simplified(found) if type(found) is Array else self.emit.facts.simplify(found)
         emit, type_ = self.emit, operand.type
         if isinstance(type_, TensorType):
             self.check_dtype(type_)
@@ -152,7 +169,7 @@ class ArrayTarget(Target):
         if type_.kind not in SCALAR_DTYPES:
             raise Declined(f"{emit.title} has no run-time values of type {type_}")
         held = emit.op(_FROM_SCALAR, [operand], (), SCALAR_DTYPES[type_.kind])
-        return read_from(Source(held, None)) if type_ is ty.INT else held
+        return held.as_size() if type_ is ty.INT else held
 
     def _read_tensor(self, operand: Value, type_: TensorType) -> Array:
         emit, builder = self.emit, self.emit.builder
@@ -177,7 +194,7 @@ class ArrayTarget(Target):
             known = [own if size is None else size for own, size in zip(result.shape, type_.shape, strict=True)]
             result = emit.assume(result.to(type_.dtype), known).counting_to(result.largest)
             declared = result if static_shape(known) == type_.shape else emit.assume(result, type_.shape)
-            value = from_builtin(emit.builder, emit.result_value(declared), type_)
+            value = from_builtin(emit.builder, emit.result_value(declared), type_.sized(known))
         else:
             dtype = SCALAR_DTYPES.get(type_.kind) or dtype_of_scalar(result)
             held = emit.array(result, dtype)
@@ -186,10 +203,11 @@ class ArrayTarget(Target):
             if dtype is not INT64:
                 result = held
             elif not isinstance(result, Size):
-                result = read_from(Source(held, None))
+                result = held.as_size()
             elif result.source is None:
-                result = read_from(Source(held, None), result)
+                result = held.as_size(result)
             value = emit.builder.create(_TO_SCALAR, [held.value], [type_]).result
+            value.symbolic = Size(result.terms) if type_ is ty.INT else None
         self.lowered[value] = result
         return value
 

@@ -8,9 +8,9 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Site, known, lowers
-from torchopt._backends.arrays.sizes import broadcast_shapes
 from torchopt._backends.promotion import operand_dtype
 from torchopt._facts.dtypes import BOOL
+from torchopt._facts.sizes import broadcast_shapes
 from torchopt._ir.graph import Op
 from torchopt._ir.literals import round_to
 from torchopt._rewrite.decompositions import Declined

@@ -6,9 +6,9 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array, replaced
 from torchopt._backends.arrays.registry import Site, axis, lowers
-from torchopt._backends.arrays.sizes import Dim, at_most, larger, product, smaller
 from torchopt._backends.lowerings.scalars import as_int, dtype_of_scalar
 from torchopt._facts.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from torchopt._facts.sizes import Dim, at_most, larger, product, smaller
 
 
 @lowers("torch.tensor_static_info_cast clone contiguous alias detach")

@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
 from typing import Any
 
-from torchopt._backends.arrays import sizes
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Site, axis, lowers
-from torchopt._backends.arrays.sizes import Dim, Size, Source
 from torchopt._backends.lowerings.elementwise import remainder
+from torchopt._facts import sizes
+from torchopt._facts.conditions import compare
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64, DType
+from torchopt._facts.sizes import Dim, Size
 from torchopt._facts.types import SCALAR_DTYPES
 from torchopt._rewrite.decompositions import Declined
 
 _OVERLOADS = ("", ".int", ".float", ".bool", ".float_int", ".int_float", ".Scalar_Scalar")
-_ON_INTS: dict[str, Callable[[Dim, Dim], Dim]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "floordiv": operator.floordiv,
-    "remainder": lambda a, b: a - a // b * b,
-    "min": sizes.smaller,
-    "max": sizes.larger,
-}
 
 
 def dtype_of_scalar(*values: Any) -> DType:
@@ -35,15 +25,15 @@ def dtype_of_scalar(*values: Any) -> DType:
 def as_int(site: Site, value: Any) -> Dim:
     if isinstance(value, Array):
         held = value.to(INT64)
-        return held.splat if held.value is None else sizes.read_from(Source(held, None))
+        return held.splat if held.value is None else held.as_size()
     return value if isinstance(value, Size) else int(value)
 
 
 def _arithmetic(kind: str, site: Site, a: Any, b: Any) -> Any:
     if dtype_of_scalar(a, b) is INT64 and kind != "div":
-        if kind in _ON_INTS and not (kind in ("floordiv", "remainder") and b == 0):
-            return _ON_INTS[kind](as_int(site, a), as_int(site, b))
-        return site.emit.binary(kind if kind not in _ON_INTS else "div", site.emit.array(a, INT64), b)
+        if kind in sizes.ARITHMETIC and not (kind in ("floordiv", "remainder") and b == 0):
+            return sizes.ARITHMETIC[kind](as_int(site, a), as_int(site, b))
+        return site.emit.binary(kind if kind not in sizes.ARITHMETIC else "div", site.emit.array(a, INT64), b)
     a, b = site.emit.array(a, FLOAT64), site.emit.array(b, FLOAT64)
     if kind == "remainder":
         return remainder(a, b)
@@ -53,10 +43,8 @@ def _arithmetic(kind: str, site: Site, a: Any, b: Any) -> Any:
 
 
 def _comparison(kind: str, site: Site, a: Any, b: Any) -> Any:
-    if isinstance(a, Size) and isinstance(b, int | Size):
-        low, high = sizes.bounds(a - b)
-        if len(answers := {getattr(operator, kind)(x, 0) for x in (low, high, min(max(low, 0), high))}) == 1:
-            return answers.pop()
+    if isinstance(a, int | Size) and isinstance(b, int | Size):
+        return site.emit.decide(compare(kind, a, b))
     dtype = dtype_of_scalar(a, b)
     return site.emit.compare(kind, site.emit.array(a, dtype), site.emit.array(b, dtype))
 
@@ -84,7 +72,7 @@ def _power(site: Site, a: Any, b: Any) -> Array:
 def _extreme_of_list(kind: str, site: Site, items: list[Dim]) -> Dim:
     result = items[0]
     for item in items[1:]:
-        result = _ON_INTS[kind](result, item)
+        result = sizes.ARITHMETIC[kind](result, item)
     return result
 
 
@@ -106,7 +94,8 @@ def _logic_of_list(kind: str, site: Site, items: list[Any]) -> Any:
 
 @lowers("__not__")
 def _not(site: Site, x: Any) -> Array:
-    return ~site.emit.array(x, BOOL)
+    flag = site.emit.array(x, BOOL)
+    return site.emit.decide(flag.condition.negated()) if flag.condition else ~flag
 
 
 @lowers("neg.int neg.float neg.Scalar")

@@ -8,8 +8,8 @@ from typing import Any
 from torchopt._backends.arrays.array import Array, replaced
 from torchopt._backends.arrays.emitter import Window, widened
 from torchopt._backends.arrays.registry import Site, known, lowers
-from torchopt._backends.arrays.sizes import Dim, broadcast_shapes
 from torchopt._facts.dtypes import BOOL, INT32
+from torchopt._facts.sizes import Dim, broadcast_shapes
 from torchopt._rewrite.decompositions import Declined
 
 

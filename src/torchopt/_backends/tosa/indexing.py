@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchopt._backends.arrays.array import Array, replaced
-from torchopt._backends.arrays.sizes import at_most, product
 from torchopt._backends.tosa.elementwise import Elementwise
 from torchopt._facts.dtypes import INT32, INT64
+from torchopt._facts.sizes import at_most, product
 
 
 def _as_rows(x: Array, dim: int) -> Array:

@@ -1,0 +1,58 @@
+"""Guards: what a program assumes about its sizes. A target checks them, or if it has no assertions, declares them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchopt._analysis.bindings import ASSERT, GUARD, Bindings, argument_bindings, guard_attributes
+from torchopt._diagnostics import codes
+from torchopt._driver.plan.context import PassContext
+from torchopt._facts.conditions import Facts
+from torchopt._facts.sizes import Atom
+from torchopt._facts.types import Type
+from torchopt._ir.graph import Op, Operand, Value
+from torchopt._ir.module import Module
+from torchopt._rewrite.numbers import build_condition
+from torchopt._rewrite.rewriter import Rewriter
+
+GUARDS = "torchopt.guards"
+_SHOWN = 8
+
+
+def assert_bindings(module: Module, function: Op) -> None:
+    """Starts the function with an assertion for each thing that its arguments' symbolic shapes say."""
+    body, bindings, facts = function.regions[0], Bindings(), Facts()
+    rewriter = Rewriter(module, body.first or body.terminator)
+
+    def emit(name: str, operands: list[Operand], type_: Type) -> Value:
+        return rewriter.create(name, operands, [type_]).result
+
+    def name_of(symbol: Atom) -> str:
+        argument, dim = symbol.operands[0]
+        return f"arg{body.arguments.index(argument)}.size({dim})"
+
+    for binding in argument_bindings(body):
+        rewriter.loc = binding.loc
+        for condition in bindings.add(binding):
+            if not facts.holds(condition):
+                facts.learn(condition, body)
+                attributes = guard_attributes(condition.describe(name_of))
+                rewriter.create(ASSERT, [build_condition(emit, condition)], (), attributes)
+
+
+def declare(assertions: Sequence[tuple[Op, Op]], title: str, ctx: PassContext) -> None:
+    """`assertions` has each guard that the target left unchecked, after its function."""
+    if not assertions:
+        return
+    for function, op in assertions:
+        known = [getattr(text, "value", text) for text in function.attributes.get(GUARDS, ())]
+        function.attributes[GUARDS] = list(dict.fromkeys([*known, _text(op)]))
+    messages = list(dict.fromkeys(_text(op) for _, op in assertions))
+    shown = "; ".join(messages[:_SHOWN]) + (f"; and {len(messages) - _SHOWN} more" if messages[_SHOWN:] else "")
+    message = f"{title} has no run-time assertions, so the caller must see to this: {shown}"
+    notes = [f"the function's attribute `{GUARDS}` lists these conditions"]
+    ctx.warn(assertions[0][1], message, code=codes.GUARD_DECLARED, notes=notes, help="static sizes need no such check")
+
+
+def _text(assertion: Op) -> str:
+    return assertion.attributes.get(GUARD, assertion.attributes["message"])
