@@ -4,6 +4,8 @@ Each is a Chebyshev interpolant, computed in 50 digits with mpmath (which PyTorc
 rest is below the rounding error of f32, or of f64.
 """
 
+import argparse
+import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -79,19 +81,31 @@ def monomials(series: list[mp.mpf], tolerance: float) -> list[float]:
     return [float(coefficient) for coefficient in total]
 
 
+def entry_text(name: str, function: Function, low: float, high: float) -> str:
+    series, lines = chebyshev_series(function, low, high), [f'    "{name}": (\n        {low}, {high},']
+    for tolerance, style in zip(TOLERANCES, (".9g", "")):
+        text = ", ".join(format(value, style) for value in monomials(series, tolerance))
+        lines += textwrap.wrap(f"({text}),", 120, initial_indent=" " * 8, subsequent_indent=" " * 9)
+    return "\n".join([*lines, "    ),"])
+
+
 def main() -> None:
+    parser, table = argparse.ArgumentParser(description=__doc__), fits()
+    parser.add_argument("--check", nargs="*", choices=table, help="only fail if these fits, or any, are out of date")
+    if (names := parser.parse_args().check) is not None:
+        text = OUTPUT.read_text()
+        stale = [name for name, (_, low, high) in table.items() if f'"{name}": (\n        {low}, {high},' not in text]
+        if stale := stale or [name for name in names or table if entry_text(name, *table[name]) not in text]:
+            sys.exit(f"out of date: {', '.join(stale)}; run tools/fit_special_functions.py")
+        return
     lines = [
-        '"""Written by tools/fit_special_functions.py: an interval, and polynomials on [-1, 1] for f32 and f64."""',
+        f'"""Written by tools/fit_special_functions.py with mpmath {mp.__version__}.',
+        "",
+        'Each fit is an interval, and polynomials on [-1, 1] for f32 and f64.\n"""',
         "",
         "FITS: dict[str, tuple[float, float, tuple[float, ...], tuple[float, ...]]] = {",
+        *(entry_text(name, *fit) for name, fit in table.items()),
     ]
-    for name, (function, low, high) in fits().items():
-        series = chebyshev_series(function, low, high)
-        lines.append(f'    "{name}": (\n        {low}, {high},')
-        for tolerance, style in zip(TOLERANCES, (".9g", "")):
-            text = ", ".join(format(value, style) for value in monomials(series, tolerance))
-            lines += textwrap.wrap(f"({text}),", 120, initial_indent=" " * 8, subsequent_indent=" " * 9)
-        lines.append("    ),")
     OUTPUT.write_text("\n".join([*lines, "}  # fmt: skip", ""]))
 
 

@@ -12,12 +12,13 @@ import sys
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-sys.path.insert(0, str(Path(__file__).parents[1] / "test" / "unit" / "support"))
+sys.path.extend(str(Path(__file__).parents[1] / "test/unit/support" / folder) for folder in ("", "samples"))
 
 import aten_samples
 import batches
 import harness
 import torch
+from stamps import stamp
 from torch.utils._pytree import tree_map_only
 
 from torchopt._backends.backend import backends
@@ -91,7 +92,8 @@ def main():
 def store_row(target, name, cells):
     table = Path(TABLE_PATH)
     rows = [row for row in table.read_text().splitlines() if not row.startswith(("#", f"{target}\t{name}\t"))]
-    header = "# Written by tools/measure_library.py: target, op, right dtypes with static sizes, and with dynamic ones."
+    columns = "target, op, right dtypes with static sizes, and with dynamic ones"
+    header = f"# Written by tools/measure_library.py from {stamp('torch', 'torch-mlir')}: {columns}."
     table.write_text("\n".join([header, *sorted([*rows, "\t".join([target, name, *cells])])]) + "\n")
 
 

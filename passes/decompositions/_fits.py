@@ -1,4 +1,7 @@
-"""Written by tools/fit_special_functions.py: an interval, and polynomials on [-1, 1] for f32 and f64."""
+"""Written by tools/fit_special_functions.py with mpmath 1.3.0.
+
+Each fit is an interval, and polynomials on [-1, 1] for f32 and f64.
+"""
 
 FITS: dict[str, tuple[float, float, tuple[float, ...], tuple[float, ...]]] = {
     "erfcx": (

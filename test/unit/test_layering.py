@@ -51,6 +51,11 @@ def test_imports_go_one_way():
     assert not wrong
 
 
+def test_no_test_module_imports_another():
+    imported = {name.partition(".")[0] for path in (ROOT / "test").rglob("*.py") for name in imports_of(path)}
+    assert not imported & {path.stem for path in (ROOT / "test").rglob("test_*.py")}
+
+
 def test_the_interpreter_shares_no_rule_or_decomposition():
     shared = ("torchopt._rules", "torchopt._analysis", "torchopt._rewrite", "torchopt_passes")
     names = [name for path in (SOURCE / "_interp").rglob("*.py") for name in imports_of(path)]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from batches import batch_module, call, check_calls
 from harness import Refused, assert_same, backend, execute, run_passes
-from test_linalg_lowerings import BYTES, FLAGS, LARGE, SPECIAL, indices, make
+from operands import BYTES, FLAGS, LARGE, SPECIAL, indices, make
 
 from torchopt._backends.arrays.target import lowers
 from torchopt._ir import literals

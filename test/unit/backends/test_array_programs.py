@@ -4,7 +4,7 @@ import pytest
 import torch
 from batches import call, check_calls
 from harness import Refused, assert_same, backend, check_op, check_program, execute, op_module, parse, run_passes
-from test_linalg_lowerings import indices, make
+from operands import indices, make
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from batches import batch_module, call, check_calls
 from harness import Refused, assert_same, backend, execute, op_module, parse, run_passes
+from operands import BYTES, FLAGS, LARGE, SPECIAL, indices, make
 
 from torchopt._backends.linalg import registry
 from torchopt._interp.errors import ProgramFailed
@@ -14,22 +15,6 @@ from torchopt._interp.errors import ProgramFailed
 LINALG = backend("linalg")
 UPSTREAM_ONLY = backend("linalg", "use-tm-tensor=false")
 both_sizes = pytest.mark.parametrize("hide_sizes", [False, True], ids=["static", "dynamic"])
-
-
-def make(*shape, dtype=torch.float32):
-    torch.manual_seed(sum(shape))
-    return torch.testing.make_tensor(shape, dtype=dtype, device="cpu", exclude_zero=dtype != torch.bool)
-
-
-def indices(limit, *shape):
-    torch.manual_seed(limit)
-    return torch.randint(limit, shape)
-
-
-SPECIAL = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -2.5, 2.5, 0.1])
-BYTES = torch.tensor([0, 1, 127, 128, 200, 255], dtype=torch.uint8)
-LARGE = torch.tensor([2**62 + 1, -(2**62) - 1, 7, -7, 0, 2**53 + 1])
-FLAGS = torch.tensor([True, False, True, True, False, False])
 
 
 def test_integers_keep_their_sign_and_all_their_bits():

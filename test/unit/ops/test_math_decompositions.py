@@ -1,104 +1,27 @@
-"""The mathematical decompositions give eager PyTorch's results, from real primitives alone."""
+"""The mathematical decompositions keep their precision over the whole domain, and take complex numbers."""
 
 import subprocess
 import sys
 from pathlib import Path
 
-import aten_samples
 import mpmath
 import pytest
 import torch
+from decomposing import to_primitives
 from harness import assert_same, execute, op_module
-from math_samples import INF, NAN, SAMPLES, t
-from test_tensor_decompositions import PRIMITIVES
+from math_samples import INF, NAN, t
 
-from torchopt._backends import complex_ops
-from torchopt._rewrite.decompositions import Declined, all_decompositions, find_decomposition
-from torchopt._rewrite.rewriter import Decline, apply_patterns, pattern
-
-FAMILIES = (
-    "activations", "bessel_functions", "complex_numbers", "elementary", "elementwise", "error_functions", "fourier",
-    "gamma_functions", "histograms", "linear_systems", "losses", "matrix_functions", "norms", "order_statistics",
-    "orthogonal_polynomials", "reductions", "reflections", "scans",
-    "sequence_losses", "vectors", "symmetric_systems", "_numeric",
-)  # fmt: skip
-OPS = sorted(
-    name for name, found in all_decompositions().items() if found.function.__module__.split(".")[-1] in FAMILIES
-)
-SAMPLED = {*SAMPLES, *aten_samples.sampled_ops()}
-ALL_DTYPES = (
-    torch.float32, torch.int64, torch.uint8, torch.bool, torch.float16, torch.bfloat16, torch.float64, torch.complex64
-)  # fmt: skip
-REFUSALS = ("complex", "LAPACK", "vectors or matrices", "single variable", "first of size 3")
 EXTREMES = [0.0, 1e-40, 1e-20, 1e-4, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0, 10.5, 30.0, 88.0, 1e3, 1e20, 3e38, INF]
 EXTREMES = torch.tensor([*EXTREMES, *(-x for x in EXTREMES), NAN])
 
 
-def to_primitives(module):
-    """Applies every decomposition, and splits complex arithmetic. Raises `Declined`."""
-
-    @pattern()
-    def lower(op, rewriter):
-        if complex_ops.splits(op):
-            return complex_ops.split(op, rewriter)
-        if (found := find_decomposition(op.name)) is None:
-            return Decline("")
-        if (declined := rewriter.decompose(op, found)) and "is a primitive" not in declined.reason:
-            raise Declined(declined.reason)
-        return declined
-
-    apply_patterns(module, [lower], budget=10_000)
-    left = {op.name.split(".")[2] for op in module.walk() if op.name.startswith(("torch.aten.", "torch.prims."))}
-    assert left <= {*PRIMITIVES, "bitwise_left_shift", "bitwise_right_shift", "item"}
-    return module
-
-
-def run(name, *args, hide_sizes=False, **kwargs):
+def run(name, *args):
     """(what the decomposition gives, what eager PyTorch gives)"""
-    module, inputs, expected = op_module(name, *args, hide_sizes=hide_sizes, **kwargs)
+    module, inputs, expected = op_module(name, *args)
     tensors = [x.type for op in to_primitives(module).walk() for x in op.results if x.type.kind == "tensor"]
-    if not hide_sizes and not any(word in name for word in ("unique", "bincount")):
-        assert all(type_.is_static for type_ in tensors)
     if not any(getattr(x, "dtype", None) in (torch.float64, torch.complex128) for x in [*inputs, *expected]):
         assert all(type_.dtype.name != "f64" for type_ in tensors)
     return execute(module, inputs), expected
-
-
-def comparable(name, results):
-    """The part of the results that PyTorch defines."""
-    if name == "aten.mode" or "nanmedian" in name:  # any index of the value will do
-        return results[:1]
-    return results[:1] if name == "aten.log_sigmoid_forward" else results
-
-
-def tolerance(name):
-    """These are ill-conditioned, or inexact in PyTorch itself."""
-    return 2e-3 if any(word in name for word in ("matrix_exp", "special_bessel", "airy")) else None
-
-
-def breaks_down_in_eager(name, args):
-    """PyTorch computes these in 16 bits, where they overflow or cancel."""
-    return any(word in name for word in ("matrix_exp", "soft_margin", "with_logits")) and args[0].dtype in (
-        torch.float16,
-        torch.bfloat16,
-    )
-
-
-@pytest.mark.parametrize("name", [name for name in OPS if name in SAMPLED])
-def test_matches_eager(name, thorough):
-    dtypes, limit = (ALL_DTYPES, None) if thorough else (ALL_DTYPES[:1], 2)
-    sampled = [call for dtype in dtypes for call in aten_samples.calls(name, dtype, limit)]
-    calls = SAMPLES.get(name, []) + (sampled or aten_samples.calls(name, torch.int64, limit))
-    assert calls
-    for number, (args, kwargs) in enumerate(call for call in calls if not breaks_down_in_eager(name, call[0])):
-        is_empty = any(isinstance(x, torch.Tensor) and not x.numel() for x in args)
-        for hide_sizes in (False, True) if (thorough or not number) and not is_empty else (False,):
-            try:
-                got, expected = run(name, *args, hide_sizes=hide_sizes, **kwargs)
-            except Declined as declined:
-                assert any(reason in str(declined) for reason in REFUSALS)
-            else:
-                assert_same(comparable(name, got), comparable(name, expected), tolerance(name))
 
 
 def words(text):
@@ -189,44 +112,6 @@ def test_complex_primitives_split_into_real_ones(name, args):
         if any(x.type.kind == "tensor" and x.type.dtype.is_complex for x in (*op.inputs(), *op.results)):
             assert op.name in ("torch.aten.complex", "torch.aten.real", "torch.aten.imag", "func.return")
     assert_same(execute(module, inputs), expected)
-
-
-def _random_calls():
-    count = 4000
-    like, weights = torch.zeros(count), torch.tensor([0.0, 1, 0, 3, 6])
-    for name in ("rand", "randn"):
-        yield name, ([count],), {}
-        yield f"{name}.generator", ([count],), {"generator": None, "dtype": torch.float64}
-        yield f"{name}_like", (like.bfloat16(),), {}
-    yield "randn", ([count],), {"dtype": torch.complex64}
-    yield "randint", (7, [count]), {}
-    yield "randint.low", (-(2**40), 2**41, [count]), {}
-    yield "randint_like", (like, 5), {}
-    yield "randint_like.low_dtype", (like, -3, 5), {"dtype": torch.int8}
-    yield "randperm", (count,), {}
-    for dtype in (torch.float32, torch.uint8, torch.bool, torch.int64):
-        yield "random", (like.to(dtype),), {}
-    yield "random.from", (like, 2, 9), {}
-    yield "normal_functional", (like, 2.0, 3.0), {}
-    yield "normal.Tensor_Tensor", (like + 1, torch.tensor([2.0])), {}
-    yield "normal.float_float", (1.0, 0.5, [count]), {}
-    for name in ("log_normal", "exponential", "geometric", "cauchy", "bernoulli.p"):
-        yield name, (like, 0.3), {}
-    yield "bernoulli", (like + 0.8,), {}
-    yield "multinomial", (weights, count, True), {}
-    yield "multinomial", (weights.expand(count, 5), 2), {}
-    yield "rrelu", (like - 1, 0.1, 0.6, True), {}
-
-
-@pytest.mark.parametrize(("name", "args", "kwargs"), list(_random_calls()))
-def test_random_ops_have_the_right_distribution(name, args, kwargs):
-    torch.manual_seed(0)
-    module, inputs, (expected,) = op_module(f"aten.{name}", *args, **kwargs)
-    (got,) = execute(to_primitives(module), inputs)
-    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    ours, theirs = ((x.real if x.is_complex() else x).double().flatten().sort()[0] for x in (got, expected))
-    below = [torch.searchsorted(x, torch.cat([ours, theirs])) / len(x) for x in (ours, theirs)]
-    assert (below[0] - below[1]).abs().max() < 0.05  # the Kolmogorov-Smirnov distance
 
 
 @pytest.mark.parametrize("name", ["linalg_det", "linalg_svdvals", "cumprod", "fft_rfft", "linalg_qr", "median"])

@@ -20,6 +20,11 @@ _ENUMS = {
     torch.channels_last_3d: 3,
 }  # fmt: skip
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7, torch.complex128: 1e-7}
+# Ops that cannot be called here through `torch.ops`, and functions that give the same results.
+_STAND_INS = {
+    "aten.cuda": torch.clone, "aten.pin_memory": torch.clone, "aten.convolution_overrideable": torch.convolution,
+    "aten.tensor": torch.tensor, "aten.as_tensor.list": torch.as_tensor,
+}  # fmt: skip
 context = functools.cache(new_context)
 
 
@@ -63,7 +68,7 @@ def type_of_tensor(tensor, hide_sizes=False):
 def eager(name, *args, **kwargs):
     """The flat results of an overload such as `aten.add.Tensor`, on copies of the arguments."""
     namespace, base, *overload = name.split(".")
-    op = getattr(getattr(getattr(torch.ops, namespace), base), overload[0] if overload else "default")
+    op = _STAND_INS.get(name) or getattr(getattr(getattr(torch.ops, namespace), base), "".join(overload) or "default")
     args, kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
     return [x for x in tree_leaves(op(*args, **kwargs)) if x is not None]
 

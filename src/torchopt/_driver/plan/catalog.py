@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 @cache
 def library_entries() -> dict[str, Entry]:
     with open(os.path.join(os.path.dirname(__file__), "library_passes.tsv"), encoding="utf-8") as table:
-        rows = [line.rstrip("\n").split("\t") for line in table]
+        rows = [line.rstrip("\n").split("\t") for line in table if not line.startswith("#")]
     return {
         name: Entry(name, "library", class_name, tuple(map(OptionEntry, options.split())), summary)
         for name, class_name, options, summary in rows

@@ -12,10 +12,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-CACHE = Path(__file__).parents[3] / "build" / f"aten-samples-{torch.__version__}"
+CACHE = Path(__file__).parents[4] / "build" / f"aten-samples-{torch.__version__}"
 SAMPLES_PER_ENTRY = 12
 MAX_ELEMENTS = 5000
-MAX_ENTRIES_PER_OP = 4
+INDEX = Path(__file__).with_name("opinfo_index.tsv")
 
 
 def calls(name, dtype=torch.float32, limit=None):
@@ -25,19 +25,19 @@ def calls(name, dtype=torch.float32, limit=None):
     """
     found = []
     for entry in _index().get(name, []):
-        found += _recorded(entry, dtype).get(name, [])
-    return [pickle.loads(call) for call in _spread(found, limit)]
+        found += recorded(entry, dtype).get(name, [])
+    return [pickle.loads(call) for call in spread(found, limit)]
 
 
 def sampled_ops():
     return sorted(_index())
 
 
-def _spread(items, limit):
+def spread(items, limit):
     return items if limit is None or len(items) <= limit else [items[i * len(items) // limit] for i in range(limit)]
 
 
-def _cached(key, compute):
+def cached(key, compute):
     path = CACHE / key
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
@@ -48,37 +48,31 @@ def _cached(key, compute):
 
 
 @functools.cache
-def _entries():
+def entries():
     from torch.testing._internal.common_methods_invocations import op_db
 
     return {entry.full_name: entry for entry in op_db}
 
 
 @functools.cache
-def _index():
-    """The OpInfo entries that call each overload, those named most like it first."""
-
-    def compute():
-        index = {}
-        for entry_name, entry in _entries().items():
-            supported = entry.supported_dtypes("cpu")
-            dtype = next((d for d in (torch.float32, torch.int64, torch.complex64, torch.bool) if d in supported), None)
-            for name in _recorded(entry_name, dtype) if dtype else ():
-                index.setdefault(name, []).append(entry_name)
-        return {name: _closest(name, entries) for name, entries in index.items()}
-
-    return _cached("index", compute)
-
-
-def _closest(name, entries):
-    base = name.split(".")[1].strip("_")
-    named = [entry for entry in entries if base in entry.replace(".", "_")]
-    return sorted(named or entries, key=lambda entry: (base not in entry.split("."), len(entry)))[:MAX_ENTRIES_PER_OP]
+def overloads_by_entry():
+    rows = [line.split("\t") for line in INDEX.read_text().splitlines()[1:]]
+    return {entry: names for entry, *names in rows}
 
 
 @functools.cache
-def _recorded(entry_name, dtype):
-    return _cached(f"{entry_name}-{dtype}", lambda: _record(_entries()[entry_name], dtype))
+def _index():
+    """The OpInfo entries that test each overload."""
+    index = {}
+    for entry, names in sorted(overloads_by_entry().items(), key=lambda row: len(row[0])):
+        for name in names:
+            index.setdefault(name, []).append(entry)
+    return index
+
+
+@functools.cache
+def recorded(entry_name, dtype):
+    return cached(f"{entry_name}-{dtype}", lambda: _record(entries()[entry_name], dtype))
 
 
 def _record(entry, dtype):
@@ -88,11 +82,11 @@ def _record(entry, dtype):
     with warnings.catch_warnings(), torch.random.fork_rng(), contextlib.suppress(Exception):
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
-        for sample in _spread(list(itertools.islice(entry.sample_inputs("cpu", dtype), 150)), SAMPLES_PER_ENTRY):
+        for sample in spread(list(itertools.islice(entry.sample_inputs("cpu", dtype), 150)), SAMPLES_PER_ENTRY):
             # Inference mode lets composite ops reach the recorder whole.
             with contextlib.suppress(Exception), torch.inference_mode(), recorder:
                 entry(sample.input, *sample.args, **sample.kwargs)
-    return {name: _spread(list(found.values()), SAMPLES_PER_ENTRY) for name, found in recorder.calls.items()}
+    return {name: spread(list(found.values()), SAMPLES_PER_ENTRY) for name, found in recorder.calls.items()}
 
 
 class _Recorder(TorchDispatchMode):

@@ -1,13 +1,14 @@
 """Turns samples of the installed torch's OpInfo database into cases: exported IR, inputs and eager's results."""
 
 import contextlib
-import functools
 import io
 import itertools
 import warnings
+from importlib.metadata import version
 from typing import NamedTuple
 from unittest import mock
 
+import aten_samples
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -22,11 +23,18 @@ class Case(NamedTuple):
     expected: list
 
 
-@functools.cache
-def entries():
-    from torch.testing._internal.common_methods_invocations import op_db
+def names():
+    return [name for name in aten_samples.overloads_by_entry() if not any(word in name for word in SKIPPED)]
 
-    return {entry.full_name: entry for entry in op_db if not any(word in entry.full_name for word in SKIPPED)}
+
+def case(name, dtype, number):
+    def saved():
+        buffer = io.BytesIO()
+        torch.save(_make_case(name, dtype, number), buffer)  # which, unlike pickle, takes every dtype
+        return buffer.getvalue()
+
+    key = f"case-{version('torch-mlir')}-{name}-{dtype}-{number}"
+    return torch.load(io.BytesIO(aten_samples.cached(key, saved)), weights_only=False)
 
 
 class _Call(torch.nn.Module):
@@ -58,7 +66,7 @@ def _eager(call, seed):
         return [result.resolve_conj().resolve_neg().contiguous() for result in call(*call.tensors())]
 
 
-def make_case(name, dtype, number):
+def _make_case(name, dtype, number):
     """Sample 0 is the entry's largest; the others follow in a fixed shuffled order. None if the sample is unusable.
 
     A sample is unusable if its result is random or not made of tensors, or if the library's importer rejects it or
@@ -66,7 +74,7 @@ def make_case(name, dtype, number):
     """
     from torch_mlir import fx
 
-    entry = entries()[name]
+    entry = aten_samples.entries()[name]
     if dtype not in entry.supported_dtypes("cpu"):
         return None
     with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()), contextlib.suppress(Exception):

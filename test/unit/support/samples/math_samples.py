@@ -107,6 +107,8 @@ def _sequences():
     scores, labels = t(6, 3, 4).log_softmax(2), torch.tensor([[1, 1, 2], [3, 2, 0], [2, 2, 2]])
     yield "ctc_loss.IntList", (scores, labels, [6, 4, 4], [3, 2, 3], 0, 0), (scores[:, 0], labels[0], [6], [3], 0, 0)
     yield "ctc_loss.IntList", (scores, labels, [6, 4, 4], [3, 0, 3], 0, 1, True)
+    yield "_ctc_loss", (scores, labels, [6, 4, 4], [3, 2, 3])
+    yield "_ctc_loss.Tensor", (scores, labels, torch.tensor([6, 4, 4]), torch.tensor([3, 2, 3]))
     yield "ctc_loss.Tensor", (scores, torch.tensor([0, 1, 1, 2]), torch.tensor([6, 5, 2]), torch.tensor([3, 0, 1]), 3)
 
 

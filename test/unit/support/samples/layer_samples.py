@@ -229,6 +229,55 @@ def _layers():
     yield "lstm.input", (x, [t(1, 4, 2), t(1, 4, 3)], [t(12, 5), t(12, 2), t(2, 3)], False, 1, 0.0, False, False, False)
 
 
+def _other_spellings():
+    x, cpu, n = t(2, 3, 4), torch.device("cpu"), torch.tensor([1, 1, 0])
+    settings = [2, 1], [1, 0], [1, 1], False, [0, 0], 2
+    yield "convolution_overrideable", (t(2, 4, 7, 6), t(6, 2, 3, 2), t(6), *settings)
+    yield "_convolution", (t(2, 4, 7, 6), t(6, 2, 3, 2), t(6), *settings, False, False, False, False)
+    yield "_efficientzerotensor", ([2, 3],)
+    made = {"dtype": torch.int32, "device": cpu, "requires_grad": False}
+    yield "prims.empty_strided", ([2, 3], [3, 1], made)
+    yield "prims.empty_permuted", ([2, 3], [1, 0], made)
+    yield "prims.full", ([2, 3], 7, made)
+    yield "prims.full_like", (x, 7, made)
+    yield "prims.iota", (5, {"start": 3, "step": -2, **made})
+    yield "prims.fill", (x, 1.5)
+    yield "tensor as_tensor.list", ([[1, 2], [3, 2**40]],), ([0.1, -1.5],), ([[True], [False]],), ([[], []],)
+    yield "prim.NumToTensor.bool", (True,)
+    yield "cuda pin_memory prim.data numpy_T.a mT.a mH.a", (x,)
+    yield "matrix_H.a", (x[0],)
+    yield "prims.copy_strided", (x, [1, 2, 6])
+    yield "prims.device_put", (x, cpu)
+    yield "to.prim_dtype", (x * 9, torch.int32)
+    yield "to.prim_Device", (x * 9, cpu, torch.int32)
+    yield "prims.view_of_dtype", (x, torch.int32)
+    yield "prims.as_strided_scatter", (t(9), t(2, 2), [2, 2], [3, 1], 1)
+    yield "_unsafe_index.Tensor_hacked_twin", (x, [n, n])
+    yield "_unsafe_index_put.hacked_twin", (x, [n], t(4), True)
+    yield "scatter.value_reduce", (x, 0, n.view(3, 1, 1), 2.5, {"reduce": "add"})
+    yield "_upsample_bicubic2d_aa.vec _upsample_lanczos2d_aa.vec", (t(1, 2, 7, 6), [3, 8], False, None)
+    yield "__interpolate.size_list", (t(1, 2, 7, 6), [4, 9], None, "bilinear")
+    yield "_grid_sampler_2d_cpu_fallback", (t(2, 2, 7, 6), t(2, 3, 4, 2), 0, 1, False)
+    yield "_linalg_eigvals", (t(3, 3),)
+    for rank, linear in ((1, "linear"), (3, "trilinear")):
+        source, size = t(1, 2, *[4, 3, 5][:rank]), [6, 2, 5][:rank]
+        resized = t(1, 2, *size), size, source.shape
+        yield f"upsample_nearest{rank}d_backward _upsample_nearest_exact{rank}d_backward", resized
+        yield f"upsample_{linear}{rank}d_backward", (*resized, False)
+        padded = t(1, 2, *(each + 3 for each in source.shape[2:]))
+        yield f"reflection_pad{rank}d_backward replication_pad{rank}d_backward", (padded, source, [1, 2] * rank)
+    for rank in (2, 3):
+        source, window = t(1, 2, *[5] * rank), ([2] * rank, [3] * rank)
+        pooled, places = getattr(torch.ops.aten, f"fractional_max_pool{rank}d")(
+            source, *window, t(1, 2, rank).sigmoid()
+        )
+        yield f"fractional_max_pool{rank}d_backward", (pooled, source, *window, places)
+    bounds = torch.tensor(-20), torch.tensor(30), torch.int8
+    parameters = torch.tensor(0.1), torch.tensor(3), *bounds
+    yield "quantized_decomposed.quantize_per_tensor.tensor2", (x, *parameters)
+    yield "quantized_decomposed.dequantize_per_tensor.tensor2", (ints(30, 4, dtype=torch.int8), *parameters)
+
+
 def _quantization():
     x, scales, zeros, limits = t(2, 4) * 9, t(2).abs() / 4, ints(9, 2, dtype=torch.int32), (-20, 30)
     levels, scale, zero = ints(127, 2, 4, low=-128, dtype=torch.int8), scales[0], zeros[0]
@@ -254,8 +303,10 @@ def _quantization():
 
 
 SAMPLES = {}
-for _family in (_creation, _movement, _indexing, _products, _windows, _layers, _quantization):
+for _family in (_creation, _movement, _indexing, _products, _windows, _layers, _quantization, _other_spellings):
     for _names, *_samples in _family():
         for _name in _names.split():
-            _full = _name if _name.startswith(("prims.", "quantized_decomposed.")) else "aten." + _name
-            SAMPLES.setdefault(_full, []).extend(_samples)
+            _full = _name if _name.startswith(("prim.", "prims.", "quantized_decomposed.")) else "aten." + _name
+            SAMPLES.setdefault(_full, []).extend(
+                (call[:-1], call[-1]) if isinstance(call[-1], dict) else (call, {}) for call in _samples
+            )

@@ -1,0 +1,11 @@
+"""A seeded slice of the operator sweep, on each target. `--thorough` adds every entry in float32."""
+
+import pytest
+from operator_sweep import TARGETS, check_jobs, seeded_slice
+
+PARTS = 4
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_opinfo_entries_match_eager(part, thorough, expect_refusals):
+    check_jobs(seeded_slice(32, thorough=thorough)[part::PARTS], TARGETS, expect_refusals)
