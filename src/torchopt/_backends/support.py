@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from functools import cache
 
+from torchopt._backends.lowerings.reductions import is_long_sum
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Op
 
@@ -41,5 +42,9 @@ def plain_form(op: Op) -> tuple[str, str] | None:
 def library_supports(target: str, op: Op, *, dynamic: bool = False) -> bool:
     """True if the op is plain and every sample like it came out right. Dynamic sizes count only on request."""
     row = _measured(target).get(op.name)
+    if op.name == "torch.aten.sum.dim_IntList" and is_long_sum(
+        [(op.operands[0].type.numel or 0) // (op.result.tensor_type.numel or 1)]
+    ):
+        return False
     form = row and plain_form(op)
     return bool(row and form and form[0] in row[form[1]] and (dynamic or form[1] == "static"))

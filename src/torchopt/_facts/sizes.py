@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 LARGEST_SIZE = 2**60
 INT64_RANGE = (-(2**63), 2**63 - 1)
-_LONGEST_KEY = 400  # a longer expression is forgotten, which keeps long chains of arithmetic linear
+_PROOF_STEPS = 6
+_LONGEST_KEY = 250  # a longer expression is forgotten, which keeps long chains of arithmetic linear
 _serials = itertools.count()
 
 
@@ -137,25 +138,32 @@ def bounds(size: Dim, of_atom: Callable[[Atom], tuple[int, int]] = operator.attr
     return (max(low, 0), min(high, LARGEST_SIZE)) if is_a_dimension else (low, high)
 
 
-def at_most(a: Dim, b: Dim, bounds: Callable[[Dim], tuple[int, int]] = bounds, depth: int = 3) -> bool:
+def at_most(a: Dim, b: Dim, bounds: Callable[[Dim], tuple[int, int]] = bounds) -> bool:
     """True if `a <= b` is certain."""
     if not isinstance(a, Size) and not isinstance(b, Size):
         return a <= b
-    excess = a - b
-    if bounds(a)[1] <= bounds(b)[0] or bounds(excess)[1] <= 0:
-        return True
-    for atoms, factor in terms_of(excess).items() if depth else ():
-        if len(atoms) != 1 or atoms[0].kind in ("read", "broadcast"):
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    return a_high <= b_low or (a_low <= b_high and _not_positive(a - b, bounds, iter(range(_PROOF_STEPS))))
+
+
+def _not_positive(excess: Dim, bounds: Callable[[Dim], tuple[int, int]], steps: Iterator[int]) -> bool:
+    low, high = bounds(excess)
+    if high <= 0 or low > 0:
+        return high <= 0
+    for atoms, factor in terms_of(excess).items():
+        if len(atoms) != 1 or atoms[0].kind in ("read", "broadcast") or next(steps, None) is None:
             continue
         (x, y), kind = atoms[0].operands, atoms[0].kind
         rest = excess - Size({atoms: factor})
         if kind != "floordiv":
-            one_suffices = (kind == "min") == (factor > 0)
-            if (any if one_suffices else all)(at_most(rest + factor * z, 0, bounds, depth - 1) for z in (x, y)):
+            cases = (_not_positive(rest + factor * z, bounds, steps) for z in (x, y))
+            if (kind == "min") != (factor > 0):
+                return all(cases)  # nothing is lost by this split, so no other can do better
+            if any(cases):
                 return True
         elif type(y) is int and y > 0:
             worst = x if factor > 0 else x - y + 1  # y * (x // y) lies between these two
-            if at_most(rest * y + factor * worst, y - 1, bounds, depth - 1):
+            if _not_positive(rest * y + factor * worst - y + 1, bounds, steps):
                 return True
     return False
 

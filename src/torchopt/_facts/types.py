@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakValueDictionary
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType, dtype_named
-from torchopt._facts.sizes import Size
+from torchopt._facts.sizes import Size, Source
 
 Dim = int | None  # None is a size known only at run time
 Shape = tuple[Dim, ...]
@@ -30,13 +31,23 @@ class Type:
         return self.text
 
 
+class RunTimeInt(Type):
+    """The type of one `!torch.int`, as a built-in rule gets it."""
+
+    __slots__ = ("size",)
+
+    def __init__(self, size: Size) -> None:
+        super().__init__(INT.text, INT.kind)
+        self.plain, self.size = INT, size
+
+
 class TensorType(Type):
     """A Torch tensor type. Rules and decompositions see only `complete` ones.
 
     `shape` has None for each dynamic size. `sizes` has a `Size` there, if one is known.
     """
 
-    __slots__ = ("complete", "dtype_or_none", "mutable", "shape_or_none", "sizes")
+    __slots__ = ("__weakref__", "complete", "dtype_or_none", "mutable", "shape_or_none", "sizes")
 
     def __init__(self, text: str, shape: Shape | None, dtype: DType | None, mutable: bool) -> None:
         super().__init__(text, "tensor")
@@ -91,6 +102,8 @@ class TensorType(Type):
 
 _BY_TEXT: dict[str, Type] = {}
 _TENSORS: dict[tuple[Any, DType | None, bool], TensorType] = {}
+_SIZED: WeakValueDictionary[Any, TensorType] = WeakValueDictionary()  # a size keeps its whole graph alive
+_SOME_DIMENSION = Source(None, 0)  # says only that the size is not negative
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
@@ -112,10 +125,12 @@ def tensor_type(shape: Iterable[Dim | Size] | None, dtype: DType | None, mutable
     key = (sizes, dtype, mutable)
     found = _TENSORS.get(key)
     if found is None and sizes and Size in map(type, sizes):
-        plain = tensor_type([None if type(size) is Size else size for size in sizes], dtype, mutable)
-        found = _TENSORS[key] = TensorType(plain.text, plain.shape, dtype, mutable)
-        found.plain, found.symbolic = plain, found
-        found.sizes = tuple(Size(size.terms) if type(size) is Size else size for size in sizes)
+        if (found := _SIZED.get(key)) is None:
+            plain = tensor_type([None if type(size) is Size else size for size in sizes], dtype, mutable)
+            found = TensorType(plain.text, plain.shape, dtype, mutable)
+            found.plain, found.symbolic = plain, found
+            found.sizes = tuple(Size(size.terms, _SOME_DIMENSION) if type(size) is Size else size for size in sizes)
+            _SIZED[key] = found
     elif found is None:
         text = "!torch.tensor" if mutable else "!torch.vtensor"
         if sizes is not None or dtype is not None:
@@ -194,7 +209,7 @@ def join(a: TensorType, b: TensorType) -> TensorType:
     first, second = a.shape_or_none, b.shape_or_none
     shape = None
     if first is not None and second is not None and len(first) == len(second):
-        shape = tuple(x if x == y else None for x, y in zip(first, second))
+        shape = tuple(x if x == y else None for x, y in zip(a.sizes, b.sizes))
     return tensor_type(shape, a.dtype_or_none if a.dtype_or_none is b.dtype_or_none else None)
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from torchopt._analysis.bindings import Bindings
 from torchopt._diagnostics import codes
+from torchopt._facts.conditions import Facts
 from torchopt._facts.types import Type
 from torchopt._frontend.heap import Heap, Region
 from torchopt._frontend.values import Abstract, Cause, Cell, Lost, MaybeNone, Raises, Refusal
@@ -77,6 +79,8 @@ class Evaluator:
         self.unsure = False  # set once code was skipped; what goes wrong afterwards may be only a consequence
         self.last_write: dict[Cell, tuple[Op, Location]] = {}
         self.memo: dict[Any, Any] = {}  # facts about output values that hold everywhere
+        self.facts = Facts(lambda region: region.visible)
+        self.bindings = Bindings()
         self._handlers = dict(HANDLERS)
         self._scoped: dict[Any, tuple[Any, Region]] = {}
 
@@ -168,7 +172,7 @@ class Evaluator:
         return Builder(self.program.context, self.heap.region.block, self.loc)
 
     def cast(self, value: Value, type_: Type) -> Value:
-        return value if value.type is type_ else self.emit("torch.tensor_static_info_cast", [value], type_)
+        return value if value.type is type_.plain else self.emit("torch.tensor_static_info_cast", [value], type_)
 
     def remember(self, key: Any, fact: Any) -> Any:
         """Keeps a fact for as long as the current region is in scope."""

@@ -40,7 +40,7 @@ def result_types(ev: Evaluator, name: str, operands: list[Operand], declared: Se
             raise _undecidable(ev, str(error), operands) from None
         found = declared
     if len(found) == 1 and len(declared) == 1:
-        return found if found[0] is declared[0] else (checked(ev, found[0], declared[0]),)
+        return found if found[0].plain is declared[0] else (checked(ev, found[0], declared[0]),)
     if declared and len(found) != len(declared):
         raise conflict(ev, f"it has {len(found)} results, not {len(declared)}")
     return [checked(ev, a, b) for a, b in zip(found, declared)] if declared else found

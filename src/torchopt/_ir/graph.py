@@ -45,7 +45,7 @@ class Value:
 
     def __init__(self, type: Type, producer: Op | None = None) -> None:
         self.type = type.plain
-        self.symbolic: Any = type.symbolic  # an int's size, or a tensor's sized type; see `_analysis/symbolic.py`
+        self.symbolic: Any = type.symbolic  # an int's size, or a tensor's sized type; see `_analysis/inference.py`
         self.producer = producer
         self._users: dict[Op, None] = {}
 

@@ -131,7 +131,7 @@ class Builder:
         """`value` with more or less static knowledge of its sizes."""
         operand = unwrap(value)
         current = type_of(operand)
-        if current is type:
+        if current is type.plain:
             return self.wrap(operand)
         if not (isinstance(current, TensorType) and isinstance(type, TensorType) and ty.meet(current, type)):
             raise IRError(f"a value of type {current} cannot stand for one of type {type}")
@@ -144,7 +144,7 @@ class Builder:
         return self.wrap(value)
 
     def require(self, condition: Any, message: str) -> None:
-        """A run-time assertion, unless `condition` is the constant True."""
+        """A run-time assertion, unless `condition` is the constant True, as a comparison of equal sizes is."""
         if condition is not True:
             self.create("torch.runtime.assert", [condition], (), {"message": message})
 

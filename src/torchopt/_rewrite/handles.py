@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from torchopt._facts import types
+from torchopt._analysis.inference import size_of
+from torchopt._facts import sizes, types
+from torchopt._facts.conditions import Facts, compare
 from torchopt._facts.dtypes import DType
 from torchopt._facts.types import Shape, TensorType
 from torchopt._ir.graph import IRError, Operand, Value
@@ -137,6 +139,11 @@ def _arithmetic(name: str, swapped: bool = False) -> Callable[[Scalar, Any], Any
 def _scalar_op(builder: Builder, name: str, a: Any, b: Any) -> Any:
     compares = name in ("lt", "gt", "ge", "eq", "ne")
     if _is_int(a) and _is_int(b) and name != "div":
+        left, right = size_of(unwrap(a)), size_of(unwrap(b))
+        if compares and (answer := Facts().holds(compare(name, left, right))) is not None:
+            return answer
+        if not compares and right != 0 and type(constant := sizes.ARITHMETIC[name](left, right)) is int:
+            return constant
         if b == {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(name):
             return a
         if a == {"add": 0, "mul": 1}.get(name):

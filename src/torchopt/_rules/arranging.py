@@ -6,7 +6,11 @@ from functools import reduce
 from typing import Any
 
 from torchopt._facts.dtypes import INT64
-from torchopt._facts.types import TensorType, format_shape, join, product, tensor_type
+from torchopt._facts.shapes import (
+    replaced,
+)
+from torchopt._facts.sizes import larger, product
+from torchopt._facts.types import TensorType, format_shape, join, tensor_type
 from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Int,
@@ -14,15 +18,14 @@ from torchopt._rules.common import (
     at_least,
     axes,
     axis,
-    differ,
+    known,
+    numel,
     positive,
     quotient,
     ranked,
-    replaced,
     result_type,
     shape_of,
     size_of,
-    total,
     unified,
 )
 from torchopt._rules.registry import TypeConflict
@@ -35,23 +38,21 @@ def cat(tensors: list[TensorType], dim: Int) -> TensorType:
         raise TypeConflict("it needs at least one tensor")
     dtype, rank = result_type(*tensors), max(len(at_least(x, 1, "each tensor")) for x in tensors)
     # An empty tensor of rank 1 may be joined with tensors of any rank.
-    shapes = [x.shape for x in tensors if x.shape != (0,) and (rank == 1 or x.shape != (None,))]
+    shapes = [x.sizes for x in tensors if x.shape != (0,) and (rank == 1 or x.shape != (None,))]
     if not shapes:
         return tensor_type([0], dtype)
     at = axis(dim, rank)
-    others = replaced(shapes[0], at, None)
-    for shape in shapes:
-        rest = replaced(shape, at, None)
-        if len(shape) != rank or any(map(differ, others, rest)):
-            listed = ", ".join(map(format_shape, shapes))
-            raise TypeConflict(f"cannot join {listed} along dimension {at}: the other sizes differ")
-        others = tuple(b if a is None else a for a, b in zip(others, rest))
-    return tensor_type(replaced(others, at, total(*(shape[at] for shape in shapes))), dtype)
+    listed = ", ".join(map(format_shape, shapes))
+    problem = f"cannot join {listed} along dimension {at}: the other sizes differ"
+    if any(len(shape) != rank for shape in shapes):
+        raise TypeConflict(problem)
+    others = reduce(lambda a, b: unified(a, b, problem), (replaced(shape, at, 0) for shape in shapes))
+    return tensor_type(replaced(others, at, sum(shape[at] for shape in shapes)), dtype)
 
 
 @rule("stack")
 def stack(tensors: list[TensorType], dim: Int) -> TensorType:
-    shape = reduce(unified, (x.shape for x in tensors)) if tensors else ()
+    shape = reduce(unified, (x.sizes for x in tensors)) if tensors else ()
     return cat([unsqueeze(x.with_shape(shape), dim) for x in tensors], dim)
 
 
@@ -67,14 +68,14 @@ def vstack(tensors: list[TensorType]) -> TensorType:
 
 @rule("column_stack")
 def column_stack(tensors: list[TensorType]) -> TensorType:
-    return cat([x if x.rank > 1 else x.with_shape([x.numel, 1]) for x in tensors], 1)
+    return cat([x if x.rank > 1 else x.with_shape([numel(x), 1]) for x in tensors], 1)
 
 
 @rule("repeat")
 def repeat(x: TensorType, repeats: Ints) -> TensorType:
     if len(repeats) < x.rank:
-        raise TypeConflict(f"cannot repeat {format_shape(x.shape)} by {format_shape(repeats)}: too few counts")
-    return x.with_shape(map(product, zip((1,) * (len(repeats) - x.rank) + x.shape, shape_of(repeats))))
+        raise TypeConflict(f"cannot repeat {format_shape(x.sizes)} by {format_shape(repeats)}: too few counts")
+    return x.with_shape(map(product, zip((1,) * (len(repeats) - x.rank) + x.sizes, shape_of(repeats))))
 
 
 @rule("tile")
@@ -84,15 +85,17 @@ def tile(x: TensorType, repeats: Ints) -> TensorType:
 
 @rule("repeat_interleave.Tensor")
 def repeated_indices(repeats: TensorType, output_size: Int | None) -> TensorType:
-    return repeats.with_shape([0 if repeats.shape == (0,) else size_of(output_size)])
+    return repeats.with_shape([0 if repeats.sizes == (0,) else size_of(output_size)])
 
 
 @rule("repeat_interleave.self_int repeat_interleave.self_Tensor")
 def repeat_interleave(x: TensorType, repeats: Int, dim: Int | None, output_size: Int | None) -> TensorType:
-    shape = (x.numel,) if dim is None else at_least(x, 1)
+    shape = (numel(x),) if dim is None else at_least(x, 1)
     at = axis(dim or 0, len(shape))
-    size = product([shape[at], size_of(repeats)])
-    return x.with_shape(replaced(shape, at, size_of(output_size) if size is None else size))
+    size = shape[at] * size_of(repeats)
+    return x.with_shape(
+        replaced(shape, at, size if isinstance(size, int) or output_size is None else known(output_size))
+    )
 
 
 @rule("flip prims.rev")
@@ -120,20 +123,20 @@ def rot90(x: TensorType, turns: Int, dims: Ints) -> TensorType:
     "replication_pad3d _pad_circular"
 )
 def pad(x: TensorType, amounts: Ints, *_: Any) -> TensorType:
-    sizes = list(x.shape)
+    sizes = list(x.sizes)
     if len(amounts) % 2 or len(amounts) > 2 * len(sizes):
         raise TypeConflict(f"cannot pad {format_shape(sizes)} by {format_shape(amounts)}: give one pair a dimension")
     for index in range(len(amounts) // 2):
-        size = sizes[-1 - index] = total(sizes[-1 - index], *amounts[2 * index : 2 * index + 2])
-        if size is not None and size < 0:
-            raise TypeConflict(f"padding {format_shape(x.shape)} by {format_shape(amounts)} gives a negative size")
+        size = sizes[-1 - index] = sizes[-1 - index] + sum(map(known, amounts[2 * index : 2 * index + 2]))
+        if isinstance(size, int) and size < 0:
+            raise TypeConflict(f"padding {format_shape(x.sizes)} by {format_shape(amounts)} gives a negative size")
     return x.with_shape(sizes)
 
 
 @rule("diag_embed")
 def diag_embed(x: TensorType, offset: Int, dim1: Int, dim2: Int) -> TensorType:
     *batch, length = at_least(x, 1)
-    chosen, side = axes([dim1, dim2], x.rank + 1), total(length, abs(offset) if isinstance(offset, int) else None)
+    chosen, side = axes([dim1, dim2], x.rank + 1), length + larger(known(offset), -known(offset))
     return x.with_shape([side if index in chosen else batch.pop(0) for index in range(x.rank + 1)])
 
 
@@ -164,10 +167,7 @@ def diff(x: TensorType, order: Int, dim: Int, before: TensorType | None, after: 
         return identical(x)
     joined = cat([part for part in (before, x, after) if part is not None], dim)
     at = axis(dim, x.rank)
-    size, times = joined.shape[at], size_of(order)
-    return joined.with_shape(
-        replaced(joined.shape, at, None if size is None or times is None else max(size - times, 0))
-    )
+    return joined.with_shape(replaced(joined.sizes, at, larger(joined.sizes[at] - size_of(order), 0)))
 
 
 @rule("_shape_as_tensor")

@@ -21,7 +21,7 @@ SCALAR_DTYPES = {"bool": dtypes.BOOL, "int": dtypes.INT64, "float": dtypes.FLOAT
 class NeedsValue(Undecidable):
     """A rule cannot go on without the value of `operand`, which is one of `options` (empty if they are too many)."""
 
-    def __init__(self, operand: Type, options: Sequence[Any] = ()) -> None:
+    def __init__(self, operand: Any, options: Sequence[Any] = ()) -> None:
         super().__init__("an operand is known only at run time")
         self.operand = operand
         self.options = options
@@ -30,11 +30,12 @@ class NeedsValue(Undecidable):
 class _Unknown(Type):
     """One run-time scalar, told apart from others of its type by identity."""
 
-    __slots__ = ("parameter",)
+    __slots__ = ("parameter", "size")
 
     def __init__(self, type: Type, parameter: str) -> None:
         super().__init__(type.text, type.kind)
         self.parameter = parameter
+        self.size = getattr(type, "size", None)
 
 
 def rule(names: str) -> Callable[[_F], _F]:

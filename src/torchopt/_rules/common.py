@@ -5,21 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from torchopt._facts import dtypes
+from torchopt._facts import dtypes, sizes
 from torchopt._facts.dtypes import DType, promote_types
-from torchopt._facts.types import Dim, Shape, TensorType, Type, format_shape
+from torchopt._facts.sizes import Dim, Size, Source, product, read_from
+from torchopt._facts.types import TensorType, Type, format_shape
 from torchopt._rules.choices import SCALAR_DTYPES, NeedsValue
 from torchopt._rules.registry import TypeConflict, Undecidable
 
 # A constant, or the type of a value known only at run time.
-Int = int | Type
+Int = int | Size | Type
 Flag = bool | Type
 Number = float | Type
 Ints = Sequence[Int]
+Shape = tuple[Dim, ...]
 
 
-def known(value: Int | None) -> Dim:
-    return value if isinstance(value, int) else None
+def unknown() -> Size:
+    """A size that no operand tells, such as one that depends on data."""
+    return read_from(Source(None, 0))
+
+
+def known(value: Any) -> Dim:
+    """The value of an int operand."""
+    return value if isinstance(value, int | Size) else getattr(value, "size", None) or read_from(Source(None, None))
+
+
+def numel(x: TensorType) -> Dim:
+    return product(x.sizes)
 
 
 def constant(value: Any) -> Any:
@@ -38,7 +50,7 @@ def flag(value: Flag | None) -> bool:
 def axis(dim: Int, rank: int) -> int:
     """`dim` counted from the front. As in PyTorch, a tensor of rank 0 has the dimensions -1 and 0."""
     count = rank or 1
-    if isinstance(dim, Type):
+    if not isinstance(dim, int):
         raise NeedsValue(dim, range(count))
     if not -count <= dim < count:
         raise TypeConflict(f"dimension {dim} is out of range: it must be between {-count} and {count - 1}")
@@ -60,8 +72,8 @@ def size_of(value: Int | None) -> Dim:
     return known(value)
 
 
-def shape_of(sizes: Ints) -> Shape:
-    return tuple(map(size_of, sizes))
+def shape_of(values: Ints) -> Shape:
+    return tuple(map(size_of, values))
 
 
 def positive(value: Int, what: str) -> Dim:
@@ -70,31 +82,18 @@ def positive(value: Int, what: str) -> Dim:
     return known(value)
 
 
-def total(*terms: Int | None) -> Dim:
-    found = 0
-    for term in terms:
-        if not isinstance(term, int):
-            return None
-        found += term
-    return found
-
-
 def quotient(size: Dim, divisor: Dim, what: str) -> Dim:
     """An exact division."""
-    if size is None or not divisor:
-        return None
-    if size % divisor:
+    if divisor == 0:
+        return unknown()
+    if isinstance(size, int) and isinstance(divisor, int) and size % divisor:
         raise TypeConflict(f"{what} is {size}, which is not a multiple of {divisor}")
     return size // divisor
 
 
-def smaller(a: Dim, b: Dim) -> Dim:
-    return 0 if 0 in (a, b) else None if a is None or b is None else min(a, b)
-
-
 def differ(a: Dim, b: Dim) -> bool:
     """True only if the sizes are provably different."""
-    return a != b and a is not None and b is not None
+    return a != b and isinstance(a, int) and isinstance(b, int)
 
 
 def unified(a: Shape, b: Shape, problem: str = "the shapes {} and {} must be equal") -> Shape:
@@ -103,40 +102,29 @@ def unified(a: Shape, b: Shape, problem: str = "the shapes {} and {} must be equ
         return a
     if len(a) != len(b) or any(map(differ, a, b)):
         raise TypeConflict(problem.format(format_shape(a), format_shape(b)))
-    return tuple(y if x is None else x for x, y in zip(a, b))
-
-
-def replaced(shape: Shape, index: int, *sizes: Dim) -> Shape:
-    """`shape` with any number of sizes in place of one."""
-    return (*shape[:index], *sizes, *shape[index + 1 :])
+    return tuple(y if isinstance(y, int) else x for x, y in zip(a, b))
 
 
 def ranked(x: TensorType, *ranks: int, what: str = "the input") -> Shape:
     """The shape of a tensor that must have one of these ranks."""
     if x.rank not in ranks:
         wanted = " or ".join(map(str, ranks))
-        raise TypeConflict(f"{what} must have rank {wanted}, but its shape is {format_shape(x.shape)}")
-    return x.shape
+        raise TypeConflict(f"{what} must have rank {wanted}, but its shape is {format_shape(x.sizes)}")
+    return x.sizes
 
 
 def at_least(x: TensorType, rank: int, what: str = "the input") -> Shape:
     if x.rank < rank:
-        raise TypeConflict(f"{what} must have rank {rank} or more, but its shape is {format_shape(x.shape)}")
-    return x.shape
+        raise TypeConflict(f"{what} must have rank {rank} or more, but its shape is {format_shape(x.sizes)}")
+    return x.sizes
 
 
 def broadcast(a: Shape, b: Shape) -> Shape:
     if a == b or not b:
         return a
-    long, short = (a, b) if len(a) >= len(b) else (b, a)
-    sizes = list(long)
-    for index, size in enumerate(short, len(long) - len(short)):
-        other = sizes[index]
-        if other == 1 or (other is None and size != 1):
-            sizes[index] = size
-        elif size != other and size != 1 and size is not None:
-            raise TypeConflict(f"cannot broadcast {format_shape(a)} with {format_shape(b)}")
-    return tuple(sizes)
+    if any(differ(x, y) and 1 not in (x, y) for x, y in zip(reversed(a), reversed(b))):
+        raise TypeConflict(f"cannot broadcast {format_shape(a)} with {format_shape(b)}")
+    return sizes.broadcast_shapes(a, b)
 
 
 def broadcast_all(operands: Iterable[Any]) -> Shape:
@@ -144,7 +132,7 @@ def broadcast_all(operands: Iterable[Any]) -> Shape:
     shape: Shape = ()
     for operand in operands:
         if type(operand) is TensorType:
-            shape = broadcast(shape, operand.shape) if shape else operand.shape
+            shape = broadcast(shape, operand.sizes) if shape else operand.sizes
     return shape
 
 
@@ -153,7 +141,7 @@ def expanded_to(source: Shape, target: Shape) -> Shape:
     extra = len(target) - len(source)
     if extra < 0 or any(size != 1 and differ(size, wanted) for size, wanted in zip(source, target[extra:])):
         raise TypeConflict(f"cannot expand {format_shape(source)} to {format_shape(target)}")
-    return target[:extra] + tuple(w if s in (1, None) else s for s, w in zip(source, target[extra:]))
+    return target[:extra] + tuple(w if s == 1 or isinstance(s, Size) else s for s, w in zip(source, target[extra:]))
 
 
 def scalar_dtype(value: Any) -> DType:
@@ -172,7 +160,7 @@ def result_type(*operands: Any) -> DType:
         if type(operand) is not TensorType:
             if operand is not None:
                 numbers.append(operand)
-        elif operand.shape_or_none:
+        elif operand.sizes:
             ranked_dtype = promote_types(ranked_dtype, operand.dtype) if ranked_dtype else operand.dtype
         else:
             rank_0_dtype = promote_types(rank_0_dtype, operand.dtype) if rank_0_dtype else operand.dtype

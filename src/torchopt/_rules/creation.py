@@ -7,20 +7,27 @@ from typing import Any
 
 from torchopt._facts import dtypes, types
 from torchopt._facts.dtypes import FLOAT32, FLOAT64, INT64, DType
-from torchopt._facts.types import Dim, Shape, TensorType, Type, tensor_type
+from torchopt._facts.shapes import (
+    range_length,
+)
+from torchopt._facts.sizes import Dim
+from torchopt._facts.types import TensorType, Type, tensor_type
 from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Flag,
     Int,
     Ints,
     Number,
+    Shape,
     dtype_of,
+    known,
     ranked,
     result_type,
     scalar_dtype,
     shape_of,
     size_of,
     unified,
+    unknown,
 )
 from torchopt._rules.registry import TypeConflict
 
@@ -46,7 +53,7 @@ def full(sizes: Ints, value: Number, dtype: Int | None, *_: Any) -> TensorType:
 
 @rule("zeros_like ones_like empty_like rand_like randn_like")
 def like(x: TensorType, dtype: Int | None, *_: Any) -> TensorType:
-    return tensor_type(x.shape, dtype_of(dtype, x.dtype))
+    return tensor_type(x.sizes, dtype_of(dtype, x.dtype))
 
 
 @rule("full_like randint_like")
@@ -101,11 +108,12 @@ def item(x: TensorType) -> Type:
 
 def _range_length(start: Number, end: Number, step: Number) -> Dim:
     if isinstance(start, Type) or isinstance(end, Type) or isinstance(step, Type):
-        return None
+        is_whole = all(isinstance(x, int) or getattr(x, "kind", "") == "int" for x in (start, end, step))
+        return range_length(known(start), known(end), known(step)) if is_whole and step != 0 else unknown()
     if not all(map(math.isfinite, (start, end, step))) or step == 0 or (end - start) * step < 0:
         raise TypeConflict(f"there is no range from {start} to {end} in steps of {step}")
     if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
-        return -((start - end) // step)
+        return range_length(start, end, step)
     return math.ceil((end - start) / step)
 
 
@@ -163,8 +171,8 @@ def periodic_window(length: Int, _periodic: Flag, dtype: Int | None, *_: Any) ->
 
 
 def _lower_triangle(rows: Dim, columns: Dim, offset: Int) -> Dim:
-    if rows is None or columns is None or not isinstance(offset, int):
-        return None
+    if not (isinstance(rows, int) and isinstance(columns, int) and isinstance(offset, int)):
+        return unknown()
 
     def triangle(side: int) -> int:
         return side * (side + 1) // 2 if side > 0 else 0

@@ -29,7 +29,7 @@ from torchopt._rules.registry import TypeConflict
     "conj_physical _conj_physical resolve_conj resolve_neg _neg_view"
 )
 def unchanged(x: TensorType, *_: Any) -> TensorType:
-    return tensor_type(x.shape, x.dtype)
+    return tensor_type(x.sizes, x.dtype)
 
 
 @rule(
@@ -41,7 +41,7 @@ def unchanged(x: TensorType, *_: Any) -> TensorType:
     "special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1 prims.sqrt"
 )
 def unary_floating(x: TensorType, *_: Any) -> TensorType:
-    return tensor_type(x.shape, floating(x.dtype))
+    return tensor_type(x.sizes, floating(x.dtype))
 
 
 @rule("polygamma")
@@ -51,7 +51,7 @@ def polygamma(_order: Int, x: TensorType) -> TensorType:
 
 @rule("abs absolute prim.abs real imag")
 def real_valued(x: TensorType) -> TensorType:
-    return tensor_type(x.shape, dtypes.real_of(x.dtype))
+    return tensor_type(x.sizes, dtypes.real_of(x.dtype))
 
 
 @rule("angle")
@@ -66,7 +66,7 @@ def square(x: TensorType) -> TensorType:
 
 @rule("isnan isinf isfinite isneginf isposinf isreal signbit logical_not")
 def predicate(x: TensorType) -> TensorType:
-    return tensor_type(x.shape, dtypes.BOOL)
+    return tensor_type(x.sizes, dtypes.BOOL)
 
 
 @rule(
@@ -177,12 +177,12 @@ def with_mask(x: TensorType, *_: Any) -> tuple[TensorType, ...]:
 
 @rule("copy")
 def copy(x: TensorType, source: Any, _non_blocking: Flag) -> TensorType:
-    return tensor_type(expanded_to(broadcast_all([source]), x.shape), x.dtype)
+    return tensor_type(expanded_to(broadcast_all([source]), x.sizes), x.dtype)
 
 
 @rule("to.dtype to.dtype_layout _to_copy prims.convert_element_type")
 def to_dtype(x: TensorType, dtype: Int | None, *_: Any) -> TensorType:
-    return tensor_type(x.shape, dtype_of(dtype, x.dtype))
+    return tensor_type(x.sizes, dtype_of(dtype, x.dtype))
 
 
 @rule("to.device to.prim_Device")
@@ -192,7 +192,7 @@ def to_device(x: TensorType, _device: Any, dtype: Int | None, *_: Any) -> Tensor
 
 @rule("to.other type_as")
 def to_other(x: TensorType, other: TensorType, *_: Any) -> TensorType:
-    return tensor_type(x.shape, other.dtype)
+    return tensor_type(x.sizes, other.dtype)
 
 
 @rule("_cast_Float")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from torchopt._facts.dtypes import INT32, real_of
-from torchopt._facts.types import Shape, TensorType, tensor_type
+from torchopt._facts.sizes import smaller
+from torchopt._facts.types import TensorType, tensor_type
 from torchopt._rules.choices import rule
-from torchopt._rules.common import at_least, smaller, unified
+from torchopt._rules.common import Shape, at_least, unified
 from torchopt._rules.registry import TypeConflict
 
 Results = tuple[TensorType, ...]

@@ -6,20 +6,25 @@ from typing import Any
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import INT64
-from torchopt._facts.types import Shape, TensorType, format_shape, tensor_type
+from torchopt._facts.shapes import (
+    replaced,
+)
+from torchopt._facts.types import TensorType, format_shape, tensor_type
 from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Flag,
     Int,
+    Shape,
     axis,
     broadcast,
     constant,
     differ,
     expanded_to,
     flag,
+    numel,
     ranked,
-    replaced,
     size_of,
+    unknown,
 )
 from torchopt._rules.registry import TypeConflict
 
@@ -41,14 +46,14 @@ def _selected(x: TensorType, indices: list[TensorType | None]) -> Shape:
         _check_integers(index)
         is_mask = index.dtype in (dtypes.BOOL, dtypes.UINT8)
         width = index.rank if is_mask else 1
-        if is_mask and any(map(differ, index.shape, x.shape[at:])):
-            raise TypeConflict(f"a mask of shape {format_shape(index.shape)} does not fit {format_shape(x.shape)}")
-        common = broadcast(common, (0 if index.numel == 0 else None,) if is_mask else index.shape)
+        if is_mask and any(map(differ, index.sizes, x.sizes[at:])):
+            raise TypeConflict(f"a mask of shape {format_shape(index.sizes)} does not fit {format_shape(x.sizes)}")
+        common = broadcast(common, (0 if numel(index) == 0 else unknown(),) if is_mask else index.sizes)
         indexed += range(at, at + width)
         at += width
     if at > x.rank:
-        raise TypeConflict(f"{at} indices are too many for {format_shape(x.shape)}")
-    kept = tuple(size for dim, size in enumerate(x.shape) if dim not in indexed)
+        raise TypeConflict(f"{at} indices are too many for {format_shape(x.sizes)}")
+    kept = tuple(size for dim, size in enumerate(x.sizes) if dim not in indexed)
     # The new dimensions take the place of the indexed ones if those are adjacent, and else come first.
     place = indexed[0] if indexed and indexed[-1] - indexed[0] < len(indexed) else 0
     return kept[:place] + common + kept[place:]
@@ -61,8 +66,8 @@ def index(x: TensorType, indices: list[TensorType | None]) -> TensorType:
 
 @rule("index_put index_put.hacked_twin _index_put_impl _unsafe_index_put _unsafe_index_put.hacked_twin")
 def index_put(x: TensorType, indices: list[TensorType | None], values: TensorType, *_: Any) -> TensorType:
-    expanded_to(values.shape, _selected(x, indices))
-    return x.with_shape(x.shape)
+    expanded_to(values.sizes, _selected(x, indices))
+    return x.with_shape(x.sizes)
 
 
 @rule("index_select")
@@ -70,7 +75,7 @@ def index_select(x: TensorType, dim: Int, index: TensorType) -> TensorType:
     at = axis(dim, x.rank)
     ranked(index, 0, 1, what="the index")
     _check_integers(index)
-    return x.with_shape(replaced(x.shape, at, index.numel) if x.rank else ())
+    return x.with_shape(replaced(x.sizes, at, numel(index)) if x.rank else ())
 
 
 @rule("gather")
@@ -78,48 +83,48 @@ def gather(x: TensorType, dim: Int, index: TensorType, _sparse_grad: Flag) -> Te
     axis(dim, x.rank)
     _check_integers(index)
     if max(x.rank, 1) != max(index.rank, 1) and index.numel not in (0, None):
-        raise TypeConflict(f"the index {format_shape(index.shape)} must have the rank of {format_shape(x.shape)}")
-    return x.with_shape(index.shape)
+        raise TypeConflict(f"the index {format_shape(index.sizes)} must have the rank of {format_shape(x.sizes)}")
+    return x.with_shape(index.sizes)
 
 
 @rule("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_add scatter_reduce.two")
 def scatter(x: TensorType, dim: Int, index: TensorType, *_: Any) -> TensorType:
     gather(x, dim, index, False)
-    return x.with_shape(x.shape)
+    return x.with_shape(x.sizes)
 
 
 @rule("index_add index_copy index_fill.int_Scalar index_fill.int_Tensor index_reduce")
 def write_slices(x: TensorType, dim: Int, index: TensorType, *_: Any) -> TensorType:
     index_select(x, dim, index)
-    return x.with_shape(x.shape)
+    return x.with_shape(x.sizes)
 
 
 @rule("take")
 def take(x: TensorType, index: TensorType) -> TensorType:
-    return x.with_shape(index.shape)
+    return x.with_shape(index.sizes)
 
 
 @rule("put")
 def put(x: TensorType, *_: Any) -> TensorType:
-    return x.with_shape(x.shape)
+    return x.with_shape(x.sizes)
 
 
 @rule("embedding")
 def embedding(weight: TensorType, indices: TensorType, *_: Any) -> TensorType:
     _check_integers(indices)
-    return weight.with_shape((*indices.shape, ranked(weight, 2, what="the weight")[1]))
+    return weight.with_shape((*indices.sizes, ranked(weight, 2, what="the weight")[1]))
 
 
 @rule("embedding_dense_backward")
 def embedding_backward(grad: TensorType, _indices: TensorType, rows: Int, *_: Any) -> TensorType:
-    return grad.with_shape((size_of(rows), *grad.shape[-1:]))
+    return grad.with_shape((size_of(rows), *grad.sizes[-1:]))
 
 
 @rule("_embedding_bag _embedding_bag_forward_only embedding_bag embedding_bag.padding_idx")
 def embedding_bag(weight: TensorType, indices: TensorType, offsets: TensorType, *rest: Any) -> tuple[TensorType, ...]:
     _scale_grad, mode, _sparse, _sample_weights, include_last_offset, *_ = rest
     (bags,), width = ranked(offsets, 1, what="the offsets"), ranked(weight, 2, what="the weight")[1]
-    if bags and flag(include_last_offset):
+    if bags != 0 and flag(include_last_offset):
         bags -= 1
     # The sizes of the three results that serve the backward pass depend on which kernel PyTorch picks.
     bookkeeping = tensor_type([None], dtypes.promote_types(indices.dtype, offsets.dtype))
@@ -129,12 +134,12 @@ def embedding_bag(weight: TensorType, indices: TensorType, offsets: TensorType, 
 
 @rule("one_hot")
 def one_hot(x: TensorType, classes: Int) -> TensorType:
-    return tensor_type((*x.shape, None if classes == -1 else size_of(classes)), INT64)
+    return tensor_type((*x.sizes, None if classes == -1 else size_of(classes)), INT64)
 
 
 @rule("bucketize.Tensor")
 def bucketize(x: TensorType, _boundaries: TensorType, out_int32: Flag, *_: Any) -> TensorType:
-    return tensor_type(x.shape, dtypes.INT32 if flag(out_int32) else INT64)
+    return tensor_type(x.sizes, dtypes.INT32 if flag(out_int32) else INT64)
 
 
 @rule("searchsorted.Tensor")
@@ -144,12 +149,12 @@ def searchsorted(boundaries: TensorType, x: TensorType, out_int32: Flag, *_: Any
 
 @rule("masked_select")
 def masked_select(x: TensorType, mask: TensorType) -> TensorType:
-    return x.with_shape([0 if 0 in broadcast(x.shape, mask.shape) else None])
+    return x.with_shape([0 if 0 in broadcast(x.sizes, mask.sizes) else None])
 
 
 @rule("nonzero argwhere")
 def nonzero(x: TensorType) -> TensorType:
-    return tensor_type([0 if x.numel == 0 else None, x.rank], INT64)
+    return tensor_type([0 if numel(x) == 0 else None, x.rank], INT64)
 
 
 @rule("nonzero_static")
@@ -159,7 +164,7 @@ def nonzero_static(x: TensorType, size: Int, _fill: Int) -> TensorType:
 
 @rule("bincount")
 def bincount(x: TensorType, weights: TensorType | None, minimum: Int) -> TensorType:
-    if x.shape == (0,):
+    if x.sizes == (0,):
         return tensor_type([size_of(minimum)], INT64)
     dtype = INT64 if weights is None else weights.dtype if weights.dtype is dtypes.FLOAT32 else dtypes.FLOAT64
     return tensor_type([None], dtype)
@@ -172,12 +177,12 @@ def histc(x: TensorType, bins: Int, *_: Any) -> TensorType:
 
 @rule("unique_consecutive")
 def unique(x: TensorType, inverse: Flag, counts: Flag, dim: Int | None) -> tuple[TensorType, ...]:
-    shapes: tuple[Shape, ...]
+    shapes: tuple[Any, ...]
     if dim is not None and x.rank:
         at = axis(dim, x.rank)
-        shapes = replaced(x.shape, at, None), x.shape[at : at + 1], (None,)
+        shapes = replaced(x.sizes, at, None), x.sizes[at : at + 1], (None,)
     else:
-        shapes = (None,), x.shape if flag(inverse) else (0,), (None if flag(counts) else 0,)
+        shapes = (None,), x.sizes if flag(inverse) else (0,), (None if flag(counts) else 0,)
     return x.with_shape(shapes[0]), tensor_type(shapes[1], INT64), tensor_type(shapes[2], INT64)
 
 

@@ -5,9 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._facts.dtypes import DType, real_of
-from torchopt._facts.types import Shape, TensorType, Type, tensor_type
+from torchopt._facts.types import TensorType, Type, tensor_type
 from torchopt._rules.choices import NeedsValue, rule
-from torchopt._rules.common import Int, at_least, broadcast, broadcast_all, floating, ranked, result_type, unified
+from torchopt._rules.common import (
+    Int,
+    Shape,
+    at_least,
+    broadcast,
+    broadcast_all,
+    floating,
+    ranked,
+    result_type,
+    unified,
+)
 
 _NO_REDUCTION, _MEAN, _SUM = range(3)
 
@@ -20,7 +30,7 @@ def _loss(shape: Shape, dtype: DType, reduction: Int) -> TensorType:
 
 @rule("mse_loss l1_loss smooth_l1_loss huber_loss soft_margin_loss kl_div")
 def pointwise_loss(x: TensorType, target: TensorType, reduction: Int, *_: Any) -> TensorType:
-    return _loss(broadcast(x.shape, target.shape), real_of(result_type(x, target)), reduction)
+    return _loss(broadcast(x.sizes, target.sizes), real_of(result_type(x, target)), reduction)
 
 
 @rule("poisson_nll_loss")
@@ -30,12 +40,12 @@ def poisson_loss(x: TensorType, target: TensorType, *rest: Any) -> TensorType:
 
 @rule("binary_cross_entropy binary_cross_entropy_with_logits")
 def binary_cross_entropy(x: TensorType, target: TensorType, *rest: Any) -> TensorType:
-    return _loss(broadcast(x.shape, target.shape), target.dtype, rest[-1])
+    return _loss(broadcast(x.sizes, target.sizes), target.dtype, rest[-1])
 
 
 @rule("cosine_embedding_loss")
 def cosine_loss(first: TensorType, second: TensorType, target: TensorType, _margin: Any, reduction: Int) -> TensorType:
-    shape = broadcast(broadcast(first.shape, second.shape)[:-1], target.shape)
+    shape = broadcast(broadcast(first.sizes, second.sizes)[:-1], target.sizes)
     return _loss(shape, floating(result_type(first, second)), reduction)
 
 
@@ -49,7 +59,7 @@ def _samples(x: TensorType) -> Shape:
 def nll_loss(x: TensorType, target: TensorType, _weight: Any, reduction: Int, *_: Any) -> TensorType:
     shape = _samples(x)
     if shape:
-        shape = unified(shape, target.shape, "the input has scores for {} samples, but the target has {}")
+        shape = unified(shape, target.sizes, "the input has scores for {} samples, but the target has {}")
     return _loss(shape, x.dtype, reduction)
 
 
@@ -57,7 +67,7 @@ def nll_loss(x: TensorType, target: TensorType, _weight: Any, reduction: Int, *_
 def cross_entropy(x: TensorType, target: TensorType, weight: Any, reduction: Int, *_: Any) -> TensorType:
     if not target.dtype.is_float:
         return nll_loss(x, target, weight, reduction)
-    return _loss(_samples(x.with_shape(unified(x.shape, target.shape))), result_type(x, target, weight), reduction)
+    return _loss(_samples(x.with_shape(unified(x.sizes, target.sizes))), result_type(x, target, weight), reduction)
 
 
 @rule("nll_loss_forward nll_loss2d_forward")
@@ -68,7 +78,7 @@ def nll_loss_and_weight(x: TensorType, *rest: Any) -> tuple[TensorType, ...]:
 
 @rule("nll_loss_backward nll_loss2d_backward binary_cross_entropy_backward")
 def loss_backward(_grad: TensorType, x: TensorType, *_: Any) -> TensorType:
-    return x.with_shape(x.shape)
+    return x.with_shape(x.sizes)
 
 
 @rule("mse_loss_backward")

@@ -5,19 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._facts.dtypes import FLOAT32, DType
-from torchopt._facts.types import Shape, TensorType, format_shape, tensor_type
+from torchopt._facts.shapes import (
+    replaced,
+)
+from torchopt._facts.types import TensorType, format_shape, tensor_type
 from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Flag,
     Int,
     Ints,
+    Shape,
     at_least,
     axis,
     differ,
     flag,
     known,
     quotient,
-    replaced,
     shape_of,
     unified,
 )
@@ -34,21 +37,19 @@ def _statistics_dtype(x: TensorType, *parameters: Any) -> DType:
 @rule("batch_norm instance_norm")
 def per_channel(x: TensorType, *parameters: Any) -> TensorType:
     if x.shape in ((0,), (None,)):  # PyTorch checks nothing about an empty input
-        return x.with_shape(x.shape)
+        return x.with_shape(x.sizes)
     shape = at_least(x, 2)
     for parameter in parameters[:4]:
-        if isinstance(parameter, TensorType) and parameter.numel is not None:
-            if differ(parameter.numel, shape[1]):
-                raise TypeConflict(
-                    f"{format_shape(shape)} has {shape[1]} channels, but a parameter has {parameter.numel}"
-                )
-            shape = replaced(shape, 1, parameter.numel)
+        if isinstance(parameter, TensorType) and (count := parameter.numel) is not None:
+            if differ(count, shape[1]):
+                raise TypeConflict(f"{format_shape(shape)} has {shape[1]} channels, but a parameter has {count}")
+            shape = replaced(shape, 1, count)
     return x.with_shape(shape)
 
 
 def _with_statistics(x: TensorType, parameters: tuple[Any, ...], training: Flag) -> Results:
     result = per_channel(x, *parameters)
-    saved = tensor_type(result.shape[1:2] if flag(training) else (0,), _statistics_dtype(x, *parameters))
+    saved = tensor_type(result.sizes[1:2] if flag(training) else (0,), _statistics_dtype(x, *parameters))
     return result, saved, saved
 
 
@@ -71,7 +72,7 @@ def batch_norm_without_history(x: TensorType, *rest: Any) -> Results:
 def group_norm(x: TensorType, groups: Int, weight: Any, bias: Any, *_: Any) -> TensorType:
     at_least(x, 2)
     result = per_channel(x, weight, bias)
-    quotient(result.shape[1], known(groups), "the number of channels")
+    quotient(result.sizes[1], known(groups), "the number of channels")
     return result
 
 
@@ -79,7 +80,7 @@ def group_norm(x: TensorType, groups: Int, weight: Any, bias: Any, *_: Any) -> T
 def native_group_norm(x: TensorType, weight: Any, bias: Any, batch: Int, *rest: Any) -> Results:
     groups = rest[2]
     result = group_norm(x, groups, weight, bias)
-    count = unified(result.shape[:1], shape_of([batch]), "the batch sizes {} and {} differ")
+    count = unified(result.sizes[:1], shape_of([batch]), "the batch sizes {} and {} differ")
     saved = tensor_type(count + shape_of([groups]), _statistics_dtype(x, weight, bias))
     return result, saved, saved
 
@@ -87,45 +88,45 @@ def native_group_norm(x: TensorType, weight: Any, bias: Any, batch: Int, *rest: 
 @rule("layer_norm rms_norm")
 def layer_norm(x: TensorType, normalized: Ints, *_: Any) -> TensorType:
     outer = max(x.rank - len(normalized), 0)
-    problem = f"the input {format_shape(x.shape)} ends in {{}}, but the normalized shape is {{}}"
-    return x.with_shape(x.shape[:outer] + unified(x.shape[outer:], shape_of(normalized), problem))
+    problem = f"the input {format_shape(x.sizes)} ends in {{}}, but the normalized shape is {{}}"
+    return x.with_shape(x.sizes[:outer] + unified(x.sizes[outer:], shape_of(normalized), problem))
 
 
 @rule("native_layer_norm")
 def native_layer_norm(x: TensorType, normalized: Ints, weight: Any, bias: Any, _eps: Any) -> Results:
     result = layer_norm(x, normalized)
-    shape = x.shape[: x.rank - len(normalized)] + (1,) * len(normalized)
+    shape = x.sizes[: x.rank - len(normalized)] + (1,) * len(normalized)
     saved = tensor_type(shape, _statistics_dtype(x, weight, bias))
     return result, saved, saved
 
 
 def _gradients(x: TensorType, shape: Shape, *parameters: Any) -> Results:
     parameter = tensor_type(shape, _statistics_dtype(x, *parameters))
-    return x.with_shape(x.shape), parameter, parameter
+    return x.with_shape(x.sizes), parameter, parameter
 
 
 @rule("native_batch_norm_backward")
 def batch_norm_backward(_grad: TensorType, x: TensorType, weight: Any, *_: Any) -> Results:
-    return _gradients(x, x.shape[1:2], weight)
+    return _gradients(x, x.sizes[1:2], weight)
 
 
 @rule("native_group_norm_backward")
 def group_norm_backward(_grad: TensorType, x: TensorType, _mean: Any, _rstd: Any, weight: Any, *_: Any) -> Results:
-    return _gradients(x, x.shape[1:2], weight)
+    return _gradients(x, x.sizes[1:2], weight)
 
 
 @rule("native_layer_norm_backward")
 def layer_norm_backward(_grad: TensorType, x: TensorType, normalized: Ints, *rest: Any) -> Results:
-    return _gradients(x, layer_norm(x, normalized).shape[x.rank - len(normalized) :], *rest[2:4])
+    return _gradients(x, layer_norm(x, normalized).sizes[x.rank - len(normalized) :], *rest[2:4])
 
 
 @rule("_weight_norm_interface")
 def weight_norm(direction: TensorType, length: TensorType, _dim: Int) -> Results:
     is_half = length.dtype.is_float and length.dtype.bits == 16
-    return direction.with_shape(direction.shape), tensor_type(length.shape, FLOAT32 if is_half else length.dtype)
+    return direction.with_shape(direction.sizes), tensor_type(length.sizes, FLOAT32 if is_half else length.dtype)
 
 
 @rule("glu")
 def glu(x: TensorType, dim: Int) -> TensorType:
     at = axis(dim, len(at_least(x, 1)))
-    return x.with_shape(replaced(x.shape, at, quotient(x.shape[at], 2, "the size to halve")))
+    return x.with_shape(replaced(x.sizes, at, quotient(x.sizes[at], 2, "the size to halve")))

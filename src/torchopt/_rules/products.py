@@ -6,12 +6,14 @@ from typing import Any
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType
-from torchopt._facts.types import Dim, Shape, TensorType, format_shape, tensor_type
+from torchopt._facts.sizes import Dim
+from torchopt._facts.types import TensorType, format_shape, tensor_type
 from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Flag,
     Int,
     Ints,
+    Shape,
     at_least,
     axes,
     axis,
@@ -47,7 +49,7 @@ def _ranked_product(a: TensorType, first_rank: int, b: TensorType, second_rank: 
 
 @rule("matmul linalg_matmul")
 def matmul(a: TensorType, b: TensorType) -> TensorType:
-    return tensor_type(_product_shape(a.shape, b.shape), product_dtype(a, b))
+    return tensor_type(_product_shape(a.sizes, b.sizes), product_dtype(a, b))
 
 
 @rule("mm")
@@ -68,10 +70,10 @@ def scaled_mm(a: TensorType, b: TensorType, *rest: Any) -> TensorType:
 
 @rule("bmm")
 def bmm(a: TensorType, b: TensorType) -> TensorType:
-    if a.rank == b.rank == 3 and differ(a.shape[0], b.shape[0]):
-        raise TypeConflict(f"cannot multiply {format_shape(a.shape)} by {format_shape(b.shape)}: batch sizes differ")
+    if a.rank == b.rank == 3 and differ(a.sizes[0], b.sizes[0]):
+        raise TypeConflict(f"cannot multiply {format_shape(a.sizes)} by {format_shape(b.sizes)}: batch sizes differ")
     matrix = _ranked_product(a, 3, b, 3)[1:]
-    return tensor_type(unified(a.shape[:1], b.shape[:1]) + matrix, product_dtype(a, b))
+    return tensor_type(unified(a.sizes[:1], b.sizes[:1]) + matrix, product_dtype(a, b))
 
 
 @rule("mv")
@@ -90,7 +92,7 @@ def outer(a: TensorType, b: TensorType) -> TensorType:
 
 
 def _plus(addend: TensorType, product: TensorType) -> TensorType:
-    return product.with_shape(expanded_to(addend.shape, product.shape))
+    return product.with_shape(expanded_to(addend.sizes, product.sizes))
 
 
 @rule("addmm")
@@ -111,13 +113,13 @@ def baddbmm(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> Tensor
 @rule("addbmm")
 def addbmm(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> TensorType:
     batched = bmm(a, b)
-    return _plus(addend, batched.with_shape(batched.shape[1:]))
+    return _plus(addend, batched.with_shape(batched.sizes[1:]))
 
 
 @rule("linear")
 def linear(x: TensorType, weight: TensorType, bias: TensorType | None) -> TensorType:
     found = matmul(x, weight.with_shape(ranked(weight, 1, 2, what="the weight")[::-1]))
-    return found if bias is None else found.with_shape(broadcast(found.shape, bias.shape))
+    return found if bias is None else found.with_shape(broadcast(found.sizes, bias.sizes))
 
 
 @rule("bilinear")
@@ -131,7 +133,7 @@ def trilinear(a: TensorType, b: TensorType, c: TensorType, *rest: Any) -> Tensor
     rank = a.rank + len(rest[0])
     shape: Shape = ()
     for x, added in zip((a, b, c), rest):
-        sizes = list(x.shape)
+        sizes = list(x.sizes)
         for index in sorted(axes(added, rank)):
             sizes.insert(index, 1)
         shape = broadcast(shape, tuple(sizes))
@@ -143,7 +145,7 @@ def trilinear(a: TensorType, b: TensorType, c: TensorType, *rest: Any) -> Tensor
 
 @rule("linalg_cross")
 def cross(a: TensorType, b: TensorType, dim: Int) -> TensorType:
-    shape = broadcast(at_least(a, 1), b.shape)
+    shape = broadcast(at_least(a, 1), b.sizes)
     at = axis(dim, len(shape))
     return tensor_type(unified(shape, (*shape[:at], 3, *shape[at + 1 :])), same_dtype(a, b))
 
@@ -158,11 +160,11 @@ def einsum(equation: str, tensors: list[TensorType], _path: Ints | None) -> Tens
     for term, x in zip(terms, tensors):
         hidden = x.rank - len(term.replace(".", ""))
         if hidden < 0 or term.count(".") > 1 or (hidden and "." not in term):
-            raise TypeConflict(f"the subscripts {term!r} of {equation!r} do not fit {format_shape(x.shape)}")
+            raise TypeConflict(f"the subscripts {term!r} of {equation!r} do not fit {format_shape(x.sizes)}")
         at = 0
         for label in term:
             width = hidden if label == "." else 1
-            sizes[label] = broadcast(sizes.get(label, ()), x.shape[at : at + width])
+            sizes[label] = broadcast(sizes.get(label, ()), x.sizes[at : at + width])
             at += width
     if not arrow:
         output = "." + "".join(sorted(label for label in sizes if label != "." and inputs.count(label) == 1))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._facts.types import TensorType, product
+from torchopt._facts.sizes import product
+from torchopt._facts.types import TensorType
 from torchopt._rules.choices import rule
 from torchopt._rules.common import flag, ranked
 from torchopt._rules.registry import TypeConflict
@@ -17,7 +18,7 @@ def _run(x: TensorType, states: list[TensorType], bidirectional: Any) -> Results
     if not states:
         raise TypeConflict("it needs an initial state")
     width = product([ranked(states[0], 3, what="the state")[2], 2 if flag(bidirectional) else 1])
-    return x.with_shape((*x.shape[:-1], width)), *(x.with_shape(state.shape) for state in states)
+    return x.with_shape((*x.sizes[:-1], width)), *(x.with_shape(state.sizes) for state in states)
 
 
 @rule("lstm.input gru.input rnn_tanh.input rnn_relu.input")
@@ -32,4 +33,4 @@ def packed_sequences(x: TensorType, _batch_sizes: TensorType, state: Any, *rest:
 
 @rule("_transformer_encoder_layer_fwd")
 def encoder_layer(x: TensorType, *_: Any) -> TensorType:
-    return x.with_shape(x.shape)
+    return x.with_shape(x.sizes)

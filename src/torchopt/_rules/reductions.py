@@ -6,13 +6,17 @@ from typing import Any
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import INT64, DType, real_of
-from torchopt._facts.types import Shape, TensorType, format_shape, tensor_type
+from torchopt._facts.shapes import (
+    replaced,
+)
+from torchopt._facts.types import TensorType, format_shape, tensor_type
 from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Flag,
     Int,
     Ints,
     Number,
+    Shape,
     axes,
     axis,
     broadcast,
@@ -20,7 +24,6 @@ from torchopt._rules.common import (
     flag,
     floating,
     ranked,
-    replaced,
     result_type,
     size_of,
 )
@@ -45,7 +48,7 @@ def _accumulated(x: TensorType, dtype: Int | None) -> DType:
 
 @rule("sum.dim_IntList prod.dim_int nansum")
 def sum_over(x: TensorType, dims: Dims, keepdim: Flag, dtype: Int | None) -> TensorType:
-    return tensor_type(reduced(x.shape, dims, keepdim), _accumulated(x, dtype))
+    return tensor_type(reduced(x.sizes, dims, keepdim), _accumulated(x, dtype))
 
 
 @rule("sum prod")
@@ -61,7 +64,7 @@ def trace(x: TensorType) -> TensorType:
 
 @rule("mean.dim nanmean")
 def mean_over(x: TensorType, dims: Dims, keepdim: Flag, dtype: Int | None) -> TensorType:
-    return tensor_type(reduced(x.shape, dims, keepdim), dtype_of(dtype, x.dtype))
+    return tensor_type(reduced(x.sizes, dims, keepdim), dtype_of(dtype, x.dtype))
 
 
 @rule("mean")
@@ -71,7 +74,7 @@ def mean_all(x: TensorType, dtype: Int | None) -> TensorType:
 
 @rule("prims.amax prims.amin")
 def primitive_reduction(x: TensorType, dims: Ints | None, dtype: Int | None) -> TensorType:
-    return tensor_type(x.shape if dims == [] else reduced(x.shape, dims, False), dtype_of(dtype, x.dtype))
+    return tensor_type(x.sizes if dims == [] else reduced(x.sizes, dims, False), dtype_of(dtype, x.dtype))
 
 
 @rule("prims.sum prims.prod")
@@ -86,7 +89,7 @@ def primitive_variance(x: TensorType, dims: Ints | None, _correction: Number, dt
 
 @rule("amax amin max min median nanmedian")
 def extreme(x: TensorType, dims: Dims = None, keepdim: Flag = False) -> TensorType:
-    return x.with_shape(reduced(x.shape, dims, keepdim))
+    return x.with_shape(reduced(x.sizes, dims, keepdim))
 
 
 @rule("aminmax")
@@ -96,7 +99,7 @@ def extremes(x: TensorType, dim: Int | None, keepdim: Flag) -> Pair:
 
 @rule("argmax argmin count_nonzero count_nonzero.dim_IntList")
 def position(x: TensorType, dims: Dims, keepdim: Flag = False) -> TensorType:
-    return tensor_type(reduced(x.shape, dims, keepdim), INT64)
+    return tensor_type(reduced(x.sizes, dims, keepdim), INT64)
 
 
 @rule("max.dim min.dim median.dim nanmedian.dim mode")
@@ -111,18 +114,18 @@ def kthvalue(x: TensorType, _k: Int, dim: Int, keepdim: Flag) -> Pair:
 
 @rule("all all.dim all.dims any any.dim any.dims")
 def truth(x: TensorType, dims: Dims = None, keepdim: Flag = False) -> TensorType:
-    shape = x.shape if dims == [] else reduced(x.shape, dims, keepdim)
+    shape = x.sizes if dims == [] else reduced(x.sizes, dims, keepdim)
     return tensor_type(shape, x.dtype if x.dtype is dtypes.UINT8 else dtypes.BOOL)
 
 
 @rule("logsumexp")
 def logsumexp(x: TensorType, dims: Ints, keepdim: Flag) -> TensorType:
-    return tensor_type(reduced(x.shape, dims, keepdim), floating(x.dtype))
+    return tensor_type(reduced(x.sizes, dims, keepdim), floating(x.dtype))
 
 
 @rule("var.dim var.correction std.dim std.correction")
 def spread(x: TensorType, dims: Dims, _correction: Any, keepdim: Flag) -> TensorType:
-    return tensor_type(reduced(x.shape, dims, keepdim), real_of(x.dtype))
+    return tensor_type(reduced(x.sizes, dims, keepdim), real_of(x.dtype))
 
 
 @rule("var std norm.Scalar")
@@ -142,7 +145,7 @@ def spread_and_mean_of_all(x: TensorType, unbiased: Flag) -> Pair:
 
 @rule("linalg_vector_norm linalg_norm linalg_norm.ord_str norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype")
 def norm(x: TensorType, _order: Any, dims: Dims, keepdim: Flag, dtype: Int | None = None) -> TensorType:
-    return tensor_type(reduced(x.shape, dims, keepdim), real_of(dtype_of(dtype, x.dtype)))
+    return tensor_type(reduced(x.sizes, dims, keepdim), real_of(dtype_of(dtype, x.dtype)))
 
 
 @rule("frobenius_norm.dim")
@@ -152,19 +155,19 @@ def frobenius_norm(x: TensorType, dims: Ints, keepdim: Flag) -> TensorType:
 
 @rule("dist")
 def distance(x: TensorType, other: TensorType, _order: Number) -> TensorType:
-    broadcast(x.shape, other.shape)
+    broadcast(x.sizes, other.sizes)
     return tensor_type((), real_of(result_type(x, other)))
 
 
 @rule("cosine_similarity")
 def cosine_similarity(x: TensorType, other: TensorType, dim: Int, _eps: Number) -> TensorType:
-    return tensor_type(reduced(broadcast(x.shape, other.shape), dim, False), result_type(x, other))
+    return tensor_type(reduced(broadcast(x.sizes, other.sizes), dim, False), result_type(x, other))
 
 
 @rule("cumsum cumprod")
 def scan(x: TensorType, dim: Int, dtype: Int | None) -> TensorType:
     axis(dim, x.rank)
-    return tensor_type(x.shape, _accumulated(x, dtype))
+    return tensor_type(x.sizes, _accumulated(x, dtype))
 
 
 @rule("logcumsumexp")
@@ -180,7 +183,7 @@ def renorm(x: TensorType, _order: Number, dim: Int, _limit: Number) -> TensorTyp
 @rule("sort cummax cummin")
 def sort(x: TensorType, dim: Int, *_: Any) -> Pair:
     axis(dim, x.rank)
-    return x.with_shape(x.shape), x.with_dtype(INT64)
+    return x.with_shape(x.sizes), x.with_dtype(INT64)
 
 
 @rule("sort.stable")
@@ -198,6 +201,6 @@ def topk(x: TensorType, k: Int, dim: Int, *_: Any) -> Pair:
     at, count = axis(dim, x.rank), size_of(k)
     if not x.rank:
         return sort(x, dim)
-    if count is not None and (size := x.shape[at]) is not None and count > size:
-        raise TypeConflict(f"cannot take the top {count} in dimension {at} of {format_shape(x.shape)}")
-    return sort(x.with_shape(replaced(x.shape, at, count)), at)
+    if isinstance(count, int) and isinstance(size := x.sizes[at], int) and count > size:
+        raise TypeConflict(f"cannot take the top {count} in dimension {at} of {format_shape(x.sizes)}")
+    return sort(x.with_shape(replaced(x.sizes, at, count)), at)

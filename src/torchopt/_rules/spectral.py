@@ -5,14 +5,27 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._facts.dtypes import complex_of, real_of
-from torchopt._facts.types import Dim, TensorType, format_shape, tensor_type
+from torchopt._facts.sizes import Dim, at_most
+from torchopt._facts.types import TensorType, Type, format_shape, tensor_type
 from torchopt._rules.choices import rule
-from torchopt._rules.common import Flag, Int, Ints, at_least, axes, flag, known, positive, ranked, size_of, total
+from torchopt._rules.common import (
+    Flag,
+    Int,
+    Ints,
+    at_least,
+    axes,
+    flag,
+    known,
+    positive,
+    ranked,
+    size_of,
+    unknown,
+)
 from torchopt._rules.registry import TypeConflict
 
 
 def _one_sided(length: Dim) -> Dim:
-    return None if length is None else length // 2 + 1
+    return length // 2 + 1
 
 
 def _transformed(x: TensorType, lengths: Ints | None, dims: Ints | None, half: str) -> TensorType:
@@ -22,10 +35,12 @@ def _transformed(x: TensorType, lengths: Ints | None, dims: Ints | None, half: s
     if (lengths is not None and len(lengths) != len(chosen)) or (half and not chosen):
         raise TypeConflict(f"it needs one length for each of the dimensions {format_shape(chosen)}")
     for at, length in zip(chosen, lengths or [-1] * len(chosen)):
-        if length != -1:
+        if isinstance(length, Type):
+            sizes[at] = unknown()  # it may be -1
+        elif length != -1:
             sizes[at] = positive(length, "the length of a transform")
         elif half == "input" and at == chosen[-1]:
-            sizes[at] = size_of(total(sizes[at], sizes[at], -2))
+            sizes[at] = size_of(2 * sizes[at] - 2)
     if half == "result":
         sizes[chosen[-1]] = _one_sided(sizes[chosen[-1]])
     dtype = complex_of(x.dtype)
@@ -52,13 +67,11 @@ def centered_stft(x: TensorType, n_fft: Int, hop: Int | None, _length: Any, wind
     center, _pad_mode, _normalized, onesided, return_complex, _align = rest
     *batch, length = ranked(x, 1, 2)
     width = positive(n_fft, "n_fft")
-    step = known(hop) if hop is not None or width is None else width // 4
-    frames = None
-    if length is not None and width is not None and step is not None:
-        padded = length + (width // 2 * 2 if flag(center) else 0)
-        if padded < width or step <= 0:
-            raise TypeConflict(f"no frame of {width} in steps of {step} fits into {format_shape(x.shape)}")
-        frames = (padded - width) // step + 1
+    step = width // 4 if hop is None else known(hop)
+    padded = length + (width // 2 * 2 if flag(center) else 0)
+    if at_most(padded, width - 1) or at_most(step, 0):
+        raise TypeConflict(f"no frame of {width} in steps of {step} fits into {format_shape(x.sizes)}")
+    frames = (padded - width) // step + 1
     is_complex = x.dtype.is_complex or (window is not None and window.dtype.is_complex)
     shape = (*batch, _one_sided(width) if flag(not is_complex if onesided is None else onesided) else width, frames)
     if flag(is_complex if return_complex is None else return_complex):

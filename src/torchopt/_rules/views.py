@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from torchopt._facts import dtypes
-from torchopt._facts.types import INT, Dim, Shape, TensorType, format_shape, product, tensor_type
+from torchopt._facts.shapes import (
+    from_the_start,
+    if_negative,
+    replaced,
+    slice_bounds,
+    view_sizes,
+    window_count,
+)
+from torchopt._facts.sizes import at_most, larger, product, smaller
+from torchopt._facts.types import TensorType, format_shape, tensor_type
 from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Int,
     Ints,
+    Shape,
     at_least,
     axes,
     axis,
@@ -17,13 +28,12 @@ from torchopt._rules.common import (
     dtype_of,
     expanded_to,
     known,
+    numel,
     positive,
     quotient,
     ranked,
-    replaced,
     shape_of,
     size_of,
-    smaller,
     unified,
 )
 from torchopt._rules.registry import TypeConflict, Undecidable
@@ -34,39 +44,36 @@ from torchopt._rules.registry import TypeConflict, Undecidable
     "fill.Scalar fill.Tensor zero"
 )
 def identical(x: TensorType, *_: Any) -> TensorType:
-    return tensor_type(x.shape, x.dtype)
+    return tensor_type(x.sizes, x.dtype)
 
 
 def _reshaped(shape: Shape, sizes: Ints) -> Shape:
-    """`sizes`, with -1 or a lone run-time size worked out from the number of elements."""
     if sizes.count(-1) > 1:
         raise TypeConflict(f"only one size may be -1 in {format_shape(sizes)}")
-    result = tuple([None if size == -1 else size_of(size) for size in sizes])
-    count, unknowns = product(shape), result.count(None)
-    given = product(size for size in result if size is not None)
-    assert given is not None
-    if count is None:
-        factor = product(size for size in shape if size is not None)
-        fits = bool(unknowns) or (factor is not None and given % factor == 0)
+    wanted = [-1 if size == -1 else size_of(size) for size in sizes]
+    fixed = [size for size in wanted if isinstance(size, int) and size >= 0]
+    count, given, unknowns = product(shape), math.prod(fixed), len(wanted) - len(fixed)
+    if not isinstance(count, int):
+        fits = bool(unknowns) or given % math.prod(size for size in shape if isinstance(size, int)) == 0
     elif unknowns and given:
         fits = count % given == 0
         if unknowns == 1 or count == given:
-            result = tuple(count // given if size is None else size for size in result)
+            wanted = [size if size in fixed else count // given for size in wanted]
     else:
         fits = count == given
     if not fits:
         raise TypeConflict(f"cannot view {format_shape(shape)} as {format_shape(sizes)}: the element counts differ")
-    return result
+    return view_sizes(count, wanted)
 
 
 @rule("view view_copy reshape _unsafe_view _reshape_alias _reshape_alias_copy _reshape_copy")
 def view(x: TensorType, sizes: Ints, *_: Any) -> TensorType:
-    return x.with_shape(_reshaped(x.shape, sizes))
+    return x.with_shape(_reshaped(x.sizes, sizes))
 
 
 @rule("view_as reshape_as")
 def view_as(x: TensorType, other: TensorType) -> TensorType:
-    return view(x, [INT if size is None else size for size in other.shape])
+    return view(x, other.sizes)
 
 
 @rule("view.dtype view_copy.dtype")
@@ -82,33 +89,33 @@ def view_dtype(x: TensorType, code: Int) -> TensorType:
 
 @rule("view_as_real view_as_real_copy")
 def view_as_real(x: TensorType) -> TensorType:
-    return tensor_type((*x.shape, 2), dtypes.real_of(x.dtype))
+    return tensor_type((*x.sizes, 2), dtypes.real_of(x.dtype))
 
 
 @rule("view_as_complex view_as_complex_copy")
 def view_as_complex(x: TensorType) -> TensorType:
     if differ(at_least(x, 1)[-1], 2):
-        raise TypeConflict(f"the last size must be 2, but the shape is {format_shape(x.shape)}")
-    return tensor_type(x.shape[:-1], dtypes.complex_of(x.dtype))
+        raise TypeConflict(f"the last size must be 2, but the shape is {format_shape(x.sizes)}")
+    return tensor_type(x.sizes[:-1], dtypes.complex_of(x.dtype))
 
 
 @rule("flatten.using_ints prims.collapse prims.collapse_view")
 def flatten(x: TensorType, start: Int, end: Int) -> TensorType:
     first, last = axis(start, x.rank), axis(end, x.rank)
     if first > last:
-        raise TypeConflict(f"cannot flatten {format_shape(x.shape)} from dimension {first} back to {last}")
-    return x.with_shape((*x.shape[:first], product(x.shape[first : last + 1]), *x.shape[last + 1 :]))
+        raise TypeConflict(f"cannot flatten {format_shape(x.sizes)} from dimension {first} back to {last}")
+    return x.with_shape((*x.sizes[:first], product(x.sizes[first : last + 1]), *x.sizes[last + 1 :]))
 
 
 @rule("ravel")
 def ravel(x: TensorType) -> TensorType:
-    return x.with_shape([x.numel])
+    return x.with_shape([numel(x)])
 
 
 @rule("unflatten.int")
 def unflatten(x: TensorType, dim: Int, sizes: Ints) -> TensorType:
     index = axis(dim, x.rank)
-    return x.with_shape(replaced(x.shape, index, *_reshaped(x.shape[index : index + 1], sizes)))
+    return x.with_shape(replaced(x.sizes, index, *_reshaped(x.sizes[index : index + 1], sizes)))
 
 
 @rule("prims.split_dim")
@@ -119,16 +126,16 @@ def split_dim(x: TensorType, dim: Int, outer: Int) -> TensorType:
 @rule("unsqueeze unsqueeze_copy")
 def unsqueeze(x: TensorType, dim: Int) -> TensorType:
     index = axis(dim, x.rank + 1)
-    return x.with_shape((*x.shape[:index], 1, *x.shape[index:]))
+    return x.with_shape((*x.sizes[:index], 1, *x.sizes[index:]))
 
 
 @rule("squeeze.dims squeeze_copy.dims")
 def squeeze_dims(x: TensorType, dims: Ints) -> TensorType:
     chosen = axes(dims, x.rank)
-    for index, size in enumerate(x.shape):
-        if size is None and index in chosen:
+    for index, size in enumerate(x.sizes):
+        if index in chosen and not (isinstance(size, int) or at_most(2, size)):
             raise Undecidable(f"whether dimension {index} of {x.describe()} has size 1 is known only at run time")
-    return x.with_shape(size for index, size in enumerate(x.shape) if size != 1 or index not in chosen)
+    return x.with_shape(size for index, size in enumerate(x.sizes) if size != 1 or index not in chosen)
 
 
 @rule("squeeze.dim squeeze_copy.dim")
@@ -144,22 +151,22 @@ def squeeze(x: TensorType) -> TensorType:
 @rule("prims.squeeze")
 def drop_dims(x: TensorType, dims: Ints) -> TensorType:
     chosen = axes(dims, x.rank)
-    return x.with_shape(size for index, size in enumerate(x.shape) if index not in chosen)
+    return x.with_shape(size for index, size in enumerate(x.sizes) if index not in chosen)
 
 
 @rule("atleast_1d")
 def atleast_1d(x: TensorType) -> TensorType:
-    return x.with_shape(x.shape or (1,))
+    return x.with_shape(x.sizes or (1,))
 
 
 @rule("atleast_2d")
 def atleast_2d(x: TensorType) -> TensorType:
-    return x.with_shape((1,) * (2 - x.rank) + x.shape)
+    return x.with_shape((1,) * (2 - x.rank) + x.sizes)
 
 
 @rule("permute permute_copy prims.transpose")
 def permute(x: TensorType, dims: Ints) -> TensorType:
-    shape = x.shape
+    shape = x.sizes
     if len(dims) != len(shape):
         raise TypeConflict(f"cannot permute {format_shape(shape)} by {format_shape(dims)}: the lengths differ")
     return x.with_shape([shape[index] for index in axes(dims, len(shape))])
@@ -167,7 +174,7 @@ def permute(x: TensorType, dims: Ints) -> TensorType:
 
 @rule("transpose.int transpose_copy.int swapaxes swapdims")
 def transpose(x: TensorType, dim0: Int, dim1: Int) -> TensorType:
-    sizes = list(x.shape)
+    sizes = list(x.sizes)
     a, b = axis(dim0, len(sizes)), axis(dim1, len(sizes))
     if a != b:
         sizes[a], sizes[b] = sizes[b], sizes[a]
@@ -181,7 +188,7 @@ def matrix_transpose(x: TensorType) -> TensorType:
 
 @rule("numpy_T")
 def reverse_dims(x: TensorType) -> TensorType:
-    return x.with_shape(x.shape[::-1])
+    return x.with_shape(x.sizes[::-1])
 
 
 @rule("mT mH adjoint")
@@ -195,7 +202,7 @@ def move_dims(x: TensorType, sources: Ints, destinations: Ints) -> TensorType:
         raise TypeConflict(f"cannot move the dimensions {format_shape(sources)} to {format_shape(destinations)}")
     moved = dict(zip(axes(destinations, x.rank), axes(sources, x.rank)))
     others = (index for index in range(x.rank) if index not in moved.values())
-    return x.with_shape([x.shape[moved[index] if index in moved else next(others)] for index in range(x.rank)])
+    return x.with_shape([x.sizes[moved[index] if index in moved else next(others)] for index in range(x.rank)])
 
 
 @rule("movedim.int moveaxis.int")
@@ -206,13 +213,16 @@ def move_dim(x: TensorType, source: Int, destination: Int) -> TensorType:
 @rule("expand expand_copy broadcast_to")
 def expand(x: TensorType, sizes: Ints, *_: Any) -> TensorType:
     extra = len(sizes) - x.rank
-    wanted = [x.shape[i - extra] if size == -1 and i >= extra >= 0 else size_of(size) for i, size in enumerate(sizes)]
-    return x.with_shape(expanded_to(x.shape, tuple(wanted)))
+    wanted = [
+        size_of(if_negative(known(size), x.sizes[at - extra], known(size)) if at >= extra >= 0 else size)
+        for at, size in enumerate(sizes)
+    ]
+    return x.with_shape(expanded_to(x.sizes, tuple(wanted)))
 
 
 @rule("expand_as")
 def expand_as(x: TensorType, other: TensorType) -> TensorType:
-    return x.with_shape(expanded_to(x.shape, other.shape))
+    return x.with_shape(expanded_to(x.sizes, other.sizes))
 
 
 @rule("prims.broadcast_in_dim as_strided as_strided_copy resize")
@@ -223,64 +233,49 @@ def with_sizes(x: TensorType, sizes: Ints, *_: Any) -> TensorType:
 @rule("select.int select_copy.int")
 def select(x: TensorType, dim: Int, index: Int) -> TensorType:
     at = axis(dim, len(at_least(x, 1)))
-    size = x.shape[at]
-    if size is not None and isinstance(index, int) and not -size <= index < size:
-        raise TypeConflict(f"index {index} is out of range for dimension {at} of {format_shape(x.shape)}")
-    return x.with_shape(replaced(x.shape, at))
-
-
-def _slice_length(size: Dim, start: Int | None, end: Int | None, step: Dim) -> Dim:
-    if size == 0 or end == 0:
-        return 0
-    if not isinstance(start, int | None) or not isinstance(end, int | None):
-        return None
-    if size is None:
-        always_empty = start is not None and end is not None and start >= end and (start < 0) == (end < 0)
-        return 0 if always_empty else None
-    length = len(range(size)[start:end:step])
-    return length if step or length <= 1 else None
+    size = x.sizes[at]
+    if isinstance(size, int) and isinstance(index, int) and not -size <= index < size:
+        raise TypeConflict(f"index {index} is out of range for dimension {at} of {format_shape(x.sizes)}")
+    return x.with_shape(replaced(x.sizes, at))
 
 
 @rule("slice.Tensor slice_copy.Tensor")
 def slice_(x: TensorType, dim: Int, start: Int | None, end: Int | None, step: Int) -> TensorType:
     at = axis(dim, len(at_least(x, 1)))
-    return x.with_shape(replaced(x.shape, at, _slice_length(x.shape[at], start, end, positive(step, "the step"))))
+    first, last = (None if index is None else known(index) for index in (start, end))
+    return x.with_shape(replaced(x.sizes, at, slice_bounds(x.sizes[at], first, last, positive(step, "the step"))[1]))
 
 
 @rule("narrow narrow_copy narrow.Tensor")
 def narrow(x: TensorType, dim: Int, start: Int, length: Int) -> TensorType:
     at = axis(dim, len(at_least(x, 1)))
-    size, first, count = x.shape[at], known(start) or 0, size_of(length)
-    if size is not None and (first < -size or (first + size if first < 0 else first) + (count or 0) > size):
-        raise TypeConflict(f"cannot take {count} from {first} on in dimension {at} of {format_shape(x.shape)}")
-    return x.with_shape(replaced(x.shape, at, count))
+    size, first, count = x.sizes[at], start if isinstance(start, int) else 0, size_of(length)
+    if isinstance(size, int) and (first < -size or at_most(size + 1, from_the_start(first, size) + count)):
+        raise TypeConflict(f"cannot take {count} from {first} on in dimension {at} of {format_shape(x.sizes)}")
+    return x.with_shape(replaced(x.sizes, at, count))
 
 
 @rule("diagonal diagonal_copy")
 def diagonal(x: TensorType, offset: Int, dim1: Int, dim2: Int) -> TensorType:
     chosen = axes([dim1, dim2], len(at_least(x, 2)))
-    rows, columns = (x.shape[index] for index in chosen)
-    if isinstance(offset, int):
-        rows = None if rows is None else max(rows + min(offset, 0), 0)
-        columns = None if columns is None else max(columns - max(offset, 0), 0)
-    length = smaller(rows, columns)
-    return x.with_shape((*drop_dims(x, chosen).shape, length if isinstance(offset, int) or length == 0 else None))
+    rows, columns = (x.sizes[index] for index in chosen)
+    shift = known(offset)
+    length = larger(smaller(rows + smaller(shift, 0), columns - larger(shift, 0)), 0)
+    return x.with_shape((*drop_dims(x, chosen).sizes, length))
 
 
 @rule("unfold unfold_copy")
 def unfold(x: TensorType, dim: Int, size: Int, step: Int) -> TensorType:
     at, window, stride = axis(dim, x.rank), size_of(size), positive(step, "the step")
-    length = x.shape[at] if x.rank else 1
-    count = None
-    if length is not None and window is not None:
-        if window > length:
-            raise TypeConflict(f"a window of {window} does not fit dimension {at} of {format_shape(x.shape)}")
-        count = (length - window) // stride + 1 if stride else None
-    return x.with_shape((*replaced(x.shape, at, count), window) if x.rank else (window,))
+    length = x.sizes[at] if x.rank else 1
+    if isinstance(length, int) and isinstance(window, int) and window > length:
+        raise TypeConflict(f"a window of {window} does not fit dimension {at} of {format_shape(x.sizes)}")
+    count = window_count(length, window, stride, 1, 0, 0, False)
+    return x.with_shape((*replaced(x.sizes, at, count), window) if x.rank else (window,))
 
 
 def _written(x: TensorType, part: TensorType, source: TensorType) -> TensorType:
-    unified(source.shape, part.shape, "cannot write {} into a part of shape {}")
+    unified(source.sizes, part.sizes, "cannot write {} into a part of shape {}")
     return identical(x)
 
 

@@ -7,13 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from torchopt._facts.dtypes import INT64
-from torchopt._facts.types import Dim, Shape, TensorType, Type, format_shape, product, tensor_type
+from torchopt._facts.shapes import (
+    window_count,
+)
+from torchopt._facts.sizes import Dim, product
+from torchopt._facts.types import TensorType, Type, format_shape, tensor_type
 from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Flag,
     Int,
     Ints,
     Number,
+    Shape,
     at_least,
     differ,
     flag,
@@ -23,6 +28,7 @@ from torchopt._rules.common import (
     ranked,
     shape_of,
     unified,
+    unknown,
 )
 from torchopt._rules.products import product_dtype
 from torchopt._rules.registry import TypeConflict
@@ -43,15 +49,10 @@ def _positions(plane: Shape, kernel: Shape, stride: Ints, padding: Ints, dilatio
     found: list[Dim] = []
     steps, gaps = _each(stride, count, "the stride", positive), _each(dilation, count, "the dilation", positive)
     for size, width, step, pad, gap in zip(plane, kernel, steps, _each(padding, count, "the padding"), gaps):
-        if size is None or width is None or step is None or pad is None or gap is None:
-            found.append(None)
-            continue
-        places = (size + 2 * pad - gap * (width - 1) - 1 + (step - 1) * ceil) // step + 1
-        if ceil and (places - 1) * step >= size + pad:  # no window may start in the padding at the end
-            places -= 1
-        if places <= 0 < size:
+        places = window_count(size, width, step, gap, pad, pad, ceil)
+        if isinstance(places, int) and isinstance(size, int) and places <= 0 < size:
             raise TypeConflict(f"a window of {format_shape(kernel)} does not fit into {format_shape(plane)}")
-        found.append(max(places, 0))
+        found.append(max(places, 0) if isinstance(places, int) else places)
     return tuple(found)
 
 
@@ -60,10 +61,9 @@ def _spread(plane: Shape, kernel: Shape, stride: Ints, padding: Ints, dilation: 
     count, found = len(plane), []
     settings = zip((stride, padding, dilation, extra), ("stride", "padding", "dilation", "output padding"))
     columns: list[Any] = [_each(values, count, f"the {what}") for values, what in settings]
-    for values in zip(plane, kernel, *columns):
-        size, width, step, pad, gap, more = values
-        found.append(None if None in values else (size - 1) * step - 2 * pad + gap * (width - 1) + more + 1)
-    if any(size is not None and size < 0 for size in found):
+    for size, width, step, pad, gap, more in zip(plane, kernel, *columns):
+        found.append((size - 1) * step - 2 * pad + gap * (width - 1) + more + 1)
+    if any(isinstance(size, int) and size < 0 for size in found):
         raise TypeConflict(f"the padding {format_shape(padding)} is larger than the result")
     return tuple(found)
 
@@ -92,13 +92,13 @@ def convolution(
         wanted, features = product([second, group_count]), first
         plane = _positions(plane, tuple(kernel), stride, padding, dilation)
     if differ(channels, wanted):
-        problem = f"the weight {format_shape(weight.shape)} takes {wanted} channels"
+        problem = f"the weight {format_shape(weight.sizes)} takes {wanted} channels"
         raise TypeConflict(f"{problem}, but the input {format_shape(shape)} has {channels}")
     if bias is not None:
         (biases,) = ranked(bias, 1, what="the bias")
         if differ(biases, features):
-            raise TypeConflict(f"the bias {format_shape(bias.shape)} does not fit {features} output channels")
-        features = biases if features is None else features
+            raise TypeConflict(f"the bias {format_shape(bias.sizes)} does not fit {features} output channels")
+        features = biases if isinstance(biases, int) else features
     return tensor_type((*batch, 0 if channels == 0 else features, *plane), product_dtype(x, weight))
 
 
@@ -110,7 +110,7 @@ def conv(
         if padding not in ("same", "valid"):
             raise TypeConflict(f"the padding must be 'same' or 'valid', not {padding!r}")
         if padding == "same":  # the sizes are those that a kernel of one element gives
-            weight, stride, dilation = weight.with_shape(weight.shape[:2] + (1,) * (weight.rank - 2)), [1], [1]
+            weight, stride, dilation = weight.with_shape(weight.sizes[:2] + (1,) * (weight.rank - 2)), [1], [1]
         padding = [0]
     return convolution(x, weight, bias, stride, padding, dilation, False, [0], groups)
 
@@ -123,7 +123,7 @@ def conv_transpose(x: TensorType, weight: TensorType, bias: Any, *settings: Any)
 
 @rule("convolution_backward")
 def convolution_backward(grad: TensorType, x: TensorType, weight: TensorType, *_: Any) -> Results:
-    return grad.with_shape(x.shape), grad.with_shape(weight.shape), grad.with_shape(grad.shape[1:2])
+    return grad.with_shape(x.sizes), grad.with_shape(weight.sizes), grad.with_shape(grad.sizes[1:2])
 
 
 @rule("conv_tbc")
@@ -134,7 +134,7 @@ def conv_tbc(x: TensorType, weight: TensorType, _bias: TensorType, pad: Int) -> 
 
 @rule("conv_tbc_backward")
 def conv_tbc_backward(grad: TensorType, x: TensorType, weight: TensorType, bias: TensorType, _pad: Int) -> Results:
-    return tuple(grad.with_shape(operand.shape) for operand in (x, weight, bias))
+    return tuple(grad.with_shape(operand.sizes) for operand in (x, weight, bias))
 
 
 def _with_indices(values: TensorType) -> Results:
@@ -172,12 +172,12 @@ for _count in (1, 2, 3):
     "_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward"
 )
 def pooling_backward(_grad: TensorType, x: TensorType, *_: Any) -> TensorType:
-    return x.with_shape(x.shape)
+    return x.with_shape(x.sizes)
 
 
 @rule("max_unpool2d max_unpool3d")
 def max_unpool(x: TensorType, _indices: TensorType, sizes: Ints, *_: Any) -> TensorType:
-    return x.with_shape(x.shape[: max(x.rank - len(sizes), 0)] + shape_of(sizes))
+    return x.with_shape(x.sizes[: max(x.rank - len(sizes), 0)] + shape_of(sizes))
 
 
 _RESAMPLERS = (
@@ -192,6 +192,15 @@ def resample(x: TensorType, sizes: Ints, *_: Any) -> TensorType:
     return x.with_shape(ranked(x, len(sizes) + 2)[:2] + shape_of(sizes))
 
 
+def _scaled(size: Dim, scale: Number) -> Dim:
+    if isinstance(scale, Type):
+        return unknown()
+    if isinstance(size, int):
+        return math.floor(size * scale)
+    numerator, denominator = float(scale).as_integer_ratio()
+    return size * numerator // denominator if denominator <= 1024 else unknown()  # else the product in f64 rounds
+
+
 @rule("__interpolate.size_list_scale_list")
 def interpolate(x: TensorType, sizes: Ints | None, scales: list[Number] | None, *_: Any) -> TensorType:
     if sizes is not None:
@@ -199,7 +208,7 @@ def interpolate(x: TensorType, sizes: Ints | None, scales: list[Number] | None, 
     if scales is None:
         raise TypeConflict("it needs either the output size or the scale factors")
     shape = ranked(x, len(scales) + 2)
-    plane = (None if s is None or isinstance(k, Type) else math.floor(s * k) for s, k in zip(shape[2:], scales))
+    plane = map(_scaled, shape[2:], scales)
     return x.with_shape((*shape[:2], *plane))
 
 

@@ -85,9 +85,10 @@ func.func @traced_sizes(%x: !torch.tensor<[4,6],f32> {torch.type_bound = !torch.
   return %z : !torch.tensor
 }
 
-// Sizes bound to one symbol are equal, and a symbol with one value is that value.
+// Sizes bound to one symbol are equal, and a symbol with one value is that value. The argument keeps its binding.
 // CHECK-LABEL: func.func @symbolic_shapes(
 // CHECK-SAME:    -> !torch.vtensor<[?,5],f32>
+// CHECK:         torch.bind_symbolic_shape %arg0
 // CHECK-NOT:     symbolic
 // CHECK-NOT:     torch.runtime.assert
 // CHECK:         return

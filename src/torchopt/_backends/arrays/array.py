@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchopt._facts.conditions import Condition
 from torchopt._facts.dtypes import DType
+from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim, Size, Source, product, read_from
 from torchopt._facts.types import Shape
 from torchopt._ir.graph import Value
@@ -19,11 +20,6 @@ _INT = frozenset([int])
 
 def static_shape(shape: Sequence[Dim | None]) -> Shape:
     return tuple([size if type(size) is int else None for size in shape])
-
-
-def replaced(shape: Sequence[Any], dim: int, *sizes: Any) -> tuple[Any, ...]:
-    """`shape` with any number of sizes in place of the one at `dim`."""
-    return (*shape[:dim], *sizes, *shape[dim + 1 :])
 
 
 def _binary(kind: str, swapped: bool = False) -> Callable[[Array, Any], Array]:
@@ -43,7 +39,7 @@ class Array:
     An array whose elements all equal `splat` has no `value`; it becomes a constant where an op needs one.
     """
 
-    __slots__ = ("condition", "dtype", "emitter", "largest", "shape", "splat", "value")
+    __slots__ = ("condition", "dtype", "emitter", "is_element", "largest", "shape", "splat", "value")
 
     def __init__(
         self, emitter: Emitter, value: Value | None, shape: Sequence[Dim], dtype: DType, splat: Any = None
@@ -53,6 +49,7 @@ class Array:
         self.shape = tuple(shape)
         self.dtype = dtype
         self.splat = splat
+        self.is_element = False  # set for what a `map` reads from a tensor of higher rank
         self.largest: int | None = None  # set for counts, which lie between 0 and this
         self.condition: Condition | None = None  # set for a bool that compares sizes
 

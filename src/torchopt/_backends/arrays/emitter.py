@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from torchopt._backends.arrays.array import Array, replaced, static_shape
+from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.builtin import builtin_tensor, element_text
 from torchopt._facts import dtypes
-from torchopt._facts.conditions import Condition, Facts
+from torchopt._facts.conditions import Condition, Facts, compare
 from torchopt._facts.dtypes import BOOL, INT64, DType
+from torchopt._facts.shapes import replaced, window_count
 from torchopt._facts.sizes import Atom, Dim, Size, Source, bounds, broadcast_shapes, product, read_from
 from torchopt._facts.types import Type
 from torchopt._ir.graph import Attr, Block, Op, Value
 from torchopt._ir.literals import dense_attribute, round_to
 from torchopt._rewrite.builder import Builder
+from torchopt._rewrite.decompositions import Declined
 
 _T = TypeVar("_T")
 Padding = Sequence[tuple[Any, Any]]  # before and after, for each dimension
@@ -35,7 +38,7 @@ class Window(NamedTuple):
 
     def output_shape(self, shape: Sequence[Dim]) -> list[Dim]:
         spatial = shape[len(shape) - len(self.kernel) :]
-        return [(n + sum(pads) - d * (k - 1) - 1) // s + 1 for n, k, s, d, pads in zip(spatial, *self)]
+        return [window_count(n, k, s, d, *pads, False) for n, k, s, d, pads in zip(spatial, *self)]
 
 
 def int_array(values: Sequence[Any]) -> Attr:
@@ -45,6 +48,15 @@ def int_array(values: Sequence[Any]) -> Attr:
 def widened(dtype: DType) -> DType:
     """The dtype in which PyTorch computes with `dtype`."""
     return dtypes.FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
+
+
+def comes_first(a: Array, b: Array, at_a: Array, at_b: Array, descending: bool) -> Array:
+    """The order of a stable sort, in which NaN is the largest value."""
+    low, high = (b, a) if descending else (a, b)
+    before, ties = low < high, a.eq(b)
+    if a.dtype.is_float:
+        before, ties = before | (high.is_nan() & low.eq(low)), ties | (a.is_nan() & b.is_nan())
+    return before | (ties & (at_a < at_b))
 
 
 def _stored(value: Any, dtype: DType) -> Any:
@@ -58,7 +70,9 @@ class Emitter:
     keeps_unsigned: bool
     has_empty_tensors: bool
     has_dynamic_kernels: bool
+    has_dynamic_windows = False
     has_assertions = False
+    size_dtype = INT64
     terminator: str
     builder: Builder
 
@@ -66,6 +80,8 @@ class Emitter:
         self.allow_non_finites = allow_non_finites
         self._constants: dict[Hashable, Any] = {}
         self.facts = Facts(self._is_behind)
+        self.subject = ""  # the op that is being lowered, for the messages of assertions
+        self.outer: dict[Block, Block] = {}  # for the blocks that are being built, and have no op yet
 
     def insert_with(self, builder: Builder) -> None:
         self.builder, block = builder, builder._block
@@ -75,13 +91,35 @@ class Emitter:
 
     # Assertions
 
+    def holds(self, relation: str, a: Dim, b: Dim) -> bool | None:
+        if type(a) is int and type(b) is int:
+            return getattr(operator, relation)(a, b)
+        return self.facts.holds(compare(relation, a, b))
+
+    def expect(self, relation: str, a: Dim, b: Dim, message: str) -> None:
+        """What PyTorch checks of the sizes of an op's operands."""
+        answer = self.holds(relation, a, b)
+        if answer is False and type(a) is int and type(b) is int:
+            raise Declined(message)
+        if not answer:
+            self.require(compare(relation, a, b), f"{self.subject}: {message}")
+
+    def check(self, build: Callable[[], Array], message: str) -> None:
+        """What PyTorch checks of an op's data. It costs nothing on a target without assertions."""
+        if self.has_assertions and not (holds := build()).splat:
+            self.emit_assertion(holds, f"{self.subject}: {message}")
+
     def require(self, condition: bool | Condition | Array, message: str, *, for_good: bool = False) -> None:
         """Checks a fact, unless it is known already, and knows it from here on.
 
         A target without assertions only assumes it. `for_good` says that the lowering that asks will not be taken back.
         """
         fact = condition.condition if isinstance(condition, Array) else condition
-        if fact is True or (isinstance(fact, Condition) and self.facts.holds(fact)):
+        if (
+            fact is True
+            or getattr(condition, "splat", False)
+            or (isinstance(fact, Condition) and self.facts.holds(fact))
+        ):
             return
         if self.has_assertions:
             held = self.decide(condition) if isinstance(condition, Condition) else condition
@@ -94,7 +132,7 @@ class Emitter:
         """A bool of rank 0, which is a constant if the answer is known."""
         if (answer := self.facts.holds(condition)) is not None:
             return self.array(answer, BOOL)
-        found = self.compare(condition.relation, self.array(condition.left, INT64), condition.right)
+        found = self.compare(condition.relation, self.array(condition.left, self.size_dtype), condition.right)
         found.condition = condition
         return found
 
@@ -103,7 +141,7 @@ class Emitter:
         checked_in, checks = scope
         block: Block | None = self.builder._block
         while block is not None and block is not checked_in:
-            block = block.parent.block if block.parent else None
+            block = block.parent.block if block.parent else self.outer.get(block)
         return block is not None and all(check.block is not None for check in checks)
 
     def simplified(self, x: Array) -> Array:
@@ -155,10 +193,20 @@ class Emitter:
 
     def region(self, arguments: Sequence[Array], body: Callable[..., Sequence[Array]]) -> Block:
         """A block that takes arrays like `arguments` and yields what `body` makes of them."""
-        with self.builder.inside(Block([self.type_of(x.shape, x.dtype) for x in arguments])) as block:
+        with self.inside(Block([self.type_of(x.shape, x.dtype) for x in arguments])) as block:
             results = body(*(self.wrap(value, x.shape, x.dtype) for value, x in zip(block.arguments, arguments)))
             self.builder.create(self.terminator, self.values(results))
         return block
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        """Builds into a block whose op comes afterwards."""
+        self.outer[block] = self.builder._block
+        try:
+            with self.builder.inside(block):
+                yield block
+        finally:
+            del self.outer[block]
 
     def values(self, operands: Sequence[Array | Value]) -> list[Value]:
         return [self.value_of(x) if isinstance(x, Array) else x for x in operands]
@@ -215,22 +263,27 @@ class Emitter:
     def evaluate(self, size: Size) -> Array:
         if size.source is not None:
             return size.source.holder if size.source.dim is None else self.emit_size(*size.source)
-        total = self.array(size.terms.get((), 0), INT64)
+        total = self.array(size.terms.get((), 0), self.size_dtype)
         for atoms, factor in size.terms.items():
             if atoms:
-                term = self.array(factor, INT64)
+                term = self.array(factor, self.size_dtype)
                 for atom in atoms:
                     term = self._evaluate_atom(atom) * term
-                total = term + total
+                total = term if total.splat == 0 else term + total
         return total
 
     def _evaluate_atom(self, atom: Atom) -> Array:
         if atom.kind == "read":
             return self.evaluate(Size({(atom,): 1}, atom.operands[0]))
-        a, b = (self.array(operand, INT64) for operand in atom.operands)
+        a, b = (self.array(operand, self.size_dtype) for operand in atom.operands)
         if atom.kind == "broadcast":
             return a.eq(1).where(b, a)
-        return self.floor_divide(a, b) if atom.kind == "floordiv" else self.binary(atom.kind, a, b)
+        if atom.kind != "floordiv":
+            return self.binary(atom.kind, a, b)
+        dividend, divisor = atom.operands
+        if not self.holds("ne", divisor, 0):  # an assertion names the cause; the division must not trap first
+            b = b.eq(0).where(1, b)
+        return a / b if self.holds("ge", dividend, 0) and self.holds("ge", divisor, 0) else self.floor_divide(a, b)
 
     def extreme(self, kind: str, dtype: DType) -> Any:
         """The value that a `max` or `min` starts from."""
@@ -244,6 +297,10 @@ class Emitter:
         return lowest + (1 << dtype.bits) - 1 if kind == "min" else lowest
 
     # Elementwise
+
+    def map(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """`function`, which works on each element alone. A target may fuse all that it does into one op."""
+        return function(*operands)
 
     def convert(self, x: Array, dtype: DType) -> Array:
         if x.dtype is dtype:
@@ -325,7 +382,11 @@ class Emitter:
 
     def broadcast(self, x: Array, shape: Sequence[Dim]) -> Array:
         own = [1] * (len(shape) - x.rank) + list(x.shape)
-        shape = [have if type(have) is int and have != 1 else want for have, want in zip(own, shape)]
+        shape = list(shape)
+        for dim, have in enumerate(own):
+            if type(have) is int and have != 1:
+                self.expect("eq", shape[dim], have, "the sizes do not broadcast")
+                shape[dim] = have
         if x.value is None or 0 in shape:
             return self.full(shape, x.splat if x.value is None else 0, x.dtype)
         return x.reshape(shape) if own == shape else self.emit_broadcast(x, shape)
@@ -344,6 +405,9 @@ class Emitter:
         shape = replaced(others, dim, sum(x.shape[dim] for x in parts))
         if 0 in shape:
             return self.full(shape, 0, parts[0].dtype)
+        for x in parts:
+            for size, other in zip(replaced(x.shape, dim), replaced(others, dim)):
+                self.expect("eq", size, other, "the sizes differ outside the joined dimension")
         parts = [self.assume(x, replaced(others, dim, x.shape[dim])) for x in parts if not x.is_empty]
         return parts[0] if len(parts) == 1 else self.emit_concat(parts, dim, shape)
 
@@ -358,7 +422,7 @@ class Emitter:
             return x
         if x.is_empty:
             return self.full(shape, fill, x.dtype)
-        if all(type(amount) is int for pair in padding for amount in pair):
+        if self.has_dynamic_windows or all(type(amount) is int for pair in padding for amount in pair):
             return self.emit_pad(x, padding, self.array(fill, x.dtype), shape)
         for dim, amounts in enumerate(padding):
             before, after = (self.full(replaced(x.shape, dim, amount), fill, x.dtype) for amount in amounts)
@@ -413,6 +477,10 @@ class Emitter:
         result = self.emit_reduce(kind, x, sorted(dims)).reshape(shape)
         return result.counting_to(bounds(x.numel)[1]) if kind == "add" and x.largest == 1 else result
 
+    def for_a_long_sum(self, x: Array) -> Array:
+        """`x`, in the dtype in which to add up a number of floats that is known only at run time."""
+        return x
+
     def identity(self, kind: str, dtype: DType) -> Any:
         return self.extreme(kind, dtype) if kind in ("max", "min") else int(kind in ("mul", "and"))
 
@@ -436,6 +504,27 @@ class Emitter:
             return [distance + distance, joins.where(self.binary(kind, self.take(total, dim, earlier), total), total)]
 
         return self.repeat(lambda distance, _: distance < length, step, [self.array(1, dtypes.INT32), x])[1]
+
+    def sort_by_network(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
+        """A bitonic network, one layer for each trip. Every comparator points one way, so any length works."""
+        length = x.shape[dim]
+        positions = self.iota(length, dtypes.INT32)
+
+        def layer(run: Array, distance: Array, values: Array, order: Array) -> list[Array]:
+            # Two sorted runs are merged by comparing mirror images, then at half the distance each time.
+            partner = positions ^ distance.eq(run).where(run + run - 1, distance)
+            partner = (partner < length).where(partner, positions)
+            other, other_order = self.take(values, dim, partner), self.take(order, dim, partner)
+            swaps = comes_first(other, values, other_order, order, descending) ^ (partner < positions).along(
+                dim, x.rank
+            )
+            merged = distance.eq(1)
+            run = merged.where(run + run, run)
+            distance = merged.where(run, distance / 2)
+            return [run, distance, swaps.where(other, values), swaps.where(other_order, order)]
+
+        one, order = self.array(1, dtypes.INT32), positions.along(dim, x.rank).broadcast(x.shape)
+        return self.repeat(lambda run, *_: run < length, layer, [one, one, x, order])[2:]
 
     def repeat(
         self, test: Callable[..., Array], step: Callable[..., Sequence[Array]], initial: Sequence[Array]
@@ -517,8 +606,8 @@ class Emitter:
         raise NotImplementedError
 
     def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
-        """The values and their i64 indices. It is stable, and NaN counts as the largest value."""
-        raise NotImplementedError
+        """The values and their indices. It is stable, and NaN counts as the largest value."""
+        return self.sort_by_network(x, dim, descending)
 
     def take(self, x: Array, dim: int, index: Array) -> Array:
         """Whole slices of `x`: the dimensions of `index` take the place of `dim`."""

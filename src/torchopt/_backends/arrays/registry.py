@@ -6,7 +6,8 @@ for a run-time int, and Python values for constants. It returns the results in t
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from torchopt._backends.arrays.array import Array
@@ -41,7 +42,7 @@ class Site(NamedTuple):
                 return both.shape
         return result.tensor_type.shape
 
-    def refined(self, shape: list[Dim]) -> list[Dim]:
+    def refined(self, shape: Sequence[Dim]) -> list[Dim]:
         return [computed if known is None else known for computed, known in zip(shape, self.shape)]
 
     def uses_result(self, index: int) -> bool:
@@ -61,6 +62,15 @@ class Lowerings(dict[str, Callable[..., Any]]):
 
         return register
 
+    def pointwise(self, names: str, *leading: Any) -> Callable[[_F], _F]:
+        """Registers a lowering that works on each element alone, so that a target may fuse it into one op."""
+
+        def register(function: _F) -> _F:
+            self(names)(lambda site, *operands: site.emit.map(partial(function, *leading, site), *operands))
+            return function
+
+        return register
+
 
 lowers = Lowerings()
 
@@ -74,3 +84,9 @@ def known(value: Any, what: str) -> Any:
 
 def axis(dim: Any, rank: int) -> int:
     return known(dim, "the dimension") % max(rank, 1)
+
+
+def known_length(items: Any) -> list[Any]:
+    if not isinstance(items, list):
+        raise Declined("the length of a list operand is known only at run time")
+    return items

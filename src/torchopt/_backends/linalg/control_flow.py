@@ -1,11 +1,12 @@
-"""Branches, loops and assertions, as `scf` and `cf` ops. The Torch ops inside them are lowered afterwards."""
+"""Branches and loops, as `scf` ops. The Torch ops inside them are lowered afterwards."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchopt._backends.arrays.array import Array
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
-from torchopt._backends.linalg.numbers import INDEX, Num, number, scalar_type
+from torchopt._backends.linalg.scalars import INDEX, Scalars, scalar_type
 from torchopt._facts import dtypes
 from torchopt._facts.types import INT, TensorType
 from torchopt._ir.graph import Block, Op, Operand, Value
@@ -13,12 +14,6 @@ from torchopt._rewrite.builder import UNBOUNDED_TRIPS
 from torchopt._rewrite.rewriter import Rewriter
 
 _I64, _I1 = scalar_type(dtypes.INT64), scalar_type(dtypes.BOOL)
-
-
-def lower_assert(op: Op, rewriter: Rewriter) -> None:
-    if op.operands[0] is not True:
-        rewriter.create("cf.assert", [to_builtin(rewriter, op.operands[0])], (), {"msg": op.attributes["message"]})
-    rewriter.erase(op)
 
 
 def lower_if(op: Op, rewriter: Rewriter) -> None:
@@ -35,6 +30,8 @@ def lower_if(op: Op, rewriter: Rewriter) -> None:
 
 def lower_loop(op: Op, rewriter: Rewriter) -> None:
     """Keeps both the trip count and the condition. The library's lowering always loses one of them."""
+    emit = Scalars(True)
+    emit.insert_with(rewriter)
     trips, first, *initial = op.operands
     carried = _as_builtin(rewriter, initial, op.results)
     types = [value.type for value in carried]
@@ -44,27 +41,27 @@ def lower_loop(op: Op, rewriter: Rewriter) -> None:
     body = take_regions(op)[0]
     end, old_arguments = body.terminator, body.arguments
     body.arguments = [Value(type_) for type_ in (scalar_type(INDEX) if counted else _I64, *types)]
-    counter = Num(rewriter, body.arguments[0], INDEX if counted else dtypes.INT64)
+    counter = Array(emit, body.arguments[0], (), INDEX if counted else dtypes.INT64)
     with rewriter.inside(body, body.first):
-        old_arguments[0].replace_uses(from_builtin(rewriter, counter.to(dtypes.INT64).value, INT))
+        old_arguments[0].replace_uses(from_builtin(rewriter, emit.scalar(counter, dtypes.INT64), INT))
         for old, new, result in zip(old_arguments[1:], body.arguments[1:], op.results):
             old.replace_uses(rewriter.cast(from_builtin(rewriter, new, result.type), old.type).value)
     with rewriter.inside(body):
         again, *following = end.operands
-        control = [] if counted else [to_builtin(rewriter, again), (counter + 1).value]
+        control = [] if counted else [to_builtin(rewriter, again), emit.scalar(counter + 1)]
         rewriter.create("scf.yield", [*control, *_as_builtin(rewriter, following, op.results)])
     end.erase()
-    limit = Num(rewriter, to_builtin(rewriter, trips), dtypes.INT64)
+    limit = Array(emit, to_builtin(rewriter, trips), (), dtypes.INT64)
     if counted:
-        bounds = [number(rewriter, bound, INDEX).value for bound in (0, limit, 1)]
+        bounds = [emit.scalar(bound, INDEX) for bound in (0, limit, 1)]
         _replace(op, rewriter, rewriter.create("scf.for", [*bounds, *carried], types, None, [body]).results)
         return
     with rewriter.inside(Block([_I1, _I64, *types])) as test:
-        goes_on = Num(rewriter, test.arguments[0], dtypes.BOOL)
+        goes_on = Array(emit, test.arguments[0], (), dtypes.BOOL)
         if trips != UNBOUNDED_TRIPS:
-            goes_on &= Num(rewriter, test.arguments[1], dtypes.INT64) < limit
+            goes_on &= Array(emit, test.arguments[1], (), dtypes.INT64) < limit
         rewriter.create("scf.condition", [goes_on.value, *test.arguments[1:]])
-    operands = [to_builtin(rewriter, first), limit.like(0).value, *carried]
+    operands = [to_builtin(rewriter, first), emit.scalar(0, dtypes.INT64), *carried]
     _replace(op, rewriter, rewriter.create("scf.while", operands, [_I64, *types], None, [test, body]).results[1:])
 
 
@@ -74,6 +71,3 @@ def _as_builtin(rewriter: Rewriter, operands: Sequence[Operand], like: Sequence[
 
 def _replace(op: Op, rewriter: Rewriter, values: Sequence[Value]) -> None:
     rewriter.replace(op, *(from_builtin(rewriter, value, old.type) for value, old in zip(values, op.results)))
-
-
-LOWERINGS = {"torch.prim.If": lower_if, "torch.prim.Loop": lower_loop, "torch.runtime.assert": lower_assert}

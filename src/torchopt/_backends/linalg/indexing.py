@@ -1,96 +1,116 @@
-"""Ops that read elements at positions which other tensors give."""
+"""Reductions and indexing as `linalg.generic`; scan, scatter and sort as `tm_tensor` ops or `scf` loops."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
-from torchopt._backends.linalg.broadcasting import broadcast_compute, common_sizes
-from torchopt._backends.linalg.emitter import Array, Emitter, Size, axis_of, replaced
-from torchopt._backends.linalg.movement import reshape
-from torchopt._backends.linalg.numbers import INDEX, Num, select
-from torchopt._backends.linalg.registry import lowering
-from torchopt._facts import dtypes
-from torchopt._rewrite.decompositions import Declined
+from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.emitter import comes_first
+from torchopt._backends.linalg.loops import mixed_array, segments
+from torchopt._backends.linalg.movement import Movement
+from torchopt._backends.linalg.scalars import INDEX
+from torchopt._facts.dtypes import FLOAT64, INT32, INT64
+from torchopt._facts.shapes import replaced
+from torchopt._facts.sizes import Dim
 
 
-def checked_index(emit: Emitter, index: Num, size: Size) -> Num:
-    at = index.to(INDEX)
-    emit.require((at >= 0) & (at < size), "an index is out of range")
-    return at
+class Indexing(Movement):
+    use_tm_tensor = True
 
+    def emit_reduce(self, kind: str, x: Array, dims: Sequence[int]) -> Array:
+        kept = [dim for dim in range(x.rank) if dim not in dims]
+        start = self.full([x.shape[dim] for dim in kept], self.identity(kind, x.dtype), x.dtype)
+        return self.generic([(x, range(x.rank))], [(start, kept)], lambda a, b: self.binary(kind, a, b), dims)[0]
 
-def at_least_1d(emit: Emitter, x: Array) -> Array:
-    return x if x.rank else reshape(emit, x, [1])
+    def for_a_long_sum(self, x: Array) -> Array:
+        return x.to(FLOAT64)
 
+    def position_of(self, kind: str, x: Array, dim: int) -> Array:
+        def body(value: Array, best: Array, best_at: Array) -> list[Array]:
+            wins = value > best if kind == "max" else value < best
+            if x.dtype.is_float:
+                wins = wins | (value.is_nan() & best.eq(best))
+            return [wins.where(value, best), wins.where(self.position([dim])[0].to(INT64), best_at)]
 
-def require_within(emit: Emitter, index: Array, x: Array, skipped_axis: int | None) -> None:
-    for axis, (size, limit) in enumerate(zip(emit.sizes(index), emit.sizes(x), strict=True)):
-        if axis != skipped_axis:
-            emit.require(size <= limit, "the index is larger than the tensor")
+        shape, kept = replaced(x.shape, dim), replaced(range(x.rank), dim)
+        starts = [self.full(shape, self.extreme(kind, x.dtype), x.dtype), self.full(shape, 0, INT64)]
+        return self.generic([(x, range(x.rank))], [(start, kept) for start in starts], body, [dim])[1]
 
+    def checked_index(self, index: Array, size: Array) -> Array:
+        at = index.to(INDEX)
+        self.check(lambda: (at >= 0) & (at < size), "an index is out of range")
+        return at
 
-@lowering("gather")
-def gather(emit: Emitter, x: Array, dim: int, index: Array, _sparse_grad: bool) -> Array:
-    sizes = emit.sizes(index)
-    if index.rank != x.rank and max(index.rank, x.rank) > 1:  # PyTorch allows it if there is nothing to gather
-        emit.require_equal(math.prod(sizes), 0, "the index has another rank than the tensor")
-        return emit.empty(sizes, x.dtype)
-    x, index = at_least_1d(emit, x), at_least_1d(emit, index)
-    axis = axis_of(dim, x.rank)
-    require_within(emit, index, x, axis)
-    limit = emit.size(x, axis)
+    def take(self, x: Array, dim: int, index: Array) -> Array:
+        shape, end, limit = replaced(x.shape, dim, *index.shape), dim + index.rank, self.array(x.shape[dim], INDEX)
 
-    def element(at: Num) -> Num:
-        return emit.extract(x, replaced(emit.position(x.rank), axis, checked_index(emit, at, limit)))
+        def element(at: Array) -> Array:
+            before, after = self.position(range(dim)), self.position(range(end, len(shape)))
+            return self.extract(x, [*before, self.checked_index(at, limit), *after])
 
-    result = emit.compute(emit.sizes(index), x.dtype, [(index, range(x.rank))], element)
-    return result if sizes else reshape(emit, result, [])
+        return self.compute(shape, [(index, range(dim, end))], element)
 
+    def gather(self, x: Array, dim: int, index: Array) -> Array:
+        limit = self.array(x.shape[dim], INDEX)
 
-def _take(emit: Emitter, x: Array, axis: int, index: Array) -> Array:
-    """The index's axes take the place of `axis`."""
-    old, end = emit.sizes(x), axis + index.rank
-    sizes = [*old[:axis], *emit.sizes(index), *old[axis + 1 :]]
+        def element(at: Array) -> Array:
+            return self.extract(x, replaced(self.position(range(x.rank)), dim, self.checked_index(at, limit)))
 
-    def element(at: Num) -> Num:
-        position = emit.position(len(sizes))
-        return emit.extract(x, [*position[:axis], checked_index(emit, at, old[axis]), *position[end:]])
+        return self.compute(index.shape, [(index, range(x.rank))], element)
 
-    return emit.compute(sizes, x.dtype, [(index, range(axis, end))], element)
+    def _tm_tensor(self, name: str, inputs: list[Array], outputs: list[Array], block: Any, **attributes: Any) -> Any:
+        attributes |= segments(len(inputs), len(outputs))
+        return self.op_like("tm_tensor." + name, [*inputs, *outputs], outputs, attributes, [block])
 
+    def scan(self, kind: str, x: Array, dim: int) -> Array:
+        if not self.use_tm_tensor:
+            return self.scan_by_doubling(kind, x, dim)
+        outputs = [self.full(shape, 0, x.dtype) for shape in (x.shape, replaced(x.shape, dim))]
+        block = self.body([x.dtype] * 2, "tm_tensor.yield", lambda a, b: self.binary(kind, a, b))[0]
+        return self._tm_tensor("scan", [x], outputs, block, dimension=dim, inclusive=True)[0]
 
-@lowering("index_select")
-def index_select(emit: Emitter, x: Array, dim: int, index: Array) -> Array:
-    result = _take(emit, at_least_1d(emit, x), axis_of(dim, x.rank), at_least_1d(emit, index))
-    return result if x.rank else reshape(emit, result, [])
+    def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
+        if not self.use_tm_tensor:
+            return self.sort_by_network(x, dim, descending)
+        order = self.compute(x.shape, [], lambda: self.position([dim])[0].to(INT64))
+        arguments = [x.dtype, x.dtype, INT64, INT64]
+        block = self.body(arguments, "tm_tensor.yield", lambda a, b, i, j: comes_first(a, b, i, j, descending))[0]
+        return self._tm_tensor("sort", [], [x, order], block, dimension=dim)
 
+    def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
+        limit = self.array(x.shape[dim], INDEX)
 
-@lowering("embedding")
-def embedding(emit: Emitter, weight: Array, index: Array, *_options: Any) -> Array:
-    return _take(emit, weight, 0, index)
+        def combine(new: Array, old: Array) -> Array:
+            return new if kind is None else self.binary(kind, new, old)
 
+        def destination(position: list[Array]) -> Sequence[Array]:
+            return replaced(position, dim, self.checked_index(self.extract(index, position), limit))
 
-@lowering("index.Tensor", "index.Tensor_hacked_twin")
-def index_tensor(emit: Emitter, x: Array, indices: Any) -> Array:
-    if not isinstance(indices, list) or any(i is not None and i.dtype in (dtypes.BOOL, dtypes.UINT8) for i in indices):
-        raise Declined("")  # its decomposition turns masks into positions
-    axes = [axis for axis, index in enumerate(indices) if index is not None]
-    arrays, old = [indices[axis] for axis in axes], emit.sizes(x)
-    common = common_sizes(emit, arrays)
-    others = [axis for axis in range(x.rank) if axis not in axes]
-    # The indices' axes stand where the indexed ones stood if those are adjacent, and else in front.
-    first = axes[0] if axes and axes[-1] - axes[0] < len(axes) else 0
-    sizes = [*(old[axis] for axis in others[:first]), *common, *(old[axis] for axis in others[first:])]
-    trailing = [1] * (len(others) - first)
-    aligned = [reshape(emit, array, [*emit.sizes(array), *trailing]) for array in arrays]
+        def coordinate() -> Array:
+            *position, which = self.position(range(x.rank + 1))
+            chosen, *others = destination(position)
+            for other_dim, other in enumerate(others, 1):
+                chosen = which.eq(other_dim).where(other, chosen)
+            return chosen.to(INT32)
 
-    def element(*found: Num) -> Num:
-        loops = emit.position(len(sizes))
-        position = dict(zip(others, loops[:first] + loops[first + len(common) :]))
-        for axis, index in zip(axes, found):
-            at = index.to(INDEX)
-            position[axis] = checked_index(emit, select(at < 0, at + old[axis], at), old[axis])
-        return emit.extract(x, [position[axis] for axis in range(x.rank)])
+        def step(flat: Array, result: Array) -> Array:
+            position = self._unravel(flat, index.shape)
+            there = destination(position)
+            new = combine(self.extract(updates, position), self.extract(result, there))
+            operands = [self.scalar(new), result, *map(self.scalar, there)]
+            return self.op("tensor.insert", operands, x.shape, x.dtype)  # type: ignore[arg-type]
 
-    return broadcast_compute(emit, aligned, sizes, x.dtype, element)
+        if not self.use_tm_tensor:
+            return self.count(index.numel, [x], step)[0]
+        coordinates = self.compute([*index.shape, x.rank], [], coordinate).reshape([index.numel, x.rank])
+        block = self.body([x.dtype] * 2, "tm_tensor.yield", combine)[0]
+        attributes = {"dimension_map": mixed_array(range(x.rank)), "unique_indices": False}
+        return self._tm_tensor("scatter", [updates.reshape([index.numel]), coordinates], [x], block, **attributes)[0]
+
+    def _unravel(self, flat: Array, shape: Sequence[Dim]) -> list[Array]:
+        position = []
+        for size in reversed(shape[1:]):
+            position.append(flat.fmod(size))
+            flat = flat / size
+        return [flat, *reversed(position)]

@@ -1,142 +1,205 @@
-"""Ints, floats and bools at run time, with Python's rules."""
+"""The array language on builtin scalars: the bodies of `linalg` ops, and run-time ints, floats and bools.
+
+An array of rank 0 holds either a tensor or a scalar. An elementwise operation on scalars alone is an `arith` or
+`math` op. On anything else it is a `map` of itself.
+"""
 
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
-from functools import partial, reduce
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-from torchopt._backends.linalg.elementwise import raise_to
-from torchopt._backends.linalg.emitter import Array, Emitter
-from torchopt._backends.linalg.movement import size_list
-from torchopt._backends.linalg.numbers import Num, maximum, minimum, select
-from torchopt._backends.linalg.registry import lowering
+from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.emitter import Emitter, widened
+from torchopt._backends.builtin import element_text
 from torchopt._facts import dtypes
+from torchopt._facts.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
+from torchopt._facts.sizes import Dim
+from torchopt._facts.types import Type, parse_type
+from torchopt._ir.graph import Attr, Value
+from torchopt._ir.literals import dense_attribute
 from torchopt._rewrite.decompositions import Declined
 
-_OVERLOADS = ("", ".int", ".float", ".bool", ".int_float", ".float_int", ".Scalar_Scalar")
-_BINARY: dict[str, Callable[[Num, Num], Num]] = {
-    "add": operator.add, "sub": operator.sub, "mul": operator.mul,
-    "eq": Num.eq, "ne": Num.ne, "lt": operator.lt, "le": operator.le, "gt": operator.gt,
-    "ge": operator.ge, "__and__": operator.and_, "__or__": operator.or_, "__xor__": operator.xor,
-    "__lshift__": operator.lshift, "__rshift__": operator.rshift, "prim.max": maximum, "prim.min": minimum,
+INDEX = DType("index", -1, "index", "int", 64)
+# The op for floats, for signed integers and for unsigned ones.
+_BINARY = {
+    "add": "arith.addf arith.addi arith.addi", "sub": "arith.subf arith.subi arith.subi",
+    "mul": "arith.mulf arith.muli arith.muli", "div": "arith.divf arith.divsi arith.divui",
+    "rem": "arith.remf arith.remsi arith.remui", "floordiv": "- arith.floordivsi arith.divui",
+    "min": "arith.minimumf arith.minsi arith.minui", "max": "arith.maximumf arith.maxsi arith.maxui",
+    "and": "- arith.andi arith.andi", "or": "- arith.ori arith.ori", "xor": "- arith.xori arith.xori",
+    "shl": "- arith.shli arith.shli", "shr": "- arith.shrsi arith.shrui",
+    "pow": "math.powf - -", "atan2": "math.atan2 - -", "copysign": "math.copysign - -",
 }  # fmt: skip
-_MATH = ("sqrt", "exp", "log", "log10", "log1p", "expm1", "sin", "cos", "tan", "tanh", "asin", "acos", "atan", "erf")
+_PREDICATES = {"eq": (1, 0, 0), "ne": (13, 1, 1), "lt": (4, 2, 6), "le": (5, 3, 7), "gt": (2, 4, 8), "ge": (3, 5, 9)}
+_ON_FLOATS = {"neg": "arith.negf", "abs": "math.absf", "round": "math.roundeven"}
 
 
-def _is_float(value: Any) -> bool:
-    return value.dtype.is_float if type(value) is Num else type(value) is float
+@cache
+def scalar_type(dtype: DType) -> Type:
+    return parse_type("index" if dtype is INDEX else element_text(dtype))
 
 
-def _promoted(emit: Emitter, *values: Any) -> list[Num]:
-    if any(type(value) not in (Num, int, float, bool) for value in values):
-        raise Declined("")
-    dtype = dtypes.FLOAT64 if any(map(_is_float, values)) else dtypes.INT64
-    return [emit.number(value, dtype) for value in values]
+def is_scalar(x: Array) -> bool:
+    return not x.shape and (x.value is None or not x.value.type.text.startswith("tensor"))
 
 
-def _apply(function: Callable[..., Num], emit: Emitter, *values: Any) -> Num:
-    return function(*_promoted(emit, *values))
+def _column(dtype: DType) -> int:
+    return 0 if dtype.is_float else 1 if dtype.signed else 2
 
 
-def _divide(function: Callable[[Num, Num], Num], emit: Emitter, dividend: Any, divisor: Any) -> Num:
-    a, b = _promoted(emit, dividend, divisor)
-    if not b.dtype.is_float and (type(divisor) is Num or divisor == 0):
-        emit.require(b.ne(0), "an integer is divided by zero")
-    return function(a, b)
+def _number_attribute(value: Any, dtype: DType) -> Attr:
+    if dtype is BOOL:
+        return Attr("true" if value else "false")
+    if not dtype.is_float:
+        return Attr(f"{value} : {scalar_type(dtype)}")
+    if math.isfinite(value):
+        return Attr(f"{value:.17e} : {dtype}")
+    stored = dense_attribute([value], (), dtype).split('"')[1]
+    return Attr(f"0x{bytes.fromhex(stored[2:])[::-1].hex()} : {dtype}")
 
 
-def _register(base: str, function: Callable[..., Any]) -> None:
-    lowering(*(base + overload for overload in _OVERLOADS))(function)
+class Scalars(Emitter):
+    title = "linalg"
+    keeps_unsigned = False
+    has_empty_tensors = True
+    has_dynamic_kernels = True
+    has_dynamic_windows = True
+    has_assertions = True
 
+    def scalar(self, x: Any, dtype: DType | None = None) -> Value:
+        """The builtin scalar of an array of rank 0, or of a number or `Size` in `dtype`."""
+        x = x if dtype is None else self.array(x, dtype)
+        if x.value is None:
+            return self.once((repr(x.splat), x.dtype), lambda: self._number(x.splat, x.dtype))
+        return x.value if is_scalar(x) else self.scalar(self.extract(x, []))
 
-def _unary(base: str, function: Callable[[Num], Num]) -> None:
-    lowering(*(f"{base}.{kind}" for kind in ("int", "float", "bool", "Scalar")))(partial(_apply, function))
+    def _number(self, value: Any, dtype: DType) -> Value:
+        if dtype.is_complex:
+            parts = [float(value.real), float(value.imag)]
+            attribute = Attr(f"[{', '.join(_number_attribute(part, dtypes.real_of(dtype)) for part in parts)}]")
+            return self.builder.create("complex.constant", (), [scalar_type(dtype)], {"value": attribute}).result
+        attributes = {"value": _number_attribute(value, dtype)}
+        return self.builder.create("arith.constant", (), [scalar_type(dtype)], attributes).result
 
+    def element(self, name: str, operands: Sequence[Array | Value], dtype: DType, **attributes: Any) -> Array:
+        """An op that gives one scalar."""
+        values = [self.scalar(x) if type(x) is Array else x for x in operands]
+        return Array(self, self.builder.create(name, values, [scalar_type(dtype)], attributes).results[0], (), dtype)
 
-def _math(name: str, x: Num) -> Num:
-    return x.to(dtypes.FLOAT64).op("math." + name)
+    def extract(self, x: Array, position: Sequence[Any]) -> Array:
+        if x.value is None:
+            return self.array(x.splat, x.dtype)
+        if is_scalar(x):
+            return x
+        return self.element("tensor.extract", [x.value, *(self.scalar(at, INDEX) for at in position)], x.dtype)
 
+    def emit_assertion(self, condition: Array, message: str) -> None:
+        if not is_scalar(condition):
+            condition = self.reduce("min", condition, range(condition.rank), keep=False)
+        self.builder.create("cf.assert", [self.scalar(condition)], (), {"msg": message})
 
-def _rounded(name: str, x: Num) -> Num:
-    return x.op("math." + name).to(dtypes.INT64) if x.dtype.is_float else x
+    def emit_convert(self, x: Array, dtype: DType) -> Array:
+        if not is_scalar(x):
+            return self.map(lambda value: value.to(dtype), x)
+        source = x.dtype
+        if source.is_complex or dtype.is_complex:
+            raise Declined("")
+        if INDEX in (source, dtype):
+            return self._cast_index(x, dtype)
+        if source.is_float and dtype.is_float:
+            if FLOAT32 not in (source, dtype):
+                return x.to(FLOAT32).to(dtype)
+            return self.element("arith.extf" if dtype.bits > source.bits else "arith.truncf", [x], dtype)
+        if source.is_float:  # through i64, so that a value out of range wraps as it does in PyTorch
+            x = x.to(widened(source))
+            whole = self.element("arith.fptosi", [x], INT64).to(dtype)
+            return (x < 0).where(whole, self.element("arith.fptoui", [x], dtype)) if dtype is UINT64 else whole
+        if dtype.is_float:
+            return self.element("arith.sitofp" if source.signed else "arith.uitofp", [x], widened(dtype)).to(dtype)
+        if source.bits == dtype.bits:
+            return Array(self, x.value, (), dtype)
+        extend = "arith.extsi" if source.signed else "arith.extui"
+        return self.element(extend if dtype.bits > source.bits else "arith.trunci", [x], dtype)
 
+    def _cast_index(self, x: Array, dtype: DType) -> Array:
+        if INT64 not in (x.dtype, dtype):
+            return x.to(INT64).to(dtype)
+        producer = self.scalar(x).producer
+        if producer is not None and producer.name == "arith.index_cast":
+            return Array(self, producer.operands[0], (), dtype)
+        return self.element("arith.index_cast", [x], dtype)
 
-for _name, _function in _BINARY.items():
-    _register(_name, partial(_apply, _function))
-for _name in _MATH:
-    _unary(_name, partial(_math, _name))
-_register("floordiv", partial(_divide, operator.floordiv))
-_register("remainder", partial(_divide, operator.mod))
-_register("div", partial(_apply, lambda a, b: a.to(dtypes.FLOAT64) / b))
-_register("pow", lambda emit, base, exponent: raise_to(emit, emit.number(base, dtypes.FLOAT64), exponent))
-_unary("ceil", partial(_rounded, "ceil"))
-_unary("floor", partial(_rounded, "floor"))
-_unary("round", partial(_math, "roundeven"))
-_unary("neg", operator.neg)
-_unary("prim.abs", lambda x: x.op("math.absf" if x.dtype.is_float else "math.absi"))
-for _name in ("Int", "Float", "Bool"):
-    _unary(_name, lambda x: x)  # a result is converted to the op's type anyway
-lowering("__not__")(partial(_apply, lambda x: x.eq(0)))
-lowering("sym_float", "sym_int")(partial(_apply, lambda x: x))
-lowering("sym_max")(partial(_apply, maximum))
-lowering("sym_min")(partial(_apply, minimum))
-lowering("pow.int_to_int")(lambda emit, base, exponent: raise_to(emit, emit.number(base, dtypes.INT64), exponent))
-lowering("prim.max.self_int")(lambda emit, items: reduce(maximum, size_list(items)))
-lowering("prim.min.self_int")(lambda emit, items: reduce(minimum, size_list(items)))
-lowering("any.bool")(lambda emit, items: reduce(operator.or_, _bools(emit, items), False))
-lowering("all.bool")(lambda emit, items: reduce(operator.and_, _bools(emit, items), True))
-lowering("numel", "sym_numel")(lambda emit, x: math.prod(emit.sizes(x)))
-lowering("dim")(lambda emit, x: x.rank)
-lowering("len.Tensor")(lambda emit, x: emit.size(x, 0))
-lowering("__derive_index")(partial(_apply, lambda index, start, step: start + index * step))
-lowering("__range_length")(partial(_apply, lambda start, end, step: maximum(-((start - end) // step), 0)))
+    def emit_unary(self, kind: str, x: Array) -> Array:
+        if not is_scalar(x):
+            return self.map(lambda value: value.apply(kind), x)
+        if kind == "not":
+            return x ^ -1
+        if not x.dtype.is_float:
+            return 0 - x if kind == "neg" else self.element("math.absi", [x], x.dtype)
+        wide = x.to(widened(x.dtype))
+        if kind in ("reciprocal", "sigmoid"):
+            return (1 / (wide if kind == "reciprocal" else (-wide).apply("exp") + 1)).to(x.dtype)
+        return self.element(_ON_FLOATS.get(kind, "math." + kind), [wide], wide.dtype).to(x.dtype)
 
+    def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        if not (is_scalar(a) and is_scalar(b)):
+            return self.map(lambda x, y: self.binary(kind, x, y), a, b)
+        dtype = a.dtype
+        if (wide := widened(dtype)) is not dtype:
+            return self.binary(kind, a.to(wide), b.to(wide)).to(dtype)
+        if kind == "pow" and dtype.is_integral:
+            return self._integer_power(a, b)
+        if kind in ("shl", "shr"):
+            return self._shift(kind, a, b)
+        if kind in ("div", "rem", "floordiv") and dtype.is_integral and dtype is not INDEX:
+            self.check(lambda: b.ne(0), "an integer is divided by zero")
+            if dtype.signed and b.splat in (None, -1):  # the smallest integer over -1 traps, where its negation wraps
+                flips = b.eq(-1)
+                a, b = flips.where(-a, a), flips.where(1, b) if b.value else self.array(1, dtype)
+        return self._arithmetic(kind, a, b)
 
-def _bools(emit: Emitter, items: Any) -> list[Num]:
-    return [emit.number(item, dtypes.BOOL) for item in size_list(items)]
+    def _arithmetic(self, kind: str, a: Array, b: Array) -> Array:
+        name = _BINARY[kind].split()[_column(a.dtype)]
+        if name == "-" or a.dtype.is_complex:
+            raise Declined(f"it is not defined for {a.dtype}")
+        return self.element(name, [a, b], a.dtype)
 
+    def _shift(self, kind: str, x: Array, by: Array) -> Array:
+        """PyTorch shifts everything out where the amount is out of range; `arith` leaves that undefined."""
+        in_range = (by >= 0) & (by < x.dtype.bits)
+        if kind == "shr" and x.dtype.signed:
+            return self._arithmetic(kind, x, in_range.where(by, x.dtype.bits - 1))
+        return in_range.where(self._arithmetic(kind, x, by), 0)
 
-@lowering("eq.int_list", "ne.int_list")
-def compare_lists(emit: Emitter, a: Any, b: Any) -> Any:
-    a, b = size_list(a), size_list(b)
-    equal = reduce(operator.and_, (emit.number(x).eq(y) for x, y in zip(a, b)), len(a) == len(b))
-    return equal ^ (emit.op.name == "torch.aten.ne.int_list")
+    def _integer_power(self, base: Array, exponent: Array) -> Array:
+        """Squares and multiplies, since few backends lower `math.ipowi`."""
 
+        def step(_bit: Array, total: Array, square: Array, rest: Array) -> list[Array]:
+            return [(rest & 1).ne(0).where(total * square, total), square * square, self.binary("shr", rest, 1)]
 
-@lowering("__getitem__.t")
-def list_item(emit: Emitter, items: Any, position: Any) -> Any:
-    """Chooses among scalars by a run-time position."""
-    if not isinstance(items, list) or not items or any(type(item) is Array for item in items):
-        raise Declined("a list has no counterpart at run time")
-    at = emit.number(position)
-    emit.require((at >= -len(items)) & (at < len(items)), "the index is out of range")
-    at = select(at < 0, at + len(items), at)
-    chosen, *others = _promoted(emit, *items)
-    for index, item in enumerate(others, 1):
-        chosen = select(at.eq(index), item, chosen)
-    return chosen
+        total = self.count(base.dtype.bits, [self.array(1, base.dtype), base, exponent], step)[0]
+        return ((exponent < 0) & base.ne(1) & base.ne(-1)).where(self.array(0, base.dtype), total)
 
+    def count(self, trips: Dim, initial: Sequence[Array], step: Any) -> list[Array]:
+        """An `scf.for` from 0. `step(index, *carried)` returns what is carried next."""
+        raise NotImplementedError
 
-@lowering("_assert_scalar")
-def assert_scalar(emit: Emitter, condition: Any, message: str) -> list[Any]:
-    emit.require(emit.number(condition, dtypes.BOOL), message)
-    return []
+    def emit_compare(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        if not (is_scalar(a) and is_scalar(b)):
+            return self.map(lambda x, y: self.compare(kind, x, y), a, b)
+        name, operands = "arith.cmpf" if a.dtype.is_float else "arith.cmpi", [x.to(widened(x.dtype)) for x in (a, b)]
+        return self.element(name, operands, BOOL, predicate=_PREDICATES[kind][_column(a.dtype)])
 
+    def emit_select(self, condition: Array, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        if not all(map(is_scalar, (condition, a, b))):
+            return self.map(self.select, condition, a, b)
+        return self.element("arith.select", [condition, a, b], a.dtype)
 
-@lowering("size.int", "sym_size.int")
-def size(emit: Emitter, x: Array, dim: Any) -> Any:
-    return list_item(emit, emit.sizes(x), dim) if type(dim) is Num else emit.size(x, dim)
+    def truncate(self, x: Array) -> Array:
+        return x.apply("trunc")
 
-
-@lowering(
-    "item", "_local_scalar_dense", "Int.Tensor", "Float.Tensor", "Bool.Tensor", "IntImplicit", "FloatImplicit",
-    "ScalarImplicit", "is_nonzero",
-)  # fmt: skip
-def item(emit: Emitter, x: Array) -> Num:
-    if x.dtype.is_complex:
-        raise Declined("the Torch dialect has no complex scalars")
-    emit.require_equal(math.prod(emit.sizes(x)), 1, "the tensor must have exactly one element")
-    return emit.extract(x, [0] * x.rank)
+    def floor_divide(self, a: Array, b: Array) -> Array:
+        return self.binary("floordiv", a, b)

@@ -15,29 +15,19 @@ from torchopt._ir.graph import Op
 from torchopt._ir.literals import round_to
 from torchopt._rewrite.decompositions import Declined
 
-_FUNCTIONS = (
-    "neg",
-    "reciprocal",
-    "sqrt",
-    "rsqrt",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "sin",
-    "cos",
-    "tanh",
-    "erf",
-    "sigmoid",
-)
+_FUNCTIONS = "neg reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid".split()
 _STEPS = ("floor", "ceil", "round", "trunc", "eq", "ne", "lt", "le", "gt", "ge", "item")
 _LARGEST_UNROLLED_POWER = 8
 
 
-def _promoted(site: Site, *operands: Any, wide: bool = False) -> list[Array]:
+def _is_ranked(x: Any) -> bool:
+    return isinstance(x, Array) and (bool(x.shape) or x.is_element)
+
+
+def promoted(site: Site, *operands: Any, wide: bool = False) -> list[Array]:
     """The operands in the result's dtype. With `wide`, halves then become f32, and scalars keep f32's precision."""
     dtype = widened(site.dtype) if wide else site.dtype
-    return [site.emit.array(x.to(site.dtype) if isinstance(x, Array) and x.rank else x, dtype) for x in operands]
+    return [site.emit.array(x.to(site.dtype) if _is_ranked(x) else x, dtype) for x in operands]
 
 
 def _needs_f32(site: Site, *operands: Any) -> bool:
@@ -46,14 +36,14 @@ def _needs_f32(site: Site, *operands: Any) -> bool:
         return False
     for x in operands:
         value = x.splat if isinstance(x, Array) else x
-        if isinstance(x, Array) and (x.rank or x.dtype is site.dtype):
+        if _is_ranked(x) or (isinstance(x, Array) and x.dtype is site.dtype):
             continue
         if not isinstance(value, int | float) or round_to(value, site.dtype) != value:
             return True
     return False
 
 
-def _float_unary(kind: str, site: Site, x: Array) -> Array:
+def float_function(kind: str, site: Site, x: Array) -> Array:
     return x.to(site.dtype).apply(kind)
 
 
@@ -64,7 +54,7 @@ def _rounding(kind: str, site: Site, x: Array) -> Array:
 
 
 def _plain_binary(kind: str, site: Site, a: Any, b: Any) -> Array:
-    return site.emit.binary(kind, *_promoted(site, a, b))
+    return site.emit.binary(kind, *promoted(site, a, b))
 
 
 def _logical(kind: str, site: Site, a: Array, b: Array) -> Array:
@@ -77,55 +67,57 @@ def _comparison(kind: str, site: Site, a: Any, b: Any) -> Array:
 
 
 for _kind in _FUNCTIONS:
-    lowers(_kind, _kind)(_float_unary)
+    lowers.pointwise(_kind, _kind)(float_function)
 for _kind in ("floor", "ceil", "round", "trunc"):
-    lowers(_kind, _kind)(_rounding)
+    lowers.pointwise(_kind, _kind)(_rounding)
 for _kind in ("eq", "ne", "lt", "le", "gt", "ge"):
-    lowers(f"{_kind}.Tensor {_kind}.Scalar", _kind)(_comparison)
+    lowers.pointwise(f"{_kind}.Tensor {_kind}.Scalar", _kind)(_comparison)
 for _kind in ("and", "or", "xor"):
-    lowers(f"logical_{_kind}", _kind)(_logical)
-    lowers(f"bitwise_{_kind}.Tensor bitwise_{_kind}.Scalar bitwise_{_kind}.Scalar_Tensor", _kind)(_plain_binary)
-    lowers(f"__{_kind}__.Tensor __{_kind}__.Scalar", _kind)(_plain_binary)
+    lowers.pointwise(f"logical_{_kind}", _kind)(_logical)
+    lowers.pointwise(f"bitwise_{_kind}.Tensor bitwise_{_kind}.Scalar bitwise_{_kind}.Scalar_Tensor", _kind)(
+        _plain_binary
+    )
+    lowers.pointwise(f"__{_kind}__.Tensor __{_kind}__.Scalar", _kind)(_plain_binary)
 for _kind, _side in (("shl", "left"), ("shr", "right")):
     for _overload in ("Tensor", "Tensor_Scalar", "Scalar_Tensor"):
-        lowers(f"bitwise_{_side}_shift.{_overload}", _kind)(_plain_binary)
-    lowers(f"__{_side[0]}shift__.Scalar __{_side[0]}shift__.Tensor", _kind)(_plain_binary)
-lowers("minimum", "min")(_plain_binary)
-lowers("maximum", "max")(_plain_binary)
-lowers("atan2", "atan2")(_plain_binary)
-lowers("fmod.Tensor fmod.Scalar", "rem")(_plain_binary)
+        lowers.pointwise(f"bitwise_{_side}_shift.{_overload}", _kind)(_plain_binary)
+    lowers.pointwise(f"__{_side[0]}shift__.Scalar __{_side[0]}shift__.Tensor", _kind)(_plain_binary)
+lowers.pointwise("minimum", "min")(_plain_binary)
+lowers.pointwise("maximum", "max")(_plain_binary)
+lowers.pointwise("atan2", "atan2")(_plain_binary)
+lowers.pointwise("fmod.Tensor fmod.Scalar", "rem")(_plain_binary)
 
 
-@lowers("abs")
+@lowers.pointwise("abs")
 def _abs(site: Site, x: Array) -> Array:
     return abs(x) if x.dtype.signed else x
 
 
-@lowers("logical_not")
+@lowers.pointwise("logical_not")
 def _logical_not(site: Site, x: Array) -> Array:
     return ~x.to(BOOL)
 
 
-@lowers("bitwise_not")
+@lowers.pointwise("bitwise_not")
 def _bitwise_not(site: Site, x: Array) -> Array:
     return ~x
 
 
-@lowers("add.Tensor add.Scalar", "add")
-@lowers("sub.Tensor sub.Scalar", "sub")
+@lowers.pointwise("add.Tensor add.Scalar", "add")
+@lowers.pointwise("sub.Tensor sub.Scalar", "sub")
 def _add(kind: str, site: Site, a: Any, b: Any, alpha: Any) -> Array:
-    a, b, scale = _promoted(site, a, b, alpha, wide=alpha != 1)
+    a, b, scale = promoted(site, a, b, alpha, wide=alpha != 1)
     return site.emit.binary(kind, a, b * scale).to(site.dtype)
 
 
-@lowers("rsub.Tensor rsub.Scalar")
+@lowers.pointwise("rsub.Tensor rsub.Scalar")
 def _rsub(site: Site, a: Any, b: Any, alpha: Any) -> Array:
     return _add("sub", site, b, a, alpha)
 
 
-@lowers("mul.Tensor mul.Scalar")
+@lowers.pointwise("mul.Tensor mul.Scalar")
 def _mul(site: Site, a: Any, b: Any) -> Array:
-    a, b = _promoted(site, a, b, wide=_needs_f32(site, a, b))
+    a, b = promoted(site, a, b, wide=_needs_f32(site, a, b))
     return (a * b).to(site.dtype)
 
 
@@ -139,14 +131,14 @@ def _is_a_step(user: Op) -> bool:
     return name in _STEPS or (name == "to" and user.result.tensor_type.dtype.is_integral)
 
 
-@lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@lowers.pointwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
 def _div(site: Site, a: Any, b: Any, mode: str | None = None) -> Array:
     emit = site.emit
     if known(mode, "the rounding mode") is None:
         precise = a.dtype.is_integral or needs_precise_quotient(site.op)
-        a, b = _promoted(site, a, b, wide=_needs_f32(site, a, b))
+        a, b = promoted(site, a, b, wide=_needs_f32(site, a, b))
         return (emit.divide_precisely(a, b) if precise else a / b).to(site.dtype)
-    a, b = _promoted(site, a, b, wide=True)
+    a, b = promoted(site, a, b, wide=True)
     if not site.dtype.is_float:
         return emit.floor_divide(a, b) if mode == "floor" else a / b
     if mode == "trunc":
@@ -158,7 +150,7 @@ def _div(site: Site, a: Any, b: Any, mode: str | None = None) -> Array:
     return b.eq(0).where(a / b, whole + (quotient - whole > 0.5).to(a.dtype)).to(site.dtype)
 
 
-@lowers("floor_divide floor_divide.Scalar")
+@lowers.pointwise("floor_divide floor_divide.Scalar")
 def _floor_divide(site: Site, a: Any, b: Any) -> Array:
     return _div(site, a, b, "floor")
 
@@ -169,9 +161,9 @@ def _has_the_wrong_sign(rest: Array, divisor: Array) -> Array:
     return rest.ne(0) & ((rest < 0) ^ (divisor < 0))
 
 
-@lowers("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
+@lowers.pointwise("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
 def _remainder(site: Site, a: Any, b: Any) -> Array:
-    return remainder(*_promoted(site, a, b))
+    return remainder(*promoted(site, a, b, wide=True)).to(site.dtype)
 
 
 def remainder(a: Array, b: Array) -> Array:
@@ -180,10 +172,10 @@ def remainder(a: Array, b: Array) -> Array:
     return _has_the_wrong_sign(rest, b).where(rest + b, rest) if a.dtype.signed else rest
 
 
-@lowers("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
+@lowers.pointwise("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
 def _pow(site: Site, base: Any, exponent: Any) -> Array:
     is_scalar = not isinstance(exponent, Array)
-    base, exponent = _promoted(site, base, exponent, wide=True)
+    base, exponent = promoted(site, base, exponent, wide=True)
     if base.dtype is BOOL:
         return base | ~exponent
     power, shape = exponent.splat, broadcast_shapes(base.shape, exponent.shape)
@@ -205,28 +197,40 @@ def _multiply_out(x: Array, power: int) -> Array:
     return root * root * x if power % 2 else root * root
 
 
-@lowers("clamp clamp.Tensor")
-@lowers("clamp_min clamp_min.Tensor")
+@lowers.pointwise("clamp clamp.Tensor")
+@lowers.pointwise("clamp_min clamp_min.Tensor")
 def _clamp(site: Site, x: Array, low: Any, high: Any = None) -> Array:
-    return site.emit.clamp(x.to(site.dtype), *(None if y is None else _promoted(site, y)[0] for y in (low, high)))
+    return site.emit.clamp(x.to(site.dtype), *(None if y is None else promoted(site, y)[0] for y in (low, high)))
 
 
-@lowers("clamp_max clamp_max.Tensor")
+@lowers.pointwise("clamp_max clamp_max.Tensor")
 def _clamp_max(site: Site, x: Array, high: Any) -> Array:
     return _clamp(site, x, None, high)
 
 
-@lowers("relu")
+@lowers.pointwise("relu")
 def _relu(site: Site, x: Array) -> Array:
     return _clamp(site, x, 0) if x.dtype.signed else x
 
 
-@lowers("where.self where.Scalar where.ScalarSelf where.ScalarOther")
+@lowers.pointwise("gelu")
+def _gelu(site: Site, x: Array, approximate: str) -> Array:
+    if approximate not in ("none", "tanh"):
+        raise Declined("`approximate` must be the constant 'none' or 'tanh'")
+    x = x.to(widened(x.dtype))
+    if approximate == "tanh":
+        curve = ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("tanh")
+    else:
+        curve = (x * math.sqrt(0.5)).apply("erf")
+    return (x * 0.5 * (curve + 1)).to(site.dtype)
+
+
+@lowers.pointwise("where.self where.Scalar where.ScalarSelf where.ScalarOther")
 def _where(site: Site, condition: Array, a: Any, b: Any) -> Array:
-    return condition.to(BOOL).where(*_promoted(site, a, b))
+    return condition.to(BOOL).where(*promoted(site, a, b))
 
 
-@lowers("to.dtype prims.convert_element_type")
+@lowers.pointwise("to.dtype prims.convert_element_type")
 def _to(site: Site, x: Array, *_: Any) -> Array:
     return x.to(site.dtype)
 

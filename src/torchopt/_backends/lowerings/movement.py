@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._backends.arrays.array import Array, replaced
-from torchopt._backends.arrays.registry import Site, axis, lowers
+from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.registry import Site, axis, known_length, lowers
 from torchopt._backends.lowerings.scalars import as_int, dtype_of_scalar
 from torchopt._facts.dtypes import FLOAT32, FLOAT64, INT32, INT64
-from torchopt._facts.sizes import Dim, at_most, larger, product, smaller
+from torchopt._facts.shapes import from_the_start, if_negative, range_length, replaced, slice_bounds, view_sizes
+from torchopt._facts.sizes import Dim, larger, product
 
 
 @lowers("torch.tensor_static_info_cast clone contiguous alias detach")
@@ -18,7 +19,13 @@ def _same(site: Site, x: Array, *_: Any) -> Array:
 
 @lowers("full")
 def _full(site: Site, shape: list[Dim], fill: Any, *_: Any) -> Array:
-    return site.emit.full(site.refined(shape), fill, site.dtype)
+    return site.emit.full(site.refined(known_length(shape)), fill, site.dtype)
+
+
+@lowers("prim.Uninitialized")
+def _never_read(site: Site) -> Any:
+    is_tensor = site.op.result.type.kind == "tensor"
+    return site.emit.full([size or 0 for size in site.shape], 0, site.dtype) if is_tensor else 0
 
 
 @lowers("arange.start_step")
@@ -27,7 +34,8 @@ def _arange(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Array:
     length: Dim | None = site.shape[0]
     if length is None and dtype is INT64:
         start, end, step = (as_int(site, x) for x in (start, end, step))
-        length = larger((end - start + step - 1) // step if at_most(1, step) else -((start - end) // step), 0)
+        length = range_length(start, end, step)
+        emit.expect("ge", length, 0, "the bounds contradict the sign of the step")
     elif length is None:
         span = emit.array(end, FLOAT64) - start
         length = larger(as_int(site, emit.divide_precisely(span, emit.array(step, FLOAT64)).apply("ceil")), 0)
@@ -35,8 +43,9 @@ def _arange(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Array:
     if site.dtype.is_integral:
         dtype = INT64 if site.dtype is INT64 else INT32 if dtype is INT64 else dtype
     elif site.dtype is not FLOAT64 and _is_exact_in_f32(start, step, length):
-        return (emit.iota(length, INT32).to(FLOAT32) * step + start).to(site.dtype)
-    return (emit.iota(length, INT32 if dtype.is_float else dtype).to(dtype) * step + start).to(site.dtype)
+        dtype = FLOAT32
+    counts = emit.iota(length, INT32 if dtype.is_float else dtype)
+    return emit.map(lambda count: (count.to(dtype) * step + start).to(site.dtype), counts)
 
 
 def _is_exact_in_f32(start: Any, step: Any, length: Dim) -> bool:
@@ -48,16 +57,9 @@ def _is_exact_in_f32(start: Any, step: Any, length: Dim) -> bool:
 
 
 @lowers("view reshape _unsafe_view")
-def _view(site: Site, x: Array, shape: list[Dim]) -> Array:
-    shape = site.refined(shape)
-    for dim, size in enumerate(shape):
-        if size == -1:
-            rest = product(replaced(shape, dim))
-            shape[dim] = 0 if rest == 0 else x.numel // rest
-        elif not isinstance(size, int) and not at_most(0, size):  # it may turn out to be -1
-            rest = product(replaced(shape, dim))
-            inferred = site.emit.array(x.numel, INT64) / site.emit.array(rest, INT64).maximum(1)
-            shape[dim] = as_int(site, site.emit.array(size, INT64).eq(-1).where(inferred, size))
+def _view(site: Site, x: Array, wanted: list[Dim]) -> Array:
+    shape = site.refined(view_sizes(x.numel, site.refined(known_length(wanted))))
+    site.emit.expect("eq", product(shape), x.numel, "the new shape has another number of elements")
     return x.reshape(shape)
 
 
@@ -79,40 +81,23 @@ def _unsqueeze(site: Site, x: Array, dim: Any) -> Array:
 
 @lowers("squeeze.dim")
 def _squeeze(site: Site, x: Array, dim: Any) -> Array:
-    dim = axis(dim, x.rank)
-    return x if len(site.shape) == x.rank else site.emit.assume(x, replaced(x.shape, dim, 1)).squeeze(dim)
+    dim, stays = axis(dim, x.rank), len(site.shape) == x.rank
+    if x.rank:
+        site.emit.expect("ne" if stays else "eq", x.shape[dim], 1, "this size would change the result's rank")
+    return x if stays else site.emit.assume(x, replaced(x.shape, dim, 1)).squeeze(dim)
 
 
 @lowers("broadcast_to expand")
 def _broadcast_to(site: Site, x: Array, shape: list[Dim], *_: Any) -> Array:
-    shape = site.refined(shape)
+    shape = site.refined(known_length(shape))
     for dim, own in enumerate(x.shape, len(shape) - x.rank):
-        if shape[dim] == -1:
-            shape[dim] = own
-        elif not at_most(0, shape[dim]) and shape[dim] != own:
-            shape[dim] = as_int(
-                site, site.emit.array(shape[dim], INT64).eq(-1).where(site.emit.array(own, INT64), shape[dim])
-            )
+        shape[dim] = own if shape[dim] == own else site.emit.facts.simplify(if_negative(shape[dim], own, shape[dim]))
     return x.broadcast(shape)
 
 
-def _from_the_start(site: Site, index: Dim, size: Dim) -> Dim:
-    """An index that counts from the end if it is negative."""
-    if at_most(0, index):
-        return index
-    if at_most(index, -1):
-        return index + size
-    value = site.emit.array(index, INT64)
-    return as_int(site, (value < 0).where(value + size, value))
-
-
-def _slice_bounds(site: Site, size: Dim, start: Dim | None, end: Dim | None, step: Dim) -> tuple[Dim, Dim]:
-    """The first index and the number of elements."""
-    first, last = (
-        default if index is None else smaller(larger(_from_the_start(site, index, size), 0), size)
-        for index, default in ((start, 0), (end, size))
-    )
-    return first, (larger(last - first, 0) + step - 1) // step
+def _slice_bounds(site: Site, size: Dim, start: Dim | None, end: Dim | None, step: Dim) -> list[Dim]:
+    site.emit.expect("gt", step, 0, "the step must be positive")
+    return list(map(site.emit.facts.simplify, slice_bounds(size, start, end, step)))
 
 
 @lowers("slice.Tensor")
@@ -120,6 +105,8 @@ def _slice(site: Site, x: Array, dim: Any, start: Dim | None, end: Dim | None, s
     dim = axis(dim, x.rank)
     first, length = _slice_bounds(site, x.shape[dim], start, end, step)
     declared = site.shape[dim]
+    if declared is not None:
+        site.emit.expect("eq", length, declared, "the slice reaches beyond the tensor")
     if isinstance(start, int) and start >= 0:
         # Where the start is beyond the end nothing is read, so it needs no clamping if the target allows that.
         first = start if declared is not None or not site.emit.has_empty_tensors else first
@@ -131,7 +118,9 @@ def _slice(site: Site, x: Array, dim: Any, start: Dim | None, end: Dim | None, s
 @lowers("select.int")
 def _select(site: Site, x: Array, dim: Any, index: Dim) -> Array:
     dim = axis(dim, x.rank)
-    return x.narrow(dim, _from_the_start(site, index, x.shape[dim]), 1).squeeze(dim)
+    site.emit.expect("ge", index, -x.shape[dim], "the index is out of range")
+    site.emit.expect("lt", index, x.shape[dim], "the index is out of range")
+    return x.narrow(dim, from_the_start(index, x.shape[dim]), 1).squeeze(dim)
 
 
 @lowers("slice_scatter")
@@ -142,7 +131,9 @@ def _slice_scatter(
     if source.is_empty:
         return x
     size, length = x.shape[dim], source.shape[dim]
-    first = _slice_bounds(site, size, start, end, step)[0]
+    first, room = _slice_bounds(site, size, start, end, step)
+    for given, wanted in zip(source.shape, replaced(x.shape, dim, room), strict=True):
+        emit.expect("eq", given, wanted, "the source and the slice differ in size")
     source = emit.assume(source.to(x.dtype), replaced(x.shape, dim, length))
     if step == 1 or length == 1:
         return emit.overwrite(x, dim, first, source)
@@ -152,7 +143,7 @@ def _slice_scatter(
 @lowers("cat")
 def _cat(site: Site, parts: list[Array], dim: Any) -> Array:
     rank = len(site.shape)  # PyTorch skips an empty vector beside tensors of any rank
-    return site.emit.concat([x.to(site.dtype) for x in parts if x.rank == rank], axis(dim, rank))
+    return site.emit.concat([x.to(site.dtype) for x in known_length(parts) if x.rank == rank], axis(dim, rank))
 
 
 @lowers("flip")
@@ -165,6 +156,9 @@ def _pad(site: Site, x: Array, amounts: list[Dim], fill: Any) -> Array:
     padding: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for dim, before, after in zip(reversed(range(x.rank)), amounts[::2], amounts[1::2]):
         padding[dim] = (larger(before, 0), larger(after, 0))
+    x = site.emit.pad(x, padding, fill)
+    for dim, before, after in zip(reversed(range(x.rank)), amounts[::2], amounts[1::2]):
         cut_before, cut_after = larger(-before, 0), larger(-after, 0)
+        site.emit.expect("le", cut_before + cut_after, x.shape[dim], "the padding gives a negative size")
         x = x.narrow(dim, cut_before, x.shape[dim] - cut_before - cut_after)
-    return site.emit.pad(x, padding, fill)
+    return x

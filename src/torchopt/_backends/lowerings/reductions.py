@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Site, axis, known, lowers
 from torchopt._facts.dtypes import BOOL, INT32, INT64
+from torchopt._facts.shapes import replaced
+from torchopt._facts.sizes import product
 from torchopt._rewrite.decompositions import Declined
 
+_LONGEST_SUM, _BLOCK = 2048, 256
 _SCATTER_KINDS = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
 
@@ -25,8 +29,36 @@ def _at_least_1d(x: Array) -> Array:
 def _reduce(kind: str, site: Site, x: Array, dims: Any, keep: bool, *_: Any) -> Array:
     dims = dims if isinstance(dims, list) or dims is None else [dims]
     axes = [axis(dim, x.rank) for dim in dims] if dims and x.rank else range(x.rank)
-    x = x.to(site.dtype).to(widened(site.dtype) if kind in ("add", "mul") else site.dtype)
-    return site.emit.reduce(kind, x, axes, known(keep, "keepdim")).to(site.dtype)
+    if kind in ("max", "min"):
+        _expect_elements(x, axes)
+    x, keep = x.to(site.dtype).to(widened(site.dtype) if kind in ("add", "mul") else site.dtype), known(keep, "keepdim")
+    shape = [1 if dim in axes else size for dim, size in enumerate(x.shape) if keep or dim not in axes]
+    if kind == "add" and x.dtype.is_float and not x.is_empty:
+        x = _summed_in_blocks(x, sorted(axes))
+    return site.emit.reduce(kind, x, axes, keep).to(site.dtype).reshape(shape)
+
+
+def _summed_in_blocks(x: Array, dims: Sequence[int]) -> Array:
+    """Partial sums of `x`, few enough to be added in a row: a long float sum drifts, and PyTorch's does not."""
+    emit = x.emitter
+    for dim in reversed(dims):
+        while is_long_sum([length := x.shape[dim]]):
+            block = next((n for n in range(_BLOCK, _BLOCK // 8, -1) if length % n == 0), _BLOCK)
+            blocks = x.pad(dim, 0, -length % block).reshape(replaced(x.shape, dim, -(-length // block), block))
+            x = emit.reduce("add", blocks, [dim + 1], keep=False)
+        if is_long_sum([x.shape[other] for other in dims]):
+            x = emit.reduce("add", x, [dim], keep=True)
+    is_endless = not emit.holds("le", product(x.shape[dim] for dim in dims), _LONGEST_SUM)
+    return emit.for_a_long_sum(x) if is_endless else x
+
+
+def is_long_sum(lengths: Sequence[Any]) -> bool:
+    return math.prod(length for length in lengths if type(length) is int) > _LONGEST_SUM
+
+
+def _expect_elements(x: Array, dims: Sequence[int]) -> None:
+    for dim in dims:
+        x.emitter.expect("gt", x.shape[dim], 0, "an empty dimension has no largest or smallest element")
 
 
 @lowers("argmax", "max")
@@ -40,6 +72,7 @@ def _position(kind: str, site: Site, x: Array, dim: Any, keep: bool) -> Array:
 
 
 def _position_along(kind: str, x: Array, dim: int) -> Array:
+    _expect_elements(x, [dim])
     if x.shape[dim] == 1 or x.value is None:
         return x.emitter.full(replaced(x.shape, dim), 0, INT64)
     return x.emitter.position_of(kind, x.to(INT32) if x.dtype is BOOL else x, dim)
@@ -60,7 +93,7 @@ def _sort(site: Site, x: Array, dim: Any, descending: bool) -> Sequence[Array]:
     if not x.rank or x.shape[dim] == 1:
         return x, site.emit.full(x.shape, 0, INT64)
     values, indices = site.emit.sort(x.to(INT32) if x.dtype is BOOL else x, dim, known(descending, "the direction"))
-    return values.to(x.dtype), indices
+    return values.to(x.dtype), indices.to(INT64)
 
 
 @lowers("sort.stable")
@@ -80,7 +113,16 @@ def _embedding(site: Site, table: Array, index: Array, *_: Any) -> Array:
 
 @lowers("gather")
 def _gather(site: Site, x: Array, dim: Any, index: Array, *_: Any) -> Array:
+    _expect_within(index, x, axis(dim, x.rank))
     return site.emit.gather(_at_least_1d(x), axis(dim, x.rank), _at_least_1d(index)).reshape(index.shape)
+
+
+def _expect_within(index: Array, x: Array, but_for: int | None) -> None:
+    if max(index.rank, 1) != max(x.rank, 1):
+        raise Declined("the index has another rank than the tensor")
+    for dim, (size, limit) in enumerate(zip(index.shape, x.shape)):
+        if dim != but_for:
+            x.emitter.expect("le", size, limit, "the index is larger than the tensor")
 
 
 @lowers("scatter.src", None)
@@ -88,6 +130,8 @@ def _gather(site: Site, x: Array, dim: Any, index: Array, *_: Any) -> Array:
 def _scatter(kind: str | None, site: Site, x: Array, dim: Any, index: Array, source: Array) -> Array:
     if index.is_empty:
         return x
+    _expect_within(index, x, axis(dim, x.rank))
+    _expect_within(index, source, None)
     index, source = _at_least_1d(index), _at_least_1d(source)
     for at, size in enumerate(index.shape):
         source = source.narrow(at, 0, size)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.registry import Site, axis, lowers
+from torchopt._backends.arrays.registry import Site, axis, known_length, lowers
 from torchopt._backends.lowerings.elementwise import remainder
 from torchopt._facts import sizes
 from torchopt._facts.conditions import compare
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64, DType
+from torchopt._facts.shapes import from_the_start, range_length
 from torchopt._facts.sizes import Dim, Size
 from torchopt._facts.types import SCALAR_DTYPES
 from torchopt._rewrite.decompositions import Declined
@@ -31,9 +32,11 @@ def as_int(site: Site, value: Any) -> Dim:
 
 def _arithmetic(kind: str, site: Site, a: Any, b: Any) -> Any:
     if dtype_of_scalar(a, b) is INT64 and kind != "div":
-        if kind in sizes.ARITHMETIC and not (kind in ("floordiv", "remainder") and b == 0):
-            return sizes.ARITHMETIC[kind](as_int(site, a), as_int(site, b))
-        return site.emit.binary(kind if kind not in sizes.ARITHMETIC else "div", site.emit.array(a, INT64), b)
+        if kind not in sizes.ARITHMETIC:
+            return site.emit.binary(kind, site.emit.array(a, INT64), b)
+        if kind in ("floordiv", "remainder"):
+            site.emit.expect("ne", as_int(site, b), 0, "an integer is divided by zero")
+        return sizes.ARITHMETIC[kind](as_int(site, a), as_int(site, b))
     a, b = site.emit.array(a, FLOAT64), site.emit.array(b, FLOAT64)
     if kind == "remainder":
         return remainder(a, b)
@@ -54,7 +57,7 @@ for _kind in ("add", "sub", "mul", "div", "floordiv", "remainder"):
 for _kind in ("eq", "ne", "lt", "le", "gt", "ge"):
     lowers(" ".join(_kind + overload for overload in _OVERLOADS), _kind)(_comparison)
 for _kind in ("min", "max"):
-    lowers(" ".join(f"prim.{_kind}{overload}" for overload in _OVERLOADS), _kind)(_arithmetic)
+    lowers(" ".join([f"sym_{_kind}", *(f"prim.{_kind}{overload}" for overload in _OVERLOADS)]), _kind)(_arithmetic)
 lowers("__and__.int", "and")(_arithmetic)
 lowers("__or__.int", "or")(_arithmetic)
 lowers("__xor__.int", "xor")(_arithmetic)
@@ -108,17 +111,17 @@ def _magnitude(site: Site, x: Any) -> Any:
     return sizes.larger(x, -x) if isinstance(x, Size) else abs(x)
 
 
-def _function(kind: str, site: Site, x: Any) -> Any:
+def number_function(kind: str, site: Site, x: Any) -> Any:
     if kind in ("ceil", "floor", "round") and dtype_of_scalar(x) is INT64:
         return x
     return site.emit.array(x, FLOAT64).apply(kind)
 
 
-for _kind in ("sqrt", "exp", "log", "sin", "cos", "tanh", "ceil", "floor", "round"):
-    lowers(f"{_kind}.int {_kind}.float {_kind}.Scalar", _kind)(_function)
+for _kind in "sqrt exp expm1 log log1p sin cos tanh erf ceil floor round".split():
+    lowers(f"{_kind}.int {_kind}.float {_kind}.Scalar", _kind)(number_function)
 
 
-@lowers("Int.float Int.bool Int.Scalar Float.int Float.bool Float.Scalar Bool.int Bool.float")
+@lowers("Int.float Int.bool Int.Scalar Float.int Float.bool Float.Scalar Bool.int Bool.float sym_float sym_int")
 @lowers("torch.derefine prim.unchecked_cast")
 def _same_number(site: Site, x: Any) -> Any:
     if site.op.result.type.kind not in (*SCALAR_DTYPES, "number"):
@@ -134,6 +137,8 @@ def _number(site: Site) -> Any:
 @lowers("item Int.Tensor Float.Tensor Bool.Tensor IntImplicit FloatImplicit ScalarImplicit")
 @lowers("_local_scalar_dense is_nonzero")
 def _only_element(site: Site, x: Array) -> Array:
+    for size in x.shape:
+        site.emit.expect("eq", size, 1, "the tensor must have exactly one element")
     return site.emit.assume(x, [1] * x.rank).reshape(()).counting_to(x.largest)
 
 
@@ -142,8 +147,39 @@ def _to_tensor(site: Site, x: Any, *_: Any) -> Array:
     return site.emit.array(x, site.dtype)
 
 
-@lowers("size.int sym_size.int")
-def _size(site: Site, x: Array, dim: Any) -> Dim:
+@lowers("__getitem__.t")
+def _item_at(site: Site, items: Any, index: Dim) -> Array:
+    """Chooses among numbers by a run-time index."""
+    if not known_length(items) or any(isinstance(item, Array) and item.rank for item in items):
+        raise Declined("a list has no counterpart at run time")
+    emit, dtype = site.emit, dtype_of_scalar(*items)
+    emit.expect("ge", index, -len(items), "the index is out of range")
+    emit.expect("lt", index, len(items), "the index is out of range")
+    at, chosen = emit.array(from_the_start(index, len(items)), INT64), emit.array(items[0], dtype)
+    for position, item in enumerate(items[1:], 1):
+        chosen = at.eq(position).where(emit.array(item, dtype), chosen)
+    return chosen
+
+
+@lowers("eq.int_list", False)
+@lowers("ne.int_list", True)
+def _compare_lists(negated: bool, site: Site, a: Any, b: Any) -> Any:
+    pairs = [_comparison("eq", site, *pair) for pair in zip(known_length(a), known_length(b))]
+    return _logic("xor", site, _logic_of_list("and", site, [len(a) == len(b), *pairs]), negated)
+
+
+@lowers("__derive_index")
+def _derive_index(site: Site, index: Dim, start: Dim, step: Dim) -> Dim:
+    return start + index * step
+
+
+@lowers("__range_length")
+def _range_length(site: Site, start: Dim, end: Dim, step: Dim) -> Dim:
+    return sizes.larger(range_length(start, end, step), 0)
+
+
+@lowers("size.int sym_size.int len.Tensor")
+def _size(site: Site, x: Array, dim: Any = 0) -> Dim:
     return x.shape[axis(dim, x.rank)]
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Window, widened
 from torchopt._backends.arrays.registry import Site, known, lowers
 from torchopt._facts.dtypes import BOOL, INT32
-from torchopt._facts.sizes import Dim, broadcast_shapes
+from torchopt._facts.shapes import replaced, window_count
+from torchopt._facts.sizes import Dim, broadcast_shapes, larger
 from torchopt._rewrite.decompositions import Declined
 
 
@@ -19,9 +19,11 @@ def _matmul(site: Site, left: Array, right: Array) -> Array:
     a = (left if left.rank > 1 else left.unsqueeze(0)).to(dtype)
     b = (right if right.rank > 1 else right.unsqueeze(1)).to(dtype)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    emit.expect("eq", a.shape[-1], b.shape[-2], "the inner sizes differ")
     inner = a.shape[-1] if isinstance(a.shape[-1], int) else b.shape[-2]
     a, b = emit.assume(a, (*a.shape[:-1], inner)), emit.assume(b, (*b.shape[:-2], inner, b.shape[-1]))
     if site.op.name.endswith(".bmm"):  # it does not broadcast
+        emit.expect("eq", a.shape[0], b.shape[0], "the batch sizes differ")
         batch = (a.shape[0] if isinstance(a.shape[0], int) else b.shape[0],)
         a, b = (emit.assume(x, (*batch, *x.shape[1:])) for x in (a, b))
     elif b.rank > 2:
@@ -30,8 +32,9 @@ def _matmul(site: Site, left: Array, right: Array) -> Array:
     return emit.full(shape, 0, site.dtype) if inner == 0 else emit.matmul(a, b).reshape(shape).to(site.dtype)
 
 
-def _each(values: Any, count: int, what: str) -> list[int]:
-    values = known(values if isinstance(values, list) else [values], what)
+def _each(values: Any, count: int, what: str, may_vary: bool = False) -> list[Any]:
+    values = values if isinstance(values, list) else [values]
+    values = values if may_vary else known(values, what)
     return values * count if len(values) == 1 else values
 
 
@@ -45,18 +48,27 @@ def _convolution(
         rest = (stride, padding, dilation, transposed, output_padding, groups)
         return _convolution(site, x.unsqueeze(0), weight, bias, *rest).squeeze(0)
     known([transposed, groups], "whether it is transposed, and the number of groups,")
-    if transposed or not emit.has_dynamic_kernels:
+    if not (emit.has_dynamic_windows if transposed else emit.has_dynamic_kernels):
         known(list(weight.shape), "the shape of the weight")
     kernel: Any = weight.shape[2:]
-    x = emit.assume(x, replaced(x.shape, 1, weight.shape[0] if transposed else weight.shape[1] * groups))
+    channels, filters = (weight.shape[0], weight.shape[1] * groups)[:: 1 if transposed else -1]
+    emit.expect("eq", x.shape[1], channels, "the input has another number of channels than the weight")
+    x = emit.assume(x, replaced(x.shape, 1, channels))
     if x.is_empty or weight.is_empty:
         raise Declined("its input is empty but its result is not")
     if bias is not None:
-        bias = emit.assume(bias.to(x.dtype), [weight.shape[1] * groups if transposed else weight.shape[0]])
-    before = _each(padding, count, "the padding")
-    extra = _each(output_padding or [0], count, "the output padding") if transposed else [0] * count
+        emit.expect("eq", bias.shape[0], filters, "the bias has another size than the output has channels")
+        bias = emit.assume(bias.to(x.dtype), [filters])
+    before = _each(padding, count, "the padding", emit.has_dynamic_windows)
+    extra = (
+        _each(output_padding or [0], count, "the output padding", emit.has_dynamic_windows)
+        if transposed
+        else [0] * count
+    )
     pads = [(amount, amount - more) for amount, more in zip(before, extra)]
     window = Window(kernel, _each(stride, count, "the stride"), _each(dilation, count, "the dilation"), pads)
+    for size in () if transposed else window.output_shape(x.shape):
+        emit.expect("gt", size, 0, "the kernel is larger than the padded input")
     return (emit.convolve_transposed if transposed else emit.convolve)(x, weight, bias, window, groups)
 
 
@@ -75,36 +87,35 @@ def add_bias(x: Array, bias: Array | None) -> Array:
     return x if bias is None else x + bias.along(1, x.rank)
 
 
-def _pooling_window(x: Array, count: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Window:
-    kernel = _each(kernel, count, "the kernel size")
-    window = Window(
-        kernel,
-        _each(stride, count, "the stride") or kernel,
-        _each(dilation, count, "the dilation"),
-        [(amount, amount) for amount in _each(padding, count, "the padding")],
-    )
-    if not known(ceil, "ceil_mode"):
-        return window
-    pads = []
-    for size, k, s, d, (pad, _) in zip(_static(x.shape[-count:]), *window):
-        reach = d * (k - 1) + 1
-        last = -((reach - size - 2 * pad) // s)
-        last -= last * s >= size + pad  # no window starts in the padding at the end
-        pads.append((pad, max(last * s + reach - size - pad, pad)))
-    return window._replace(padding=pads)
+def _pooling_window(
+    x: Array, count: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
+) -> tuple[Window, list[Dim]]:
+    """The window, and how many of its places count. In ceil mode, a dynamic size may give it one place more."""
+    emit, ceil = x.emitter, known(ceil, "ceil_mode")
+    kernel = _each(kernel, count, "the kernel size", emit.has_dynamic_windows)
+    strides, dilations = _each(stride or kernel, count, "the stride"), _each(dilation, count, "the dilation")
+    counts, pads = [], []
+    amounts = _each(padding, count, "the padding", emit.has_dynamic_windows)
+    for size, k, s, d, pad in zip(x.shape[-count:], kernel, strides, dilations, amounts):
+        counts.append(window_count(size, k, s, d, pad, pad, ceil))
+        emit.expect("gt", counts[-1], 0, "the kernel is larger than the padded input")
+        needed = (counts[-1] - 1) * s + d * (k - 1) + 1 - size - pad
+        pads.append((pad, pad if not ceil else larger(needed, pad) if isinstance(needed, int) else pad + s - 1))
+    return Window(kernel, strides, dilations, pads), counts
 
 
-def _static(shape: Sequence[Dim]) -> list[int]:
-    if not all(isinstance(size, int) for size in shape):
-        raise Declined("")
-    return list(shape)  # type: ignore[arg-type]
+def _pooled(kind: str, x: Array, window: Window, counts: list[Dim]) -> Array:
+    x = x.emitter.pool(kind, x, window)
+    for dim, count in enumerate(counts, x.rank - len(counts)):
+        x = x.narrow(dim, 0, count)
+    return x
 
 
 def _max_pool(count: int, site: Site, x: Array, *settings: Any) -> Any:
     has_indices = len(site.op.results) == 2
     if has_indices and site.uses_result(1):
         raise Declined("")
-    result = site.emit.pool("max", x, _pooling_window(x, count, *settings))
+    result = _pooled("max", x, *_pooling_window(x, count, *settings))
     return (result, None) if has_indices else result
 
 
@@ -114,11 +125,11 @@ def _average_pool(
 ) -> Array:  # fmt: skip
     if divisor is not None or not x.dtype.is_float:
         raise Declined("")
-    window = _pooling_window(x, count, kernel, stride, padding, 1, ceil)
+    window, counts = _pooling_window(x, count, kernel, stride, padding, 1, ceil)
     if known(counts_padding, "count_include_pad"):
         x = site.emit.pad(x, [(0, 0)] * (x.rank - count) + [(before, before) for before, _ in window.padding])
         window = window._replace(padding=[(0, after - before) for before, after in window.padding])
-    return site.emit.pool("mean", x.to(widened(x.dtype)), window).to(x.dtype)
+    return _pooled("mean", x.to(widened(x.dtype)), window, counts).to(x.dtype)
 
 
 for _count in (1, 2, 3):

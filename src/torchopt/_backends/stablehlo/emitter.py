@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter, Padding, int_array
 from torchopt._backends.stablehlo.erf import erf
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim, larger
 from torchopt._facts.types import parse_type
 from torchopt._ir.graph import Attr, Value

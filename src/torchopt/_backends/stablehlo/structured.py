@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding, Window, int_array, widened
 from torchopt._backends.lowerings.windows import add_bias, as_direct_convolution
 from torchopt._backends.stablehlo.emitter import BasicOps
 from torchopt._facts.dtypes import INT64, DType
+from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim
 from torchopt._ir.graph import Attr, Block
 from torchopt._rewrite.decompositions import Declined

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchopt._backends.arrays.target import ArrayTarget
+from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.stablehlo.natives import lowers
 from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._backends.stablehlo.structured import StablehloEmitter
@@ -12,9 +12,9 @@ from torchopt._ir.graph import Op
 from torchopt._rewrite.decompositions import Declined
 
 
-class StablehloTarget(ArrayTarget):
+class StablehloTarget(TensorsOnlyTarget):
     name = "stablehlo"
-    postponed = (*ArrayTarget.postponed, "torch.aten.complex")
+    postponed = (*TensorsOnlyTarget.postponed, "torch.aten.complex")
 
     def __init__(self, options: StablehloOptions) -> None:
         super().__init__(StablehloEmitter(options.allow_non_finites, options.use_tensor_ops), lowers)

@@ -9,12 +9,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.builtin import element_text
 from torchopt._backends.tosa import functions
 from torchopt._backends.tosa.movement import Movement, axis_attribute
 from torchopt._facts.dtypes import BOOL, INT8, INT32, INT64, DType
+from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim, broadcast_shapes
 from torchopt._ir.graph import Attr
 from torchopt._ir.literals import dense_attribute

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.array import Array
 from torchopt._backends.tosa.elementwise import Elementwise
 from torchopt._facts.dtypes import INT32, INT64
+from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import at_most, product
 
 
@@ -64,7 +65,7 @@ class Indexing(Elementwise):
 
     def _merge_duplicates(self, kind: str | None, at: Array, new: Array) -> tuple[Array, Array, Array]:
         """Sorts each row of writes by place. The last write to a place, which is marked, then stands for them all."""
-        at, order = self._sort_rows(at, descending=False)
+        at, order = self.sort_by_network(at, 1, descending=False)
         new = self._gather_rows(new, order)
         if kind is not None:
             new = self.scan_by_doubling(kind, new, 1, segments=at)
@@ -72,31 +73,5 @@ class Indexing(Elementwise):
         return at, new, at.ne(following)
 
     def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
-        values, order = self._sort_rows(_as_rows(x, dim), descending)
+        values, order = self.sort_by_network(_as_rows(x, dim), 1, descending)
         return _from_rows(values, x, dim), _from_rows(order, x, dim).to(INT64)
-
-    def _sort_rows(self, rows: Array, descending: bool) -> Sequence[Array]:
-        """A bitonic network, one layer for each trip. Every comparator points one way, so any length works."""
-        length = rows.shape[1]
-        positions = self.iota(length, INT32)
-
-        def comes_first(a: Array, at_a: Array, b: Array, at_b: Array) -> Array:
-            low, high = (b, a) if descending else (a, b)
-            before, ties = low < high, a.eq(b)
-            if a.dtype.is_float:
-                before, ties = before | (high.is_nan() & low.eq(low)), ties | (a.is_nan() & b.is_nan())
-            return before | (ties & (at_a < at_b))
-
-        def layer(run: Array, distance: Array, values: Array, order: Array) -> list[Array]:
-            # Two sorted runs are merged by comparing mirror images, then at half the distance each time.
-            partner = positions ^ distance.eq(run).where(run + run - 1, distance)
-            partner = (partner < length).where(partner, positions)
-            other, other_order = self.take(values, 1, partner), self.take(order, 1, partner)
-            swaps = comes_first(other, other_order, values, order) ^ (partner < positions)
-            merged = distance.eq(1)
-            run = merged.where(run + run, run)
-            distance = merged.where(run, distance / 2)
-            return [run, distance, swaps.where(other, values), swaps.where(other_order, order)]
-
-        one = self.array(1, INT32)
-        return self.repeat(lambda run, *_: run < length, layer, [one, one, rows, positions.broadcast(rows.shape)])[2:]

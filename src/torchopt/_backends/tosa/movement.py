@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._backends.arrays.array import Array, replaced, static_shape
+from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.emitter import Emitter, Padding
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Atom, Dim, Size, Source, larger, product
 from torchopt._facts.types import format_shape, parse_type
 from torchopt._ir.graph import Attr, Value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchopt._backends.arrays.target import ArrayTarget
+from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.lowerings.elementwise import needs_precise_quotient
 from torchopt._backends.support import library_supports
 from torchopt._backends.tosa.natives import NO_COMPLEX_NUMBERS, lowers
@@ -19,7 +19,7 @@ from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.rewriter import Rewriter
 
 
-class TosaTarget(ArrayTarget):
+class TosaTarget(TensorsOnlyTarget):
     name = "tosa"
 
     def __init__(self, options: TosaOptions) -> None:
@@ -59,8 +59,6 @@ class TosaTarget(ArrayTarget):
 
     def tidy(self, module: Module) -> None:
         for function in module.functions():
-            for op in function.regions[0]:
-                _hoist_casts(op)
             for op in filter(needs_unnesting, function.regions[0]):
                 self.emit.insert_with(Rewriter(module, op))
                 unnest(op, self.emit)
@@ -70,13 +68,3 @@ class TosaTarget(ArrayTarget):
             raise Declined("")
         if type_.dtype.is_complex:
             raise Declined(NO_COMPLEX_NUMBERS)
-
-
-def _hoist_casts(root: Op) -> None:
-    """Reads in front of a branch or a loop what the library will compute there, so that only TOSA is left inside."""
-    body = root.require_live()
-    for op in root.walk():
-        source = op.operands[0] if op.name == "torch_c.to_builtin_tensor" else None
-        if source is not None and (source.producer.block is body if source.producer else source in body.arguments):
-            op.detach()
-            body.insert(op, root)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._backends.arrays.array import Array, replaced
+from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Window, int_array, widened
 from torchopt._backends.lowerings.windows import add_bias, as_direct_convolution
 from torchopt._backends.tosa.elementwise import roomy
 from torchopt._backends.tosa.indexing import Indexing
 from torchopt._facts.dtypes import FLOAT64, INT8, INT32
+from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import product
 from torchopt._ir.graph import Attr
 from torchopt._rewrite.decompositions import Declined

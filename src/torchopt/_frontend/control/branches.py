@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from torchopt._analysis.inference import condition_of
 from torchopt._frontend.control import merging
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.queries import scalar_of
@@ -26,24 +27,30 @@ class _Outcome(NamedTuple):
 
 def decided(ev: Evaluator, condition: Operand) -> Operand:
     """The condition, as a constant if an enclosing branch or an earlier assertion has settled it."""
-    known = ev.recall(("holds", condition)) if type(condition) is Value else None
+    if type(condition) is not Value:
+        return condition
+    known = ev.recall(("holds", condition))
+    if known is None and (fact := condition_of(condition)):
+        known = ev.facts.holds(fact)
     return condition if known is None else known
 
 
 def _assume(ev: Evaluator, condition: Value, holds: bool) -> None:
     ev.remember(("holds", condition), holds)
+    if fact := condition_of(condition):
+        ev.facts.learn(fact if holds else fact.negated(), None if ev.heap.region is ev.heap.entry else ev.heap.region)
     producer = condition.producer
     if producer is not None and producer.name == "torch.aten.__not__":
         ev.remember(("holds", producer.operands[0]), not holds)
 
 
-def require(ev: Evaluator, condition: Operand, message: str) -> None:
+def require(ev: Evaluator, condition: Operand, message: str, **attributes: Any) -> None:
     """The program raises with this message unless the condition holds."""
     condition = decided(ev, condition)
     if condition is False:
         raise Raises(message)
     if condition is not True:
-        ev.emit_op("torch.runtime.assert", [condition], (), {"message": str(message)})
+        ev.emit_op("torch.runtime.assert", [condition], (), {"message": str(message), **attributes})
         _assume(ev, condition, True)
 
 
@@ -125,7 +132,7 @@ def _raise(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 
 @handles("runtime.assert")
 def _assert(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    require(ev, args[0], op.attributes["message"])
+    require(ev, args[0], **op.attributes)
     return ()
 
 

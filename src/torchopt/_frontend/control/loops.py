@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from torchopt._facts import types
+from torchopt._facts.sizes import Source, read_from
 from torchopt._facts.types import TensorType
 from torchopt._frontend.control import merging
 from torchopt._frontend.control.branches import branch, decided, require
@@ -132,7 +133,8 @@ class _Loop:
         self.lost_facts = False
         while True:
             block = Block([types.INT, *(type_ for template in templates for type_ in merging.leaf_types(template))])
-            ev.memo["bounds", block.arguments[0]] = (0, bounds(ev, self.trips)[1] - 1)
+            limits = (0, max(int(bounds(ev, self.trips)[1]) - 1, 1))
+            block.arguments[0].symbolic = read_from(Source(block.arguments[0], None), limits=limits)
             region = heap.enter(block)
             try:
                 again, following = self.trip(block.arguments[0], self.bind(templates, cells, block.arguments[1:]))

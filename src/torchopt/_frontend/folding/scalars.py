@@ -10,14 +10,15 @@ from typing import Any
 
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
-from torchopt._facts import types
+from torchopt._facts import dtypes, types
+from torchopt._facts.conditions import COMPARISONS, compare
 from torchopt._facts.schemas import find_schema
+from torchopt._facts.sizes import ARITHMETIC
 from torchopt._frontend.evaluator import Evaluator, handles
-from torchopt._frontend.folding.sizes import bounds
+from torchopt._frontend.folding.sizes import number_for, symbolic
 from torchopt._frontend.values import Abstract, ListCell, Raises, Refusal, VagueText
 from torchopt._ir.graph import Device, Op, Operand, Value, type_of
 
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _MATH = (
     "sqrt exp expm1 log log1p log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
     "lgamma gamma fabs copysign fmod degrees radians isnan isinf isfinite floor ceil gcd factorial ldexp".split()
@@ -50,6 +51,10 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "__derive_index": lambda index, start, step: start + index * step,
     "ord": ord,
     "chr": chr,
+}  # fmt: skip
+_BITWISE = {
+    "__and__": "bitwise_and", "__or__": "bitwise_or", "__xor__": "bitwise_xor", "__lshift__": "bitwise_left_shift",
+    "__rshift__": "bitwise_right_shift",
 }  # fmt: skip
 _RESULT_KINDS: dict[str, Callable[[Any], Any]] = {"int": int, "float": float, "bool": bool}
 
@@ -161,35 +166,25 @@ def _int_op(ev: Evaluator, name: str, args: list[Operand]) -> Operand:
     if len(args) != 2:
         return None
     a, b = args
-    (a_low, a_high), (b_low, b_high) = bounds(ev, a), bounds(ev, b)
     if name in COMPARISONS:
-        low, high = (0, 0) if a is b else (a_low - b_high, a_high - b_low)
-        outcomes = {_FOLDS[name](difference, 0) for difference in (low, high, min(max(0, low), high))}
-        return outcomes.pop() if len(outcomes) == 1 else ev.emit_once(f"torch.aten.{name}.int", args, types.BOOL)
-    if name in ("min", "max"):
-        if a is b or min(a_high, 2**63 - 1) <= b_low or min(b_high, 2**63 - 1) <= a_low:
-            return a if (min(a_high, 2**63 - 1) <= b_low) == (name == "min") else b
-        found = ev.emit_once(f"torch.prim.{name}.int", args, types.INT)
-        ev.memo["bounds", found] = (_FOLDS[name](a_low, b_low), _FOLDS[name](a_high, b_high))
-        return found
+        answer = ev.facts.holds(compare(name, symbolic(ev, a), symbolic(ev, b)))
+        return ev.emit_once(f"torch.aten.{name}.int", args, types.BOOL) if answer is None else answer
     if name == "remainder":
         return compute(ev, "sub", a, compute(ev, "mul", compute(ev, "floordiv", a, b), b))
     if name == "divmod":
         return compute(ev, "floordiv", a, b), compute(ev, "remainder", a, b)
-    if name == "__lshift__" and type(b) is int or name == "__rshift__" and type(b) is int:
+    if name in ("__lshift__", "__rshift__") and type(b) is int and 0 <= b < 63:
         return compute(ev, "mul" if name == "__lshift__" else "floordiv", a, 1 << b)
-    if name not in ("add", "sub", "mul", "floordiv"):
+    if name in _BITWISE:
+        return _through_tensors(ev, _BITWISE[name], args, dtypes.INT64)
+    if name not in ARITHMETIC:
         return None
-    if b == (0 if name in ("add", "sub") else 1):
-        return a
-    if a == {"add": 0, "mul": 1}.get(name):
-        return b
-    if name == "sub" and a is b:
-        return 0
-    found = ev.emit_once(f"torch.aten.{name}.int", args, types.INT)
-    if name != "sub" and a_low >= 0 and b_low >= 0:
-        ev.memo["bounds", found] = (0 if name == "floordiv" else _FOLDS[name](a_low, b_low), math.inf)
-    return found
+    if name == "floordiv" and b == 0:
+        raise Raises("ZeroDivisionError: integer division by zero")
+    full_name = f"torch.{'prim' if name in ('min', 'max') else 'aten'}.{name}.int"
+    size = ARITHMETIC[name](symbolic(ev, a), symbolic(ev, b))
+    same = next((x for x in args if type(x) is Value and symbolic(ev, x) == size), None)
+    return number_for(ev, size, lambda: same or ev.emit_once(full_name, args, types.INT))
 
 
 def _float_op(ev: Evaluator, name: str, args: list[Operand]) -> Operand:
@@ -203,16 +198,20 @@ def _float_op(ev: Evaluator, name: str, args: list[Operand]) -> Operand:
         return compute(ev, "__not__", compute(ev, "eq", *args))
     if name == "neg":
         return compute(ev, "mul", args[0], -1.0)
-    # The dialect has few float ops, so the others go through rank-0 tensors.
-    tensor_op = {"min": "minimum", "max": "maximum", "fabs": "abs", "floordiv": "floor_divide"}.get(name, name)
+    if name == "log" and len(args) == 2:
+        return compute(ev, "div", *(compute(ev, "log", arg) for arg in args))
     if name.startswith("__") or name in ("divmod", "gcd", "gamma", "factorial", "ldexp", "degrees", "radians"):
         raise _at_run_time(ev)
-    aten, scalar = ev.builder(), types.parse_type("!torch.vtensor<[],f64>")
-    tensors = [ev.emit("torch.prim.NumToTensor.Scalar", [arg], scalar) for arg in args]
-    result = aten.call("aten." + tensor_op, *tensors).value
-    if result.type.dtype.is_float:
-        return ev.emit("torch.aten.Float.Tensor", [result], types.FLOAT)
-    return ev.emit("torch.aten.Bool.Tensor", [result], types.BOOL)
+    tensor_op = {"min": "minimum", "max": "maximum", "fabs": "abs", "floordiv": "floor_divide"}.get(name, name)
+    return _through_tensors(ev, tensor_op, args, dtypes.FLOAT64)
+
+
+def _through_tensors(ev: Evaluator, tensor_op: str, args: list[Operand], dtype: dtypes.DType) -> Value:
+    """The dialect has few ops on numbers, so the others go through tensors of rank 0."""
+    tensors = [ev.emit("torch.prim.NumToTensor.Scalar", [arg], types.tensor_type((), dtype)) for arg in args]
+    result = ev.builder().call("aten." + tensor_op, *tensors).value
+    kind = result.type.dtype.kind
+    return ev.emit(f"torch.aten.{kind.capitalize()}.Tensor", [result], types.parse_type("!torch." + kind))
 
 
 @handles("constant.number")

@@ -1,0 +1,115 @@
+"""Matrix products, convolution and pooling, as linalg's named ops wherever it has one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.emitter import Padding, Window, widened
+from torchopt._backends.linalg.indexing import Indexing
+from torchopt._backends.linalg.scalars import INDEX
+from torchopt._backends.lowerings.windows import as_direct_convolution
+from torchopt._facts.dtypes import DType
+from torchopt._facts.sizes import larger, product
+from torchopt._ir.graph import Attr
+
+_CONVOLUTIONS = {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"}
+_DEPTHWISE = {1: "depthwise_conv_1d_ncw_cw", 2: "depthwise_conv_2d_nchw_chw", 3: "depthwise_conv_3d_ncdhw_cdhw"}
+_POOLINGS = {1: "pooling_ncw", 2: "pooling_nchw"}  # linalg has no channels-first pooling in three dimensions
+
+
+def _multiply_add(a: Array, b: Array, total: Array) -> Array:
+    return total + a.to(total.dtype) * b.to(total.dtype)
+
+
+def _attributes(window: Window) -> dict[str, Any]:
+    vectors = {"strides": window.stride, "dilations": window.dilation}
+    return {name: Attr(f"dense<{list(items)}> : vector<{len(items)}xi64>") for name, items in vectors.items()}
+
+
+def _reads(window: Window, first_output: int, first_tap: int) -> list[str]:
+    """Where a window reads, given the first of the loops over the output and of those over the window."""
+    pairs = enumerate(zip(window.stride, window.dilation))
+    return [f"d{first_output + at} * {stride} + d{first_tap + at} * {dilation}" for at, (stride, dilation) in pairs]
+
+
+class LinalgEmitter(Indexing):
+    def matmul(self, a: Array, b: Array, dtype: DType | None = None) -> Array:
+        shape = [*a.shape[:-1], b.shape[-1]]
+        if not a.dtype.signed:  # the named ops extend with a sign
+            a, b = a.to(dtype or a.dtype), b.to(dtype or a.dtype)
+        batch = [product(b.shape[:-2])] if b.rank > 2 else []
+        a, b = a.reshape([*batch, product(a.shape[b.rank - 2 : -1]), a.shape[-1]]), b.reshape([*batch, *b.shape[-2:]])
+        total = self.full([*a.shape[:-1], b.shape[-1]], 0, dtype or widened(a.dtype))
+        name = "linalg.batch_matmul" if batch else "linalg.matmul"
+        return self.named(name, [a, b], total, _multiply_add).reshape(shape)
+
+    def _padded(self, x: Array, padding: Padding, fill: Any) -> Array:
+        """Pads the last dimensions. A negative amount crops."""
+        padding = [*[(0, 0)] * (x.rank - len(padding)), *padding]
+        x = self.pad(x, [(larger(before, 0), larger(after, 0)) for before, after in padding], fill)
+        for dim, (before, after) in enumerate(padding):
+            x = x.narrow(dim, larger(-before, 0), x.shape[dim] - larger(-before, 0) - larger(-after, 0))
+        return x
+
+    def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        count, dtype = len(window.kernel), widened(x.dtype)
+        filters, channels, *kernel = weight.shape
+        batch, spatial = x.shape[0], window.output_shape(x.shape)
+        shape, x = [batch, filters, *spatial], self._padded(x, window.padding, 0)
+        total = (
+            self.full(shape, 0, dtype) if bias is None else self.compute(shape, [(bias, [1])], lambda b: b.to(dtype))
+        )
+
+        def named(name: str, x: Array, weight: Array, total: Array) -> Array:
+            return self.named("linalg." + name, [x, weight], total, _multiply_add, **_attributes(window))
+
+        if groups == 1:
+            return named(_CONVOLUTIONS[count], x, weight, total)
+        if channels == 1 and filters == groups:
+            return named(_DEPTHWISE[count], x, weight.squeeze(1), total)
+        x = x.reshape([batch, groups, channels, *x.shape[2:]])
+        weight = weight.reshape([groups, filters // groups, channels, *kernel])
+        total = total.reshape([batch, groups, filters // groups, *spatial])
+        if count == 2:
+            return named("conv_2d_ngchw_gfchw", x, weight, total).reshape(shape)
+        reduced = range(3 + count, 4 + 2 * count)
+        inputs: Any = [(x, [0, 1, reduced[0], *_reads(window, 3, reduced[1])]), (weight, [1, 2, *reduced])]
+        return self.generic(inputs, [(total, range(3 + count))], _multiply_add, reduced)[0].reshape(shape)
+
+    def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        direct_weight, direct = as_direct_convolution(weight, window, groups)
+        return self.convolve(self.spread_out(x, [1, 1, *window.stride]), direct_weight, bias, direct, groups)
+
+    def pool(self, kind: str, x: Array, window: Window) -> Array:
+        count = len(window.kernel)
+        if x.rank == count + 1:
+            return self.pool(kind, x.unsqueeze(0), window).squeeze(0)
+        combining = "max" if kind == "max" else "add"
+        start, taps = self.identity(combining, x.dtype), range(x.rank, x.rank + count)
+        inputs = [self._padded(x, window.padding, start), self.empty(window.kernel, x.dtype)]
+        total = self.full([*x.shape[:2], *window.output_shape(x.shape)], start, x.dtype)
+
+        def body(value: Array, _tap: Array, so_far: Array) -> Array:
+            return self.binary(combining, so_far, value)
+
+        if count in _POOLINGS and x.dtype.signed:
+            name = f"linalg.{_POOLINGS[count]}_{'max' if kind == 'max' else 'sum'}"
+            total = self.named(name, inputs, total, body, **_attributes(window))
+        else:
+            accesses: Any = [[0, 1, *_reads(window, 2, taps[0])], taps]
+            total = self.generic(list(zip(inputs, accesses)), [(total, range(x.rank))], body, taps)[0]
+        if kind == "max":
+            return total
+        return self.map(lambda value: value / self._covered(x.shape[2:], window).to(x.dtype), total)
+
+    def _covered(self, extents: Sequence[Any], window: Window) -> Array:
+        """Inside a loop over the result, how many elements of the input lie in the window."""
+        covered = self.array(1, INDEX)
+        for loop, (extent, width, stride, _, (before, after)) in enumerate(zip(extents, *window), 2):
+            if before != 0 or after != 0:
+                start = self.position([loop])[0] * stride - before
+                width = (start + width).minimum(extent) - start.maximum(0)
+            covered = self.array(width, INDEX) * covered
+        return covered
