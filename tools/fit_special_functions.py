@@ -1,4 +1,4 @@
-"""Writes passes/decompositions/_fits.py: polynomials for the smooth factors of the special functions.
+"""Writes src/torchopt/_ops/common/fits.py: polynomials for the smooth factors of the special functions.
 
 Each is a Chebyshev interpolant, computed in 50 digits with mpmath (which PyTorch installs) and cut off where the
 rest is below the rounding error of f32, or of f64.
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-OUTPUT = Path(__file__).parents[1] / "passes" / "decompositions" / "_fits.py"
+OUTPUT = Path(__file__).parents[1] / "src" / "torchopt" / "_ops" / "common" / "fits.py"
 NODES = 48
 TOLERANCES = (2.0**-25, 2.0**-53)
 Function = Callable[[mp.mpf], mp.mpf]

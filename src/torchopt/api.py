@@ -4,17 +4,19 @@ from torchopt._driver.plan.context import PassContext
 from torchopt._driver.plan.passes import Pass, Pipeline, option
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.types import TensorType, Type, parse_type, tensor_type
 from torchopt._ir.graph import Attr, Block, IRError, Op, Value
 from torchopt._ir.module import Module
 from torchopt._rewrite.builder import Builder
-from torchopt._rewrite.decompositions import Declined, decomposition
+from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.handles import Scalar, Tensor
 from torchopt._rewrite.rewriter import Decline, Rewriter, pattern
-from torchopt._rules.registry import TypeConflict, Undecidable, type_rule
+from torchopt._rules.registry import Trait, declare, decomposition, op, type_rule
 
 __all__ = [
     "Attr", "Block", "Builder", "DType", "Decline", "Declined", "IRError", "Module", "Op", "Pass", "PassContext",
-    "Pipeline", "Rewriter", "Scalar", "Tensor", "TensorType", "Type", "TypeConflict", "Undecidable", "Value",
-    "decomposition", "dtypes", "option", "parse_type", "pattern", "tensor_type", "type_rule",
+    "Pipeline", "Rewriter", "Scalar", "Tensor", "TensorType", "Trait", "Type", "TypeConflict", "Undecidable",
+    "Value", "declare", "decomposition", "dtypes", "op", "option", "parse_type", "pattern", "tensor_type",
+    "type_rule",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """Imports go one way, and the plain path stays light."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ LAYERS = [
     ["_driver"],
     ["_frontend", "_backends"],
     ["api", "_debug", "_importers"],
-    ["_compile"],
+    ["_ops", "_compile"],
     ["_cli", "__init__", "__main__"],
 ]
 LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -27,7 +28,10 @@ LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names}
 
 def imports_of(path):
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            for inner in node.body:
+                inner.names = []
+        elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
@@ -57,7 +61,7 @@ def test_no_test_module_imports_another():
 
 
 def test_the_interpreter_shares_no_rule_or_decomposition():
-    shared = ("torchopt._rules", "torchopt._analysis", "torchopt._rewrite", "torchopt_passes")
+    shared = ("torchopt._rules", "torchopt._analysis", "torchopt._rewrite", "torchopt._ops")
     names = [name for path in (SOURCE / "_interp").rglob("*.py") for name in imports_of(path)]
     assert names and not [name for name in names if name.startswith(shared)]
 
@@ -85,3 +89,22 @@ def test_the_frontend_is_ours_and_imports_nothing_heavy(frontend):
         "lower-to-backend",
     )
     assert "torch-specialize" in done.stderr and not [name for name in library_frontend if name in done.stderr]
+
+
+def test_a_folder_holds_one_idea():
+    folders = {path.parent for root in (SOURCE, ROOT / "passes") for path in root.rglob("*.py")}
+    assert not [folder for folder in folders if len([*folder.glob("[!_]*.py")]) > 15]
+
+
+def test_no_modules_import_each_other():
+    """Imports inside a function count too, but not those that only a type checker follows."""
+
+    def module_of(path):
+        return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
+
+    paths = {module_of(path): path for path in SOURCE.rglob("*.py")}
+    needs = {
+        module: {known for name in imports_of(path) for known in (name, name.rpartition(".")[0]) if known in paths}
+        for module, path in paths.items()
+    }
+    graphlib.TopologicalSorter(needs).prepare()

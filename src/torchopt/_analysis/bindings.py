@@ -16,7 +16,7 @@ BIND, SYMBOL = "torch.bind_symbolic_shape", "torch.symbolic_int"
 ASSERT = "torch.runtime.assert"
 GUARD = "torchopt.guard"  # on an assertion that stands for an assumption of export: the condition, as text
 # Export gives every size a lower bound of 2 for its own convenience, and PyTorch runs the program on 0 and 1 as well.
-_LOWEST_REAL_BOUND = 3
+LOWEST_REAL_BOUND = 3
 # An affine map's expression is Python once these are swapped; `@` has the precedence of a division.
 _SPELLINGS = {"floordiv": "//", "ceildiv": "@", "mod": "%"}
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -92,7 +92,7 @@ def guard_attributes(condition: str) -> dict[str, str]:
 
 def symbol_range(symbol: Op) -> tuple[int, int]:
     low, high = symbol.attributes["min_val"].value, symbol.attributes["max_val"].value
-    return (low if low >= _LOWEST_REAL_BOUND or low == high else 0), high
+    return (low if low >= LOWEST_REAL_BOUND or low == high else 0), high
 
 
 def bound_shape(binding: Op, symbols: Sequence[Dim]) -> list[Dim]:

@@ -8,12 +8,12 @@ from torchopt._analysis.inference import infer_types
 from torchopt._analysis.messages import FRONTEND_HELP, spelling, unknown_operator
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Note
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import find_schema
 from torchopt._facts.types import TensorType, Type
 from torchopt._ir.graph import Location, Op, Value
 from torchopt._ir.locations import frames_of
 from torchopt._ir.module import Module
-from torchopt._rules.registry import TypeConflict, Undecidable
 
 _OBJECT_GRAPH = ("torch.nn_module", "torch.class_type", "torch.global_slot")
 _CONTAINERS = ("tuple", "dict", "union", "any", "nn.Module")

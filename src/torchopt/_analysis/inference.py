@@ -8,11 +8,12 @@ from typing import Any
 from torchopt._analysis.bindings import BIND, assume_bindings
 from torchopt._facts import sizes, types
 from torchopt._facts.conditions import COMPARISONS, Condition, compare
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import find_schema
 from torchopt._facts.sizes import Dim, Size, Source
 from torchopt._facts.types import RunTimeInt, TensorType, Type
 from torchopt._ir.graph import Op, Operand, Value, type_of
-from torchopt._rules.registry import Rule, TypeConflict, Undecidable, find_rule
+from torchopt._rules.registry import Rule, find_rule
 
 _RUN_TIME_KINDS = {
     "list": "the length of {} is known only at run time",
@@ -60,7 +61,7 @@ def infer_types(op_name: str, operands: list[Operand]) -> tuple[Type, ...] | Non
     found = rule(*rule_arguments(op_name, operands, sized=True))
     if len(_answers) >= _MAX_ANSWERS:
         _answers.clear()
-    known = _answers[key] = tuple(map(_without_unknowns, (found,) if isinstance(found, Type) else found))
+    known = _answers[key] = (found,) if isinstance(found, Type) else tuple(found)
     return known
 
 
@@ -72,14 +73,6 @@ def forget_answers() -> None:
 def _symbolic_type(value: Value) -> Any:
     found = _settled(value)
     return RunTimeInt(found) if type(found) is Size else found
-
-
-def _without_unknowns(type_: Any) -> Type:
-    """A rule's own symbols stand for nothing that another op could share."""
-    if type_.symbolic is None:
-        return type_
-    is_own = [type(n) is Size and any(a.operands[0].holder is None for a in sizes.symbols_in(n)) for n in type_.sizes]
-    return type_.with_shape(None if own else size for own, size in zip(is_own, type_.sizes))
 
 
 def _signature(operands: list[Operand]) -> tuple[Any, ...]:

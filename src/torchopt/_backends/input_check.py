@@ -7,11 +7,11 @@ from torchopt._analysis.inference import infer_types
 from torchopt._analysis.messages import FRONTEND_HELP
 from torchopt._diagnostics import codes
 from torchopt._driver.plan.context import PassContext
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.types import TensorType, meet
 from torchopt._ir.graph import Op, type_of
 from torchopt._ir.module import Module
 from torchopt._rewrite.decompositions import find_decomposition
-from torchopt._rules.registry import TypeConflict, Undecidable
 
 _ONLY_WHILE_COMPILING = ("list", "optional", "str", "none", "Device")
 

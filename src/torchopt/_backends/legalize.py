@@ -14,6 +14,7 @@ from torchopt._backends.input_check import check_input
 from torchopt._backends.target import Target
 from torchopt._diagnostics import codes
 from torchopt._driver.plan.context import PassContext
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import find_schema
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import IRError, Op, Operand, Value
@@ -21,9 +22,8 @@ from torchopt._ir.module import Module
 from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.rewriter import Decline, Rewriter
-from torchopt._rules.registry import TypeConflict, Undecidable
+from torchopt._rules.registry import Trait, has_trait
 
-TITLES = {"linalg": "linalg", "tosa": "TOSA", "stablehlo": "StableHLO"}
 # Lowered with the op that holds them.
 _TERMINATORS = ("torch.prim.If.yield", "torch.prim.Loop.condition")
 # Promises about sizes and types, which an export leaves behind and which compute nothing.
@@ -62,7 +62,7 @@ def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequen
     for failure in reversed(failures.values()):
         _report(failure, target, ctx)
     if not failures:
-        declare(target.unchecked, TITLES[target.name], ctx)
+        declare(target.unchecked, target.title, ctx)
         target.finish(module, ctx)
 
 
@@ -130,27 +130,16 @@ class _Sweep:
             yield lambda: rewriter.decompose(op, ours)
         yield lambda: split_by_cases(op, rewriter)
         if op.name.startswith(("torch.aten.", "torch.prims.")) and _is_worth_tracing(op):
-            from torchopt._rewrite.traced import traced_decomposition
+            from torchopt._rewrite.pytorch.decompositions import traced_decomposition
 
             if traced := traced_decomposition(op):
                 yield lambda: rewriter.decompose(op, traced)
 
 
-# PyTorch's decompositions bottom out in these too, so tracing one only costs the import of torch.
-_NEVER_TRACED = frozenset(
-    "torch.aten." + name
-    for name in (
-        "view", "permute", "broadcast_to", "slice.Tensor", "cat", "flip", "constant_pad_nd", "slice_scatter", "full",
-        "arange.start_step", "to.dtype", "where.self", "sum.dim_IntList", "amax", "amin", "argmax", "argmin", "cumsum",
-        "sort", "gather", "index_select", "scatter.src", "mm", "bmm", "convolution", "complex", "real", "imag", "item",
-        "size.int", "uniform", "prod.dim_int", "signbit", "unsqueeze", "squeeze.dim", "transpose.int",
-    )
-)  # fmt: skip
-
-
 def _is_worth_tracing(op: Op) -> bool:
+    """PyTorch's decompositions bottom out in the primitives too, so tracing one only costs the import of torch."""
     tensors = [value.type for value in op.inputs() + op.results if isinstance(value.type, TensorType)]
-    return bool(tensors) and op.name not in _NEVER_TRACED and all(type_.dtype.kind != "quant" for type_ in tensors)
+    return bool(tensors) and not has_trait(op.name, Trait.PRIMITIVE) and all(t.dtype.kind != "quant" for t in tensors)
 
 
 def _drop_assertion(op: Op, ctx: PassContext) -> None:
@@ -161,8 +150,8 @@ def _drop_assertion(op: Op, ctx: PassContext) -> None:
 
 def _report(failure: Failure, target: Target, ctx: PassContext) -> None:
     op, origin, reason = failure
-    if op.name == ASSERT and target.name != "linalg":
-        reason = f"{TITLES[target.name]} has no run-time assertions, and this one checks {op.attributes['message']!r}"
+    if op.name == ASSERT:
+        reason = f"{target.title} has no run-time assertions, and this one checks {op.attributes['message']!r}"
         help = "set drop-assertions=true on the backend pipeline to compile without the check"
     elif find_schema(origin.name) is None and not origin.name.startswith("torch.prim."):
         help = (
@@ -172,7 +161,7 @@ def _report(failure: Failure, target: Target, ctx: PassContext) -> None:
     else:
         help = "give it a decomposition in a plugin, or name it in backend-legal-ops and lower it yourself"
     notes = [] if op is origin else [f"it is computed with {_describe(op)}, which is what cannot be lowered"]
-    message = f"cannot lower {_describe(origin)} to {TITLES[target.name]}: {reason}"
+    message = f"cannot lower {_describe(origin)} to {target.title}: {reason}"
     ctx.error(origin, message, code=codes.CANNOT_LOWER, notes=notes, help=help)
 
 

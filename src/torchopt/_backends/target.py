@@ -13,7 +13,7 @@ from torchopt._rewrite.rewriter import Decline, Rewriter
 class Target:
     """What `Backend.make_target` returns."""
 
-    name: str
+    title = "this target"  # as messages spell it
     unchecked: Sequence[tuple[Op, Op]] = ()  # each guard that the target cannot check, after its function
 
     def prepare(self, module: Module, ctx: PassContext) -> None:

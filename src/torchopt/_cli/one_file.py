@@ -48,11 +48,9 @@ def warm_up(job: Job) -> None:
     if any(item.instance for item in plan_of(job).passes):
         from torchopt._frontend import dispatch, specialize  # noqa: F401
         from torchopt._ir import reader, writer  # noqa: F401
-        from torchopt._rewrite.decompositions import all_decompositions
-        from torchopt._rules.registry import find_rule
+        from torchopt._rules.registry import all_records
 
-        all_decompositions()
-        find_rule("")
+        all_records()
 
 
 def show_plan(job: Job, arguments: Arguments, reporter: Reporter) -> None:

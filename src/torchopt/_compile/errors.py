@@ -40,10 +40,10 @@ def rendered(diagnostic: Diagnostic, origin: str = MODULE_NAME) -> str:
 
 
 def warn(diagnostics: Iterable[Diagnostic]) -> None:
-    """Makes a Python warning of each warning, at the line that called the API."""
+    """Makes a Python warning of each warning and remark, at the line that called the API."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     for diagnostic in diagnostics:
-        if diagnostic.severity == "warning":
+        if diagnostic.severity in ("warning", "remark"):
             warnings.warn(rendered(diagnostic), stacklevel=level)

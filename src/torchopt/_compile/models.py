@@ -41,22 +41,28 @@ def compile(
     Raises `CompileError` if the model is refused, and ValueError or TypeError for a wrong call.
     """
     from torchopt._importers.capture import import_model
+    from torchopt._importers.containers import register_containers
     from torchopt._importers.examples import Call
     from torchopt._importers.refusal import CannotImport
 
+    register_containers()
     output = OutputType.get(output_type)
     calls = {"forward": Call(_as_arguments(example_args), example_kwargs or {})}
     calls |= {name: Call(_as_arguments(arguments)) for name, arguments in (methods or {}).items()}
     capture = _chosen_capture(capture, use_tracing)
     _check_request(model, calls, capture, dynamic_shapes)
+    names = legal_op_names(backend_legal_ops)
+    legal = {name.removeprefix("torch.").removesuffix(".default") for name in names}
     frontend_options = {
-        "backend-legal-ops": legal_op_names(backend_legal_ops) or None,
+        "backend-legal-ops": names or None,
         "return-mutated-inputs": return_mutated_inputs or None,
     }
     drops = {"drop-assertions": True} if drop_assertions and output in (OutputType.TOSA, OutputType.STABLEHLO) else {}
     planned = plan_stages(output, frontend_options, passes, optimize, {**drops, **(backend_options or {})})
     try:
-        imported = import_model(model, calls, capture, dynamic_shapes)
+        imported = import_model(
+            model, calls, capture, dynamic_shapes, lambda op: output is OutputType.RAW or op in legal
+        )
     except CannotImport as refusal:
         raise failure("Importing the model", [refusal.diagnostic]) from refusal.__cause__
     warn(imported.warnings)

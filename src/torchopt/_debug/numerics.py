@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+from torchopt._debug.changes import Change
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._driver.run.hooks import Hook, Step
 from torchopt._ir.module import Module
-
-
-class Change(NamedTuple):
-    """What one pass did, as native modules."""
-
-    step: Step
-    before: Any
-    after: Any
-    inner: list[Change]  # of the passes that it ran inside itself
 
 
 class NumericsHook(Hook):

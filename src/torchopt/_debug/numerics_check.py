@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from torchopt._debug.numerics import Change
+from torchopt._debug.changes import Change
 from torchopt._debug.numerics_trace import first_differing_op
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Note

@@ -309,6 +309,11 @@ def _ordered(a: Dim, b: Dim) -> tuple[Dim, Dim]:
 
 
 def _atom(kind: str, a: Dim, b: Dim) -> Dim:
+    if kind in ("min", "max") and type(b) is int:
+        shift = terms_of(a).get((), 0)
+        inner = only_atom(a - shift)
+        if inner is not None and inner.kind == kind and type(limit := inner.operands[1]) is int:
+            return ARITHMETIC[kind](inner.operands[0] + shift, ARITHMETIC[kind](limit + shift, b))
     low, high = combined_bounds(kind, bounds(a), bounds(b))
     return low if low == high else Size({(Atom(kind, (a, b), (low, high)),): 1})
 

@@ -20,13 +20,15 @@ from torchopt._frontend.evaluator import HANDLERS, Evaluator, Handler, handles, 
 from torchopt._frontend.extra_library import library_function
 from torchopt._frontend.folding import queries  # noqa: F401
 from torchopt._frontend.folding.scalars import evaluate_scalar_op, is_scalar_op
+from torchopt._frontend.memory import hidden_views  # noqa: F401
 from torchopt._frontend.memory.aliasing import operand_of
 from torchopt._frontend.memory.mutation import evaluate_mutation
-from torchopt._frontend.memory.views import evaluate_view
+from torchopt._frontend.memory.views import evaluate_possible_alias, evaluate_view
 from torchopt._frontend.tensors import evaluate_functional, is_mutable
 from torchopt._frontend.values import Abstract, Refusal
 from torchopt._ir.graph import Block, Op, Operand, Value, type_of
 from torchopt._rewrite.decompositions import find_decomposition
+from torchopt._rules.registry import Trait, has_trait
 
 
 def classify(op: Op) -> Handler:
@@ -45,6 +47,8 @@ def classify(op: Op) -> Handler:
     is_view = "r" in aliases or op.name == "torch.aten._unsafe_view"
     if is_view and [result.type for result in schema.results] == ["Tensor"]:
         return evaluate_view
+    if has_trait(op.name, Trait.MAY_RETURN_INPUT):
+        return evaluate_possible_alias
     return evaluate_with_optionals if any("?" in p.type for p in schema.parameters) else evaluate_functional
 
 

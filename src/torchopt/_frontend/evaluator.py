@@ -76,6 +76,7 @@ class Evaluator:
         self.failures: list[Lost] = []
         self.warnings: list[Cause] = []
         self.any_lost = False
+        self.has_bool_items = False  # whether a `!torch.number` may be a bool
         self.unsure = False  # set once code was skipped; what goes wrong afterwards may be only a consequence
         self.last_write: dict[Cell, tuple[Op, Location]] = {}
         self.memo: dict[Any, Any] = {}  # facts about output values that hold everywhere

@@ -9,6 +9,7 @@ from torchopt._analysis.inference import infer_types, rule_arguments
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
 from torchopt._facts import types
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import find_schema, short_name
 from torchopt._facts.types import TensorType, Type
 from torchopt._frontend.evaluator import Evaluator
@@ -21,12 +22,15 @@ from torchopt._ir.graph import Block, Operand, Value, type_of
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.handles import unwrap
-from torchopt._rules.registry import TypeConflict, Undecidable
 
 
 def result_types(ev: Evaluator, name: str, operands: list[Operand], declared: Sequence[Type]) -> Sequence[Type]:
     """Complete value types for the results of `name`, checked against the `declared` ones."""
     found: Sequence[Type] | None
+    if ev.program.has_exact_types:
+        declared = [
+            types.tensor_type(t.shape_or_none, t.dtype_or_none) if isinstance(t, TensorType) else t for t in declared
+        ]
     try:
         found = library_types(ev, name, operands, declared) if ev.settings.library else None
         if found is None:
@@ -85,7 +89,7 @@ def _without_rule(ev: Evaluator, name: str, operands: list[Operand], declared: S
         finally:
             discard(scratch)
     if find_schema(name):
-        from torchopt._rules.meta import infer_with_torch
+        from torchopt._rewrite.pytorch.meta import infer_with_torch
 
         if (found := infer_with_torch(name, arguments)) is not None:
             return found

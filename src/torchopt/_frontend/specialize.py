@@ -17,6 +17,7 @@ from torchopt._frontend.signatures import Arguments, flatten_results
 from torchopt._frontend.values import Cause, Lost, Raises, Refusal
 from torchopt._ir import literals
 from torchopt._ir.graph import Block, Op, Operand, type_of
+from torchopt._ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES
 from torchopt._ir.locations import frames_of
 from torchopt._ir.module import Module
 
@@ -44,7 +45,7 @@ def specialize(module: Module, settings: Settings) -> list[Diagnostic]:
 
 class _Specializer:
     def __init__(self, module: Module, settings: Settings) -> None:
-        self.body = module.root.regions[0]
+        self.root, self.body = module.root, module.root.regions[0]
         self.settings = settings
         self.program = Program(module)
         self.state = State(self.program)
@@ -62,6 +63,8 @@ class _Specializer:
             functions.append(self.initial_state(entries))
         if not self.failures:
             self.replace_contents(entries, functions)
+            for name in (DEFAULT_DTYPE, EXACT_TYPES):
+                self.root.attributes.pop(name, None)
         found = [_diagnostic("warning", cause) for cause in self.warnings]
         found += [_diagnostic("error", cause) for cause in _causes(self.failures)]
         return list({(d.code, d.message, d.frames[:1]): d for d in reversed(found)}.values())[::-1]

@@ -9,19 +9,21 @@ from typing import Any
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
 from torchopt._facts import dtypes
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import REQUIRED, find_schema
 from torchopt._facts.types import TensorType, Type, tensor_type
+from torchopt._frontend.default_dtype import with_default_dtype
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
 from torchopt._frontend.folding.queries import all_sizes, conflict, tensor_type_of
+from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.memory.aliasing import current, operand_of, read, write
-from torchopt._frontend.memory.objects import literal_value
+from torchopt._frontend.memory.objects import literal_value, stored_tensor
 from torchopt._frontend.result_types import checked, result_types
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal
 from torchopt._ir.graph import Op, Operand, Value, type_of
-from torchopt._rewrite.binding import coerce, is_bool_by_its_scalars
+from torchopt._rewrite.binding import coerce, is_bool, is_bool_by_its_scalars
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.handles import Tensor, unwrap
-from torchopt._rules.registry import TypeConflict, Undecidable
 
 _MISNUMBERED = (dtypes.COMPLEX32, dtypes.COMPLEX64)
 
@@ -56,6 +58,8 @@ def operands_of(ev: Evaluator, name: str, args: list[Abstract]) -> list[Operand]
     for at, wanted in _coerced_parameters(name) or ():
         if at < len(operands) and type(operands[at]) is not Value and operands[at] is not None:
             operands[at] = coerce(operands[at], wanted)
+        elif at < len(operands) and wanted.startswith("Scalar") and is_bool(operands[at]):
+            operands[at] = compute(ev, "Int", operands[at])
     return operands
 
 
@@ -67,6 +71,7 @@ def _content(ev: Evaluator, value: Abstract) -> Abstract:
 
 
 def emit_typed(ev: Evaluator, name: str, operands: list[Operand], declared: Sequence[Type] = ()) -> list[Value]:
+    operands = with_default_dtype(ev, name, operands)
     types = result_types(ev, name, operands, declared)
     return ev.heap.region.block.insert(Op(name, operands, types, ev.loc)).results
 
@@ -80,7 +85,7 @@ def emit_call(ev: Evaluator, name: str, args: list[Abstract]) -> list[Value]:
 
 
 def _is_bool_by_its_scalars(ev: Evaluator, name: str, args: list[Abstract]) -> bool:
-    schema = find_schema(name) if bool in map(type, args) else None
+    schema = find_schema(name) if any(map(is_bool, args)) else None
     return schema is not None and is_bool_by_its_scalars(schema, operand_of(ev, args), {})
 
 
@@ -101,15 +106,16 @@ def evaluate_functional(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract
         args = with_defaults(ev, name, args)
     operands, results = operands_of(ev, name, args), op.results
     declared = [result.type for result in results]
+    if (op.operator is not None or ev.has_bool_items) and _is_bool_by_its_scalars(ev, name, args):
+        value = conform(ev, emit_call(ev, name, args)[0], declared[0], "")
+        return as_result(ev, value, declared[0], (name, _frozen(args)))
     if op.operator is not None:
-        if _is_bool_by_its_scalars(ev, name, args):
-            value = conform(ev, emit_call(ev, name, args)[0], declared[0], "")
-            return as_result(ev, value, declared[0], (name, _frozen(args)))
         _wrap_scalars(ev, name, operands)
     if declared and declared[-1].kind == "list" and declared[-1].params[0].kind == "tensor":
         return _expand_list_op(ev, op, args, operands)
     if declared and type(declared[0]) is TensorType and declared[0].dtype_or_none in _MISNUMBERED:
         _correct_dtype_operand(name, operands, declared[0])
+    operands = with_default_dtype(ev, name, operands)
     new = Op(name, operands, result_types(ev, name, operands, declared), ev.loc, dict(op.attributes) or None)
     ev.heap.region.block.insert(new)
     if op.operator is not None and not _is_registered(name):
@@ -153,15 +159,15 @@ def _wrap_scalars(ev: Evaluator, name: str, operands: list[Operand]) -> None:
         if parameter.type == "Tensor" and kind in ("int", "float", "bool"):
             dtype = tensors[0].type.dtype
             if kind == "float" and dtype.category < dtypes.FLOAT32.category:
-                dtype = dtypes.FLOAT32
-            elif kind == "int" and dtype is dtypes.BOOL:
-                dtype = dtypes.INT64
+                dtype = ev.program.default_dtype
+            elif kind == "int" and (dtype is dtypes.BOOL or (dtype.is_integral and tensors[0].type.rank)):
+                dtype = dtypes.INT64  # of rank 0, so it promotes like the number
             operands[at] = ev.builder().op("aten.full", [], operands[at], dtype=dtype).value
 
 
 def _expand_list_op(ev: Evaluator, op: Op, args: list[Abstract], operands: list[Operand]) -> Abstract:
     """Backends take no lists of tensors, so an op that returns one becomes its decomposition here."""
-    from torchopt._rewrite.traced import traced_decomposition
+    from torchopt._rewrite.pytorch.decompositions import traced_decomposition
 
     probe = Op(op.name, operands, [result.type for result in op.results], ev.loc)
     try:
@@ -188,7 +194,8 @@ def _expand_list_op(ev: Evaluator, op: Op, args: list[Abstract], operands: list[
 
 @handles("tensor.literal", "vtensor.literal")
 def _literal(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    return as_result(ev, literal_value(ev, op), op.results[0].type, None)
+    found = as_result(ev, literal_value(ev, op), op.results[0].type, None)
+    return stored_tensor(ev, found, op) if type(found) is Ref else found
 
 
 @handles("prim.NumToTensor.Scalar")
@@ -217,7 +224,7 @@ def conform(ev: Evaluator, value: Abstract, declared: Type, what: str) -> Abstra
 
 @handles("copy.to_tensor")
 def _to_mutable(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    return Ref(operand_of(ev, args[0]), ev.heap.time)
+    return stored_tensor(ev, Ref(operand_of(ev, args[0]), ev.heap.time), op)
 
 
 @handles("copy.to_vtensor")
@@ -246,3 +253,12 @@ def _shape_as_tensor(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     operands = [all_sizes(ev, args[0]), dtypes.INT64.code, None, False]
     type_ = tensor_type([tensor_type_of(ev, args[0]).rank], dtypes.INT64)
     return as_result(ev, ev.emit("torch.aten.tensor", operands, type_), op.results[0].type, None)
+
+
+@handles("aten.where.Scalar")
+def _where_of_numbers(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    default = ev.program.default_dtype
+    if default is dtypes.FLOAT32 or "float" not in [type_of(number).kind for number in args[1:]]:
+        return evaluate_functional(ev, op, args)
+    numbers = [ev.builder().full([], number, dtype=default).value for number in args[1:]]
+    return as_result(ev, emit_call(ev, "torch.aten.where.self", [args[0], *numbers])[0], op.result.type, None)

@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import logging
-import sys
-import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from torchopt._compat.pytorch import pytree
 from torchopt._diagnostics.records import Diagnostic, Note
-from torchopt._importers.examples import Call, dynamic_axes
-from torchopt._importers.model_state import Change, Snapshot, preserved
+from torchopt._importers.examples import Call
+from torchopt._importers.model_state import Change, preserved, without_fused_attention
 from torchopt._importers.refusal import CannotImport, finding, refusing
 from torchopt._importers.script.script_graphs import all_nodes
 from torchopt._importers.script.torchscript import import_script_module
-from torchopt._importers.source_lines import frames_inside_call
 from torchopt._importers.tensors import identity
 
 SCRIPT_FRONTEND = "torchscript-module-to-torch-backend-pipeline"
@@ -37,14 +32,24 @@ class Imported(NamedTuple):
     is_general: bool = True  # False if the capture holds only for some sizes, or only for the first call
 
 
-def import_model(model: Any, calls: Mapping[str, Call], capture: str | None, dynamic_shapes: Any = None) -> Imported:
-    """`calls` has example arguments for each entry point. A `capture` of None picks one."""
+def import_model(
+    model: Any,
+    calls: Mapping[str, Call],
+    capture: str | None,
+    dynamic_shapes: Any = None,
+    keeps_whole: Callable[[str], bool] = lambda name: True,
+) -> Imported:
+    """`calls` has example arguments for each entry point. A `capture` of None picks one.
+
+    Export traces through each custom op but those that `keeps_whole` names.
+    """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _NOISE)
         if isinstance(model, torch.export.ExportedProgram):
-            from torchopt._importers.export.exported import import_exported_program
+            from torchopt._importers.export import exported, program
 
-            return Imported(import_exported_program(model), EXPORT_FRONTEND)
+            module, remarks = exported.import_program(program.from_exported(model), "ExportedProgram", keeps_whole)
+            return Imported(module, EXPORT_FRONTEND, tuple(remarks))
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             return Imported(import_script_module(model, calls), SCRIPT_FRONTEND)
         if capture == "trace":
@@ -52,13 +57,13 @@ def import_model(model: Any, calls: Mapping[str, Call], capture: str | None, dyn
         if capture == "script" or len(calls) > 1:
             return _script(model, calls)
         if capture == "export" or dynamic_shapes is not None:
-            return _export(model, calls["forward"], dynamic_shapes)
-        return _export_or_script(model, calls)
+            return _export(model, calls["forward"], dynamic_shapes, keeps_whole)
+        return _export_or_script(model, calls, keeps_whole)
 
 
-def _export_or_script(model: Any, calls: Mapping[str, Call]) -> Imported:
+def _export_or_script(model: Any, calls: Mapping[str, Call], keeps_whole: Callable[[str], bool]) -> Imported:
     try:
-        exported = _export(model, calls["forward"], None)
+        exported = _export(model, calls["forward"], None, keeps_whole)
     except CannotImport as refusal:
         try:
             return _script(model, calls)
@@ -116,7 +121,7 @@ def _unseen_changes(changes: Iterable[Change], constants: Iterable[Any], capture
 def _trace(model: Any, calls: Mapping[str, Call]) -> Imported:
     def attempt(size: int) -> tuple[Any, list[Change]]:
         examples = {name: tuple(call.concrete(size).tensors()) for name, call in calls.items()}
-        with preserved(model) as before, _without_fused_attention(), refusing("cannot trace the model"):
+        with preserved(model) as before, without_fused_attention(), refusing("cannot trace the model"):
             traced = torch.jit.trace_module(_on_flat_tensors(model, calls), examples, check_trace=False, strict=False)
             return traced, before.changes()
 
@@ -158,83 +163,13 @@ def _traceable(result: Any) -> Any:
     return result if pytree.tree_is_leaf(result) else _traceable(pytree.tree_leaves(result))
 
 
-def _export(model: Any, call: Call, dynamic_shapes: Any) -> Imported:
-    # These load sympy and the library's FX importer, which TorchScript does not need.
-    from torchopt._importers.export import size_guards
-    from torchopt._importers.export.exported import import_exported_program
+def _export(model: Any, call: Call, dynamic_shapes: Any, keeps_whole: Callable[[str], bool]) -> Imported:
+    # These load sympy, which TorchScript does not need.
+    from torchopt._importers.export import exported, running, size_guards
 
-    program, changes = with_some_size([call], lambda size: _run_export(model, call, size, dynamic_shapes))
-    found = _unseen_changes([c for c in changes if not c.is_registered], program.constants.values(), "export")
-    guards = size_guards.guards_of(program)
-    is_general = not (found or guards)
-    for guard in guards:
-        message = f"the model branches on a dynamic size, and export kept only the branch for {guard.text}"
-        advice = 'capture="script" keeps both branches'
-        found.append(finding("warning", message, [guard.position], ["this is checked at run time"], advice))
-    if dynamic_shapes is None and not guards:
-        found += size_guards.narrowed_ranges(program)
-    checks = size_guards.assertions(program, guards) if guards else None
-    return Imported(
-        import_exported_program(program, _name_of(model), checks), EXPORT_FRONTEND, tuple(found), is_general
-    )
-
-
-def _run_export(model: Any, call: Call, size: int, dynamic_shapes: Any) -> tuple[Any, list[Change]]:
-    module = model
-    if not isinstance(model, torch.nn.Module):
-        module = torch.nn.Module()
-        module.forward = model
-    example = call.concrete(size)
-    if any(map(dynamic_axes, call.tensors())):
-        dynamic_shapes = torch.export.ShapesCollection()
-        for given, tensor in zip(call.tensors(), example.tensors()):
-            dynamic_shapes[tensor] = dict.fromkeys(dynamic_axes(given), torch.export.Dim.DYNAMIC)
-    # Export undoes assignments when it is done, so they show only from inside the call.
-    changes: list[Change] = []
-    before: list[Snapshot] = []
-    with (
-        preserved(module, with_data=False),
-        module.register_forward_pre_hook(lambda *_: before.append(Snapshot(module, with_data=False))),
-        module.register_forward_hook(lambda *_: changes.extend(before.pop().changes())),
-        _quiet_export(),
-        _without_fused_attention(),
-        _recording_every_frame(),
-        refusing("cannot export the model"),
-    ):
-        return torch.export.export(module, *example[:2], dynamic_shapes=dynamic_shapes, strict=False), changes
-
-
-@contextlib.contextmanager
-def _without_fused_attention() -> Iterator[None]:
-    """Without gradients, a transformer layer would be captured as one opaque kernel."""
-    enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(enabled)
-
-
-@contextlib.contextmanager
-def _recording_every_frame() -> Iterator[None]:
-    """Export records only the lines in functions called `forward`, and has no setting for it."""
-    tracer = torch.fx.proxy.TracerBase
-    original = tracer._filter_traceback_frames
-    tracer._filter_traceback_frames = lambda _, stack: traceback.StackSummary.from_list(frames_inside_call(stack))
-    try:
-        yield
-    finally:
-        tracer._filter_traceback_frames = original
-
-
-@contextlib.contextmanager
-def _quiet_export() -> Iterator[None]:
-    """Export prints its partial graph and logs pages of advice before it raises."""
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with contextlib.redirect_stderr(io.StringIO()) as written:
-            yield
-    finally:
-        logging.disable(level)
-    sys.stderr.write(written.getvalue())
+    program, changes, guards = with_some_size([call], lambda size: running.capture(model, call, size, dynamic_shapes))
+    constants = [tensor for _, tensor in program.held.values()]
+    found = _unseen_changes([change for change in changes if not change.is_registered], constants, "export")
+    found += size_guards.branch_warnings(program)
+    module, remarks = exported.import_program(program, _name_of(model), keeps_whole, guards)
+    return Imported(module, EXPORT_FRONTEND, (*found, *remarks), is_general=not found)

@@ -47,10 +47,16 @@ class Call(NamedTuple):
     def concrete(self, size: int) -> Call:
         """A call on new contiguous tensors, which the model may write."""
         generator = torch.Generator().manual_seed(0)
-        return self.map(lambda x: _example(x, size, generator).detach().clone(memory_format=torch.contiguous_format))
+        return self.map(lambda x: _example(x, size, generator).detach().clone(**_layout(x)))
 
     def _tree(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return tuple(self.args), dict(self.kwargs)
+
+
+def _layout(tensor: Any) -> dict[str, Any]:
+    return (
+        {"memory_format": torch.contiguous_format} if getattr(tensor, "layout", torch.strided) is torch.strided else {}
+    )
 
 
 def dynamic_axes(tensor: torch.Tensor | TensorPlaceholder) -> list[int]:

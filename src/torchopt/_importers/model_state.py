@@ -110,3 +110,14 @@ def _same_data(now: torch.Tensor, before: torch.Tensor) -> bool:
     if now.is_meta or now.layout is not torch.strided:
         return True
     return torch.equal(now, before) or (now.shape == before.shape and torch.allclose(now, before, 0, 0, True))
+
+
+@contextmanager
+def without_fused_attention() -> Iterator[None]:
+    """Without gradients, a transformer layer would be captured as one opaque kernel."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchopt._facts.schemas import find_schema
+from torchopt._facts.schemas import find_schema, overloads
 
 
 def overload_for_number(name: str) -> str | None:
@@ -12,3 +12,12 @@ def overload_for_number(name: str) -> str | None:
     if own is None or other is None or [p.name for p in own.parameters] != [p.name for p in other.parameters]:
         return None
     return other.name if [p.type for p in other.parameters[:2]] == ["Tensor", "Scalar"] else None
+
+
+def overload_for_tensor(name: str) -> str | None:
+    """The reverse, for a complex number, which only a tensor can hold."""
+    base = ".".join(name.split(".")[:2])
+    return next(
+        (schema.name for schema in overloads(base) if name != schema.name and overload_for_number(schema.name) == name),
+        None,
+    )

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import textwrap
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Note, Position
 from torchopt._importers.source_lines import model_frames, script_stack
+
+_LONGEST_CAUSE = 500
 
 
 def finding(
@@ -26,20 +29,21 @@ class CannotImport(Exception):
 
 
 @contextmanager
-def refusing(what: str, help: str = "") -> Iterator[None]:
+def refusing(what: str, help: str | Callable[[Exception], str] = "") -> Iterator[None]:
     """Turns whatever PyTorch or the model raises into a refusal at the model's line."""
     try:
         yield
     except CannotImport:
         raise
     except Exception as error:
-        raise CannotImport(f"{what}: {_summary(error)}", _stack_of(error), help=help) from error
+        advice = help(error) if callable(help) else help
+        raise CannotImport(f"{what}: {_summary(error)}", _stack_of(error), help=advice) from error
 
 
 def _summary(error: Exception) -> str:
     """PyTorch's messages go on for pages. The first paragraph has the cause."""
     paragraph = str(error).strip().partition("\n\n")[0].partition('  File "')[0]
-    return " ".join(paragraph.split()).rstrip(":") or type(error).__name__
+    return textwrap.shorten(paragraph, _LONGEST_CAUSE).rstrip(":") or type(error).__name__
 
 
 def _stack_of(error: Exception) -> list[Position]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import traceback
 from collections.abc import Sequence
 from traceback import FrameSummary
 from typing import Any
@@ -69,3 +70,7 @@ def location_of(stack: Sequence[Position]) -> Any:
     if len(frames) > 1:
         return ir.Location.callsite(frames[0], frames[1:])
     return frames[0] if frames else ir.Location.unknown()
+
+
+def current_stack() -> list[Position]:
+    return [Position(at.filename, at.lineno or 0, 0) for at in reversed(frames_inside_call(traceback.extract_stack()))]

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
-from torchopt._facts import dtypes
-from torchopt._facts.types import TensorType, tensor_type
+from torchopt._facts import dtypes, types
+from torchopt._facts.types import TensorType, Type, container_type, tensor_type
 from torchopt._importers.placeholders import TensorPlaceholder
 from torchopt._importers.refusal import CannotImport
 from torchopt._ir.bindings import ir
+from torchopt._ir.import_attributes import DEFAULT_DTYPE, OFFSET, REQUIRES_GRAD, STRIDES
 from torchopt._ir.literals import builtin_tensor_text
 
 DTYPES = {getattr(torch, dtype.torch_name): dtype for dtype in dtypes.BY_CODE.values()}
@@ -20,23 +21,40 @@ DTYPES = {getattr(torch, dtype.torch_name): dtype for dtype in dtypes.BY_CODE.va
 _RESOURCE_ELEMENTS = 256
 
 
-def type_for(tensor: torch.Tensor | TensorPlaceholder, mutable: bool = False) -> TensorType:
+def dtype_of(tensor: torch.Tensor | TensorPlaceholder) -> dtypes.DType:
     if tensor.dtype not in DTYPES:
         raise CannotImport(f"the Torch dialect has no element type for `{tensor.dtype}`")
-    return tensor_type((None if size < 0 else size for size in tensor.shape), DTYPES[tensor.dtype], mutable)
+    return DTYPES[tensor.dtype]
+
+
+def type_for(tensor: torch.Tensor | TensorPlaceholder, mutable: bool = False) -> TensorType:
+    return tensor_type((None if size < 0 else size for size in tensor.shape), dtype_of(tensor), mutable)
+
+
+def memory_attributes(tensor: torch.Tensor) -> dict[str, Any]:
+    """What a program can find out about a tensor beyond its elements."""
+    found: dict[str, Any] = {REQUIRES_GRAD: True} if tensor.requires_grad else {}
+    if _has_memory(tensor) and (not tensor.is_contiguous() or tensor.storage_offset()):
+        found |= {STRIDES: list(tensor.stride()), OFFSET: tensor.storage_offset()}
+    return found
+
+
+def default_dtype_attribute() -> dict[str, Any]:
+    dtype = torch.get_default_dtype()
+    return {} if dtype is torch.float32 else {DEFAULT_DTYPE: DTYPES[dtype].name}
 
 
 def elements_attribute(tensor: torch.Tensor, name: str) -> Any:
     """A copy of the tensor's data in the current context. `name` is what messages and resources call it."""
-    if tensor.is_meta or tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+    if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
         kind = "has no data" if tensor.is_meta else "is not a plain dense tensor"
         raise CannotImport(f"cannot import the tensor `{name}`: it {kind}")
-    dtype = type_for(tensor).dtype
+    dtype = dtype_of(tensor)
     type_ = ir.Type.parse(builtin_tensor_text(tensor.shape, dtype.name))
     if tensor.numel() == 0:
         return ir.Attribute.parse(f"dense<> : {type_}")
     flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
-    flat.view(tensor.shape).copy_(tensor.detach())
+    flat.view(tensor.shape).copy_(tensor.detach().to_dense())
     if dtype is dtypes.BOOL:
         return ir.DenseElementsAttr.get(flat.numpy(), type=type_)
     data = flat.view(torch.uint8).numpy()
@@ -79,3 +97,18 @@ def _has_memory(tensor: torch.Tensor) -> bool:
 def _span(tensor: torch.Tensor) -> tuple[int, int]:
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+
+def type_of_example(example: Any, mutable: bool = False) -> Type:
+    """The type of what export recorded for a node."""
+    if isinstance(example, torch.Tensor):
+        shape = [n if type(n) is int else int(n) if n.node.expr.is_number else None for n in example.shape]
+        return tensor_type(shape, dtype_of(example), mutable)
+    if isinstance(example, list | tuple):
+        return container_type("list", tensor_type(None, None, mutable))
+    for kinds, type_ in (
+        (bool | torch.SymBool, types.BOOL), (int | torch.SymInt, types.INT), (float | torch.SymFloat, types.FLOAT)
+    ):  # fmt: skip
+        if isinstance(example, kinds):
+            return type_
+    return types.NONE

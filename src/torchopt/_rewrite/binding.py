@@ -7,9 +7,9 @@ from typing import Any
 from torchopt._analysis.inference import infer_types
 from torchopt._facts import types
 from torchopt._facts.dtypes import BOOL, DType
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import REQUIRED, Schema, overloads
 from torchopt._ir.graph import Device, IRError, Operand, TypedList, Value
-from torchopt._rules.registry import TypeConflict, Undecidable
 
 _ACCEPTS = {
     "Tensor": ("tensor",),
@@ -70,12 +70,16 @@ def coerce(value: Operand, wanted: str) -> Operand:
     return Device(value) if wanted == "Device" and type(value) is str else value
 
 
+def is_bool(operand: Any) -> bool:
+    return type(operand) is bool or (type(operand) is Value and operand.type is types.BOOL)
+
+
 def is_bool_by_its_scalars(schema: Schema, arguments: list[Operand], keywords: dict[str, Operand]) -> bool:
     """True for a call such as `mask + True`, whose result is no longer bool once `coerce` has made it `mask + 1`."""
-    if bool not in map(type, arguments) and bool not in map(type, keywords.values()):
+    if not any(map(is_bool, (*arguments, *keywords.values()))):
         return False
     values = _arrange(schema, arguments, keywords) or []
-    if not any(type(value) is bool and p.type.startswith("Scalar") for p, value in zip(schema.parameters, values)):
+    if not any(is_bool(value) and p.type.startswith("Scalar") for p, value in zip(schema.parameters, values)):
         return False
     try:
         found = infer_types(schema.name, [value.code if type(value) is DType else value for value in values]) or ()

@@ -73,7 +73,7 @@ class Builder:
     def _bind_and_emit(
         self, schema: Schema, operands: list[Operand], named: dict[str, Operand], types: Sequence[Type] | None
     ) -> Any:
-        if is_bool_by_its_scalars(schema, operands, named):
+        if bool in map(type, (*operands, *named.values())) and is_bool_by_its_scalars(schema, operands, named):
             return self._emit(schema.name, bind(schema, operands, named), None).to(BOOL)
         return self._emit(schema.name, bind(schema, operands, named), types)
 

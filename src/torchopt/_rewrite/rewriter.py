@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from torchopt._facts.errors import Undecidable
 from torchopt._ir.graph import IRError, Op, Value
 from torchopt._ir.module import Module
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._rewrite.decompositions import Declined, Decomposition
 from torchopt._rewrite.handles import unwrap
-from torchopt._rules.registry import Undecidable
 
 
 class Decline(NamedTuple):

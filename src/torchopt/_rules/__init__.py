@@ -1,1 +1,1 @@
-"""Shape and dtype rules, one module for each op family."""
+"""The registry of op records, and the shape and dtype rules that the records name."""

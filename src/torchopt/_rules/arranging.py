@@ -6,12 +6,12 @@ from functools import reduce
 from typing import Any
 
 from torchopt._facts.dtypes import INT64
+from torchopt._facts.errors import TypeConflict
 from torchopt._facts.shapes import (
     replaced,
 )
 from torchopt._facts.sizes import larger, product
 from torchopt._facts.types import TensorType, format_shape, join, tensor_type
-from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Int,
     Ints,
@@ -28,11 +28,9 @@ from torchopt._rules.common import (
     size_of,
     unified,
 )
-from torchopt._rules.registry import TypeConflict
 from torchopt._rules.views import atleast_1d, atleast_2d, diagonal, identical, transpose, unsqueeze
 
 
-@rule("cat concat concatenate")
 def cat(tensors: list[TensorType], dim: Int) -> TensorType:
     if not tensors:
         raise TypeConflict("it needs at least one tensor")
@@ -50,66 +48,55 @@ def cat(tensors: list[TensorType], dim: Int) -> TensorType:
     return tensor_type(replaced(others, at, sum(shape[at] for shape in shapes)), dtype)
 
 
-@rule("stack")
 def stack(tensors: list[TensorType], dim: Int) -> TensorType:
     shape = reduce(unified, (x.sizes for x in tensors)) if tensors else ()
     return cat([unsqueeze(x.with_shape(shape), dim) for x in tensors], dim)
 
 
-@rule("hstack")
 def hstack(tensors: list[TensorType]) -> TensorType:
     return cat(list(map(atleast_1d, tensors)), 1 if tensors and tensors[0].rank > 1 else 0)
 
 
-@rule("vstack row_stack")
 def vstack(tensors: list[TensorType]) -> TensorType:
     return cat(list(map(atleast_2d, tensors)), 0)
 
 
-@rule("column_stack")
 def column_stack(tensors: list[TensorType]) -> TensorType:
     return cat([x if x.rank > 1 else x.with_shape([numel(x), 1]) for x in tensors], 1)
 
 
-@rule("repeat")
 def repeat(x: TensorType, repeats: Ints) -> TensorType:
     if len(repeats) < x.rank:
         raise TypeConflict(f"cannot repeat {format_shape(x.sizes)} by {format_shape(repeats)}: too few counts")
     return x.with_shape(map(product, zip((1,) * (len(repeats) - x.rank) + x.sizes, shape_of(repeats))))
 
 
-@rule("tile")
 def tile(x: TensorType, repeats: Ints) -> TensorType:
     return repeat(x, [*[1] * (x.rank - len(repeats)), *repeats])
 
 
-@rule("repeat_interleave.Tensor")
 def repeated_indices(repeats: TensorType, output_size: Int | None) -> TensorType:
     return repeats.with_shape([0 if repeats.sizes == (0,) else size_of(output_size)])
 
 
-@rule("repeat_interleave.self_int repeat_interleave.self_Tensor")
 def repeat_interleave(x: TensorType, repeats: Int, dim: Int | None, output_size: Int | None) -> TensorType:
     shape = (numel(x),) if dim is None else at_least(x, 1)
     at = axis(dim or 0, len(shape))
     size = shape[at] * size_of(repeats)
     return x.with_shape(
-        replaced(shape, at, size if isinstance(size, int) or output_size is None else known(output_size))
+        replaced(shape, at, size if isinstance(size, int) or output_size is None else size_of(output_size))
     )
 
 
-@rule("flip prims.rev")
 def flip(x: TensorType, dims: Ints) -> TensorType:
     axes([dim for dim in dims if isinstance(dim, int)], x.rank)
     return identical(x)
 
 
-@rule("fliplr flipud roll tril triu channel_shuffle fft_fftshift fft_ifftshift")
 def reordered(x: TensorType, *_: Any) -> TensorType:
     return identical(x)
 
 
-@rule("rot90")
 def rot90(x: TensorType, turns: Int, dims: Ints) -> TensorType:
     if len(dims) != 2:
         raise TypeConflict(f"it rotates two dimensions, not {format_shape(dims)}")
@@ -118,10 +105,6 @@ def rot90(x: TensorType, turns: Int, dims: Ints) -> TensorType:
     return join(x, turned) if not isinstance(turns, int) else turned if turns % 2 else identical(x)
 
 
-@rule(
-    "constant_pad_nd pad reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d "
-    "replication_pad3d _pad_circular"
-)
 def pad(x: TensorType, amounts: Ints, *_: Any) -> TensorType:
     sizes = list(x.sizes)
     if len(amounts) % 2 or len(amounts) > 2 * len(sizes):
@@ -133,19 +116,16 @@ def pad(x: TensorType, amounts: Ints, *_: Any) -> TensorType:
     return x.with_shape(sizes)
 
 
-@rule("diag_embed")
 def diag_embed(x: TensorType, offset: Int, dim1: Int, dim2: Int) -> TensorType:
     *batch, length = at_least(x, 1)
     chosen, side = axes([dim1, dim2], x.rank + 1), length + larger(known(offset), -known(offset))
     return x.with_shape([side if index in chosen else batch.pop(0) for index in range(x.rank + 1)])
 
 
-@rule("diag")
 def diag(x: TensorType, offset: Int) -> TensorType:
     return (diag_embed if len(ranked(x, 1, 2)) == 1 else diagonal)(x, offset, 0, 1)
 
 
-@rule("pixel_shuffle")
 def pixel_shuffle(x: TensorType, factor: Int) -> TensorType:
     *batch, channels, height, width = at_least(x, 3)
     scale = positive(factor, "the factor")
@@ -153,7 +133,6 @@ def pixel_shuffle(x: TensorType, factor: Int) -> TensorType:
     return x.with_shape((*batch, channels, product([height, scale]), product([width, scale])))
 
 
-@rule("pixel_unshuffle")
 def pixel_unshuffle(x: TensorType, factor: Int) -> TensorType:
     *batch, channels, height, width = at_least(x, 3)
     scale = positive(factor, "the factor")
@@ -161,7 +140,6 @@ def pixel_unshuffle(x: TensorType, factor: Int) -> TensorType:
     return x.with_shape((*batch, product([channels, scale, scale]), *plane))
 
 
-@rule("diff")
 def diff(x: TensorType, order: Int, dim: Int, before: TensorType | None, after: TensorType | None) -> TensorType:
     if order == 0:
         return identical(x)
@@ -170,6 +148,5 @@ def diff(x: TensorType, order: Int, dim: Int, before: TensorType | None, after: 
     return joined.with_shape(replaced(joined.sizes, at, larger(joined.sizes[at] - size_of(order), 0)))
 
 
-@rule("_shape_as_tensor")
 def shape_as_tensor(x: TensorType) -> TensorType:
     return tensor_type([x.rank], INT64)

@@ -6,14 +6,15 @@ Such an operand has few possible values. The rule runs once for each, and what a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from torchopt._facts import dtypes
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import Parameter, find_schema
+from torchopt._facts.sizes import Size, Source, is_short, read_from, symbols_in
 from torchopt._facts.types import TensorType, Type, join, tensor_type
-from torchopt._rules.registry import Rule, TypeConflict, Undecidable, type_rule
 
-_F = TypeVar("_F", bound=Rule)
+Rule = Callable[..., Any]
 _MAX_TRIALS = 4096
 SCALAR_DTYPES = {"bool": dtypes.BOOL, "int": dtypes.INT64, "float": dtypes.FLOAT32, "complex": dtypes.COMPLEX64}
 
@@ -38,28 +39,49 @@ class _Unknown(Type):
         self.size = getattr(type, "size", None)
 
 
-def rule(names: str) -> Callable[[_F], _F]:
-    """Like `type_rule`, for names separated by spaces. One with no namespace is in `aten`."""
-
-    def register(function: _F) -> _F:
-        for name in names.split():
-            full_name = name if name.startswith(("prim.", "prims.", "quantized_decomposed.")) else "aten." + name
-            type_rule(full_name)(_guarded(full_name, function))
-        return function
-
-    return register
+def unknown() -> Size:
+    """A size that no operand tells, such as one that depends on data."""
+    return read_from(Source(None, 0))
 
 
-def _guarded(name: str, function: Rule) -> Rule:
-    def guarded(*arguments: Any) -> Any:
+def guarded(name: str, function: Rule) -> Rule:
+    """`function` meets no size of None, and no run-time operand where it needs a constant."""
+
+    def rule(*given: Any) -> Any:
+        arguments = _with_symbols(given)
         try:
-            return function(*arguments)
+            found = function(*arguments)
         except (NeedsValue, AttributeError):  # the second: a number stands where the schema has a tensor
             schema = find_schema(name)
             assert schema is not None
-        return _try_all(function, [_marked(*pair) for pair in zip(arguments, schema.parameters)], [_MAX_TRIALS])
+            found = _try_all(function, [_marked(*pair) for pair in zip(arguments, schema.parameters)], [_MAX_TRIALS])
+        return _without_unknowns(found) if isinstance(found, Type) else tuple(map(_without_unknowns, found))
 
-    return guarded
+    return rule
+
+
+def _with_symbols(arguments: Sequence[Any]) -> list[Any]:
+    return [
+        x.with_shape(unknown() if size is None else size for size in x.sizes)
+        if type(x) is TensorType and None in x.sizes
+        else _with_symbols(x)
+        if isinstance(x, list)
+        else x
+        for x in arguments
+    ]
+
+
+def _without_unknowns(type_: Any) -> Type:
+    """A rule's own symbols stand for nothing that another op could share. Long expressions are forgotten too."""
+
+    def is_kept(size: Any) -> bool:
+        return type(size) is Size and is_short(size) and all(a.operands[0].holder is not None for a in symbols_in(size))
+
+    return (
+        type_
+        if type_.symbolic is None
+        else type_.with_shape(n if type(n) is int or is_kept(n) else None for n in type_.sizes)
+    )
 
 
 def _marked(argument: Any, parameter: Parameter) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 
 from torchopt._facts import dtypes, sizes
 from torchopt._facts.dtypes import DType, promote_types
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.sizes import Dim, Size, Source, product, read_from
 from torchopt._facts.types import TensorType, Type, format_shape
-from torchopt._rules.choices import SCALAR_DTYPES, NeedsValue
-from torchopt._rules.registry import TypeConflict, Undecidable
+from torchopt._rules.choices import SCALAR_DTYPES, NeedsValue, unknown
 
 # A constant, or the type of a value known only at run time.
 Int = int | Size | Type
@@ -18,11 +18,6 @@ Flag = bool | Type
 Number = float | Type
 Ints = Sequence[Int]
 Shape = tuple[Dim, ...]
-
-
-def unknown() -> Size:
-    """A size that no operand tells, such as one that depends on data."""
-    return read_from(Source(None, 0))
 
 
 def known(value: Any) -> Dim:

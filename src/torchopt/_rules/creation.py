@@ -7,12 +7,13 @@ from typing import Any
 
 from torchopt._facts import dtypes, types
 from torchopt._facts.dtypes import FLOAT32, FLOAT64, INT64, DType
+from torchopt._facts.errors import TypeConflict
 from torchopt._facts.shapes import (
     range_length,
 )
 from torchopt._facts.sizes import Dim
 from torchopt._facts.types import TensorType, Type, tensor_type
-from torchopt._rules.choices import rule
+from torchopt._rules.choices import unknown
 from torchopt._rules.common import (
     Flag,
     Int,
@@ -27,62 +28,50 @@ from torchopt._rules.common import (
     shape_of,
     size_of,
     unified,
-    unknown,
 )
-from torchopt._rules.registry import TypeConflict
 
 
 def _chosen_or_inferred(dtype: Int | None, *numbers: Any) -> DType:
     return result_type(*numbers) if dtype is None else dtype_of(dtype)
 
 
-@rule("zeros ones empty.memory_format rand randn")
 def filled(sizes: Ints, dtype: Int | None, *_: Any) -> TensorType:
     return tensor_type(shape_of(sizes), dtype_of(dtype, FLOAT32))
 
 
-@rule("empty_strided empty_permuted rand.generator randn.generator")
 def filled_with_extra(sizes: Ints, _extra: Any, dtype: Int | None, *_: Any) -> TensorType:
     return filled(sizes, dtype)
 
 
-@rule("full")
 def full(sizes: Ints, value: Number, dtype: Int | None, *_: Any) -> TensorType:
     return tensor_type(shape_of(sizes), _chosen_or_inferred(dtype, value))
 
 
-@rule("zeros_like ones_like empty_like rand_like randn_like")
 def like(x: TensorType, dtype: Int | None, *_: Any) -> TensorType:
     return tensor_type(x.sizes, dtype_of(dtype, x.dtype))
 
 
-@rule("full_like randint_like")
 def full_like(x: TensorType, _value: Number, dtype: Int | None, *_: Any) -> TensorType:
     return like(x, dtype)
 
 
-@rule("new_zeros new_ones new_empty")
 def new(x: TensorType, sizes: Ints, dtype: Int | None, *_: Any) -> TensorType:
     return tensor_type(shape_of(sizes), dtype_of(dtype, x.dtype))
 
 
-@rule("new_full new_empty_strided")
 def new_with_extra(x: TensorType, sizes: Ints, _extra: Any, dtype: Int | None, *_: Any) -> TensorType:
     return new(x, sizes, dtype)
 
 
-@rule("scalar_tensor")
 def scalar_tensor(_value: Number, dtype: Int | None, *_: Any) -> TensorType:
     return filled([], dtype)
 
 
-@rule("prim.NumToTensor.Scalar prim.NumToTensor.bool")
 def number_to_tensor(value: Number) -> TensorType:
     dtype = scalar_dtype(value)
     return tensor_type((), FLOAT64 if dtype is FLOAT32 else dtype)
 
 
-@rule("tensor tensor.int tensor.float tensor.bool as_tensor.list as_tensor.int as_tensor.float as_tensor.bool")
 def from_data(data: Any, dtype: Int | None, *_: Any) -> TensorType:
     numbers: list[Any] = []
 
@@ -99,7 +88,6 @@ def from_data(data: Any, dtype: Int | None, *_: Any) -> TensorType:
     return tensor_type(shape, _chosen_or_inferred(dtype, *(numbers or [0.0])))
 
 
-@rule("item ScalarImplicit")
 def item(x: TensorType) -> Type:
     if any(size not in (1, None) for size in x.shape):
         raise TypeConflict(f"only a tensor with one element can become a number, not {x.describe()}")
@@ -117,7 +105,6 @@ def _range_length(start: Number, end: Number, step: Number) -> Dim:
     return math.ceil((end - start) / step)
 
 
-@rule("arange.start_step")
 def arange(start: Number, end: Number, step: Number, dtype: Int | None, *_: Any) -> TensorType:
     found = _chosen_or_inferred(dtype, *sorted((start, end, step), key=lambda x: x is types.NUMBER), 0)
     if found is INT64:  # for this dtype alone, PyTorch truncates the bounds before it counts
@@ -125,47 +112,38 @@ def arange(start: Number, end: Number, step: Number, dtype: Int | None, *_: Any)
     return tensor_type([_range_length(start, end, step)], found)
 
 
-@rule("arange.start")
 def arange_from(start: Number, end: Number, dtype: Int | None, *_: Any) -> TensorType:
     return arange(start, end, 1, dtype)
 
 
-@rule("arange")
 def arange_to(end: Number, dtype: Int | None, *_: Any) -> TensorType:
     return arange(0, end, 1, dtype)
 
 
-@rule("prims.iota")
 def iota(length: Int, _start: Int, _step: Int, dtype: Int, *_: Any) -> TensorType:
     return filled([length], dtype)
 
 
-@rule("linspace")
 def linspace(start: Number, end: Number, steps: Int, dtype: Int | None, *_: Any) -> TensorType:
     return tensor_type([size_of(steps)], _chosen_or_inferred(dtype, 0.0, start, end))
 
 
-@rule("logspace")
 def logspace(start: Number, end: Number, steps: Int, _base: Number, dtype: Int | None, *_: Any) -> TensorType:
     return linspace(start, end, steps, dtype)
 
 
-@rule("eye")
 def eye(size: Int, dtype: Int | None, *_: Any) -> TensorType:
     return filled([size, size], dtype)
 
 
-@rule("eye.m")
 def eye_rectangular(rows: Int, columns: Int, dtype: Int | None, *_: Any) -> TensorType:
     return filled([rows, columns], dtype)
 
 
-@rule("hann_window hamming_window blackman_window bartlett_window")
 def window(length: Int, dtype: Int | None, *_: Any) -> TensorType:
     return filled([length], dtype)
 
 
-@rule("hann_window.periodic hamming_window.periodic blackman_window.periodic bartlett_window.periodic")
 def periodic_window(length: Int, _periodic: Flag, dtype: Int | None, *_: Any) -> TensorType:
     return filled([length], dtype)
 
@@ -181,36 +159,29 @@ def _lower_triangle(rows: Dim, columns: Dim, offset: Int) -> Dim:
     return triangle(corner) - triangle(offset) - triangle(corner - columns) + triangle(offset - columns)
 
 
-@rule("tril_indices")
 def tril_indices(rows: Int, columns: Int, offset: Int, dtype: Int | None, *_: Any) -> TensorType:
     return tensor_type([2, _lower_triangle(size_of(rows), size_of(columns), offset)], dtype_of(dtype, INT64))
 
 
-@rule("triu_indices")
 def triu_indices(rows: Int, columns: Int, offset: Int, dtype: Int | None, *_: Any) -> TensorType:
     return tril_indices(columns, rows, -offset if isinstance(offset, int) else offset, dtype)
 
 
-@rule("uniform bernoulli bernoulli.p bernoulli.Tensor exponential normal_functional random random.from random.to")
 def random_like(x: TensorType, *_: Any) -> TensorType:
     return like(x, None)
 
 
-@rule("randint")
 def randint(_high: Int, sizes: Ints, dtype: Int | None, *_: Any) -> TensorType:
     return tensor_type(shape_of(sizes), dtype_of(dtype, INT64))
 
 
-@rule("randint.low")
 def randint_from(_low: Int, high: Int, sizes: Ints, dtype: Int | None, *_: Any) -> TensorType:
     return randint(high, sizes, dtype)
 
 
-@rule("randperm")
 def randperm(length: Int, dtype: Int | None, *_: Any) -> TensorType:
     return randint(length, [length], dtype)
 
 
-@rule("multinomial")
 def multinomial(x: TensorType, samples: Int, *_: Any) -> TensorType:
     return tensor_type((*ranked(x, 1, 2)[:-1], size_of(samples)), dtypes.INT64)

@@ -6,11 +6,12 @@ from typing import Any
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import INT64
+from torchopt._facts.errors import TypeConflict
 from torchopt._facts.shapes import (
     replaced,
 )
 from torchopt._facts.types import TensorType, format_shape, tensor_type
-from torchopt._rules.choices import rule
+from torchopt._rules.choices import unknown
 from torchopt._rules.common import (
     Flag,
     Int,
@@ -24,9 +25,7 @@ from torchopt._rules.common import (
     numel,
     ranked,
     size_of,
-    unknown,
 )
-from torchopt._rules.registry import TypeConflict
 
 
 def _check_integers(index: TensorType) -> None:
@@ -59,18 +58,15 @@ def _selected(x: TensorType, indices: list[TensorType | None]) -> Shape:
     return kept[:place] + common + kept[place:]
 
 
-@rule("index.Tensor index.Tensor_hacked_twin _unsafe_index.Tensor")
 def index(x: TensorType, indices: list[TensorType | None]) -> TensorType:
     return x.with_shape(_selected(x, indices))
 
 
-@rule("index_put index_put.hacked_twin _index_put_impl _unsafe_index_put _unsafe_index_put.hacked_twin")
 def index_put(x: TensorType, indices: list[TensorType | None], values: TensorType, *_: Any) -> TensorType:
     expanded_to(values.sizes, _selected(x, indices))
     return x.with_shape(x.sizes)
 
 
-@rule("index_select")
 def index_select(x: TensorType, dim: Int, index: TensorType) -> TensorType:
     at = axis(dim, x.rank)
     ranked(index, 0, 1, what="the index")
@@ -78,7 +74,6 @@ def index_select(x: TensorType, dim: Int, index: TensorType) -> TensorType:
     return x.with_shape(replaced(x.sizes, at, numel(index)) if x.rank else ())
 
 
-@rule("gather")
 def gather(x: TensorType, dim: Int, index: TensorType, _sparse_grad: Flag) -> TensorType:
     axis(dim, x.rank)
     _check_integers(index)
@@ -87,40 +82,33 @@ def gather(x: TensorType, dim: Int, index: TensorType, _sparse_grad: Flag) -> Te
     return x.with_shape(index.sizes)
 
 
-@rule("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_add scatter_reduce.two")
 def scatter(x: TensorType, dim: Int, index: TensorType, *_: Any) -> TensorType:
     gather(x, dim, index, False)
     return x.with_shape(x.sizes)
 
 
-@rule("index_add index_copy index_fill.int_Scalar index_fill.int_Tensor index_reduce")
 def write_slices(x: TensorType, dim: Int, index: TensorType, *_: Any) -> TensorType:
     index_select(x, dim, index)
     return x.with_shape(x.sizes)
 
 
-@rule("take")
 def take(x: TensorType, index: TensorType) -> TensorType:
     return x.with_shape(index.sizes)
 
 
-@rule("put")
 def put(x: TensorType, *_: Any) -> TensorType:
     return x.with_shape(x.sizes)
 
 
-@rule("embedding")
 def embedding(weight: TensorType, indices: TensorType, *_: Any) -> TensorType:
     _check_integers(indices)
     return weight.with_shape((*indices.sizes, ranked(weight, 2, what="the weight")[1]))
 
 
-@rule("embedding_dense_backward")
 def embedding_backward(grad: TensorType, _indices: TensorType, rows: Int, *_: Any) -> TensorType:
     return grad.with_shape((size_of(rows), *grad.sizes[-1:]))
 
 
-@rule("_embedding_bag _embedding_bag_forward_only embedding_bag embedding_bag.padding_idx")
 def embedding_bag(weight: TensorType, indices: TensorType, offsets: TensorType, *rest: Any) -> tuple[TensorType, ...]:
     _scale_grad, mode, _sparse, _sample_weights, include_last_offset, *_ = rest
     (bags,), width = ranked(offsets, 1, what="the offsets"), ranked(weight, 2, what="the weight")[1]
@@ -132,37 +120,30 @@ def embedding_bag(weight: TensorType, indices: TensorType, offsets: TensorType, 
     return weight.with_shape([bags, width]), bookkeeping, bookkeeping, largest
 
 
-@rule("one_hot")
 def one_hot(x: TensorType, classes: Int) -> TensorType:
     return tensor_type((*x.sizes, None if classes == -1 else size_of(classes)), INT64)
 
 
-@rule("bucketize.Tensor")
 def bucketize(x: TensorType, _boundaries: TensorType, out_int32: Flag, *_: Any) -> TensorType:
     return tensor_type(x.sizes, dtypes.INT32 if flag(out_int32) else INT64)
 
 
-@rule("searchsorted.Tensor")
 def searchsorted(boundaries: TensorType, x: TensorType, out_int32: Flag, *_: Any) -> TensorType:
     return bucketize(x, boundaries, out_int32)
 
 
-@rule("masked_select")
 def masked_select(x: TensorType, mask: TensorType) -> TensorType:
     return x.with_shape([0 if 0 in broadcast(x.sizes, mask.sizes) else None])
 
 
-@rule("nonzero argwhere")
 def nonzero(x: TensorType) -> TensorType:
     return tensor_type([0 if numel(x) == 0 else None, x.rank], INT64)
 
 
-@rule("nonzero_static")
 def nonzero_static(x: TensorType, size: Int, _fill: Int) -> TensorType:
     return tensor_type([size_of(size), x.rank], INT64)
 
 
-@rule("bincount")
 def bincount(x: TensorType, weights: TensorType | None, minimum: Int) -> TensorType:
     if x.sizes == (0,):
         return tensor_type([size_of(minimum)], INT64)
@@ -170,12 +151,10 @@ def bincount(x: TensorType, weights: TensorType | None, minimum: Int) -> TensorT
     return tensor_type([None], dtype)
 
 
-@rule("histc")
 def histc(x: TensorType, bins: Int, *_: Any) -> TensorType:
     return x.with_shape([size_of(bins)])
 
 
-@rule("unique_consecutive")
 def unique(x: TensorType, inverse: Flag, counts: Flag, dim: Int | None) -> tuple[TensorType, ...]:
     shapes: tuple[Any, ...]
     if dim is not None and x.rank:
@@ -186,11 +165,9 @@ def unique(x: TensorType, inverse: Flag, counts: Flag, dim: Int | None) -> tuple
     return x.with_shape(shapes[0]), tensor_type(shapes[1], INT64), tensor_type(shapes[2], INT64)
 
 
-@rule("unique_dim")
 def unique_along(x: TensorType, dim: Int, _sorted: Flag, inverse: Flag, counts: Flag) -> tuple[TensorType, ...]:
     return unique(x, inverse, counts, dim)
 
 
-@rule("_unique2")
 def unique_elements(x: TensorType, _sorted: Flag, inverse: Flag, counts: Flag) -> tuple[TensorType, ...]:
     return unique(x, inverse, counts, None)

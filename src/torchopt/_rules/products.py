@@ -1,14 +1,14 @@
-"""Matrix products and their relatives."""
+"""Matrix products and their relatives, determinants and factorizations."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from torchopt._facts import dtypes
-from torchopt._facts.dtypes import DType
-from torchopt._facts.sizes import Dim
+from torchopt._facts.dtypes import INT32, DType, real_of
+from torchopt._facts.errors import TypeConflict
+from torchopt._facts.sizes import Dim, smaller
 from torchopt._facts.types import TensorType, format_shape, tensor_type
-from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Flag,
     Int,
@@ -27,7 +27,6 @@ from torchopt._rules.common import (
     same_dtype,
     unified,
 )
-from torchopt._rules.registry import TypeConflict
 
 
 def product_dtype(a: TensorType, b: TensorType) -> DType:
@@ -47,28 +46,23 @@ def _ranked_product(a: TensorType, first_rank: int, b: TensorType, second_rank: 
     return _product_shape(first, second)
 
 
-@rule("matmul linalg_matmul")
 def matmul(a: TensorType, b: TensorType) -> TensorType:
     return tensor_type(_product_shape(a.sizes, b.sizes), product_dtype(a, b))
 
 
-@rule("mm")
 def mm(a: TensorType, b: TensorType) -> TensorType:
     return tensor_type(_ranked_product(a, 2, b, 2), product_dtype(a, b))
 
 
-@rule("_int_mm")
 def int_mm(a: TensorType, b: TensorType) -> TensorType:
     return tensor_type(_ranked_product(a, 2, b, 2), dtypes.INT32)
 
 
-@rule("_scaled_mm _scaled_mm_v2")
 def scaled_mm(a: TensorType, b: TensorType, *rest: Any) -> TensorType:
     out_dtype = rest[4] if len(rest) == 6 else rest[7]
     return tensor_type(_ranked_product(a, 2, b, 2), dtype_of(out_dtype, a.dtype))
 
 
-@rule("bmm")
 def bmm(a: TensorType, b: TensorType) -> TensorType:
     if a.rank == b.rank == 3 and differ(a.sizes[0], b.sizes[0]):
         raise TypeConflict(f"cannot multiply {format_shape(a.sizes)} by {format_shape(b.sizes)}: batch sizes differ")
@@ -76,17 +70,14 @@ def bmm(a: TensorType, b: TensorType) -> TensorType:
     return tensor_type(unified(a.sizes[:1], b.sizes[:1]) + matrix, product_dtype(a, b))
 
 
-@rule("mv")
 def mv(a: TensorType, b: TensorType) -> TensorType:
     return tensor_type(_ranked_product(a, 2, b, 1), product_dtype(a, b))
 
 
-@rule("dot vdot")
 def dot(a: TensorType, b: TensorType) -> TensorType:
     return tensor_type(_ranked_product(a, 1, b, 1), product_dtype(a, b))
 
 
-@rule("outer ger")
 def outer(a: TensorType, b: TensorType) -> TensorType:
     return tensor_type(ranked(a, 1) + ranked(b, 1), result_type(a, b))
 
@@ -95,40 +86,33 @@ def _plus(addend: TensorType, product: TensorType) -> TensorType:
     return product.with_shape(expanded_to(addend.sizes, product.sizes))
 
 
-@rule("addmm")
 def addmm(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> TensorType:
     return _plus(addend, mm(a, b))
 
 
-@rule("addmv")
 def addmv(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> TensorType:
     return _plus(addend, mv(a, b))
 
 
-@rule("baddbmm")
 def baddbmm(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> TensorType:
     return _plus(addend, bmm(a, b))
 
 
-@rule("addbmm")
 def addbmm(addend: TensorType, a: TensorType, b: TensorType, *_: Any) -> TensorType:
     batched = bmm(a, b)
     return _plus(addend, batched.with_shape(batched.sizes[1:]))
 
 
-@rule("linear")
 def linear(x: TensorType, weight: TensorType, bias: TensorType | None) -> TensorType:
     found = matmul(x, weight.with_shape(ranked(weight, 1, 2, what="the weight")[::-1]))
     return found if bias is None else found.with_shape(broadcast(found.sizes, bias.sizes))
 
 
-@rule("bilinear")
 def bilinear(first: TensorType, second: TensorType, weight: TensorType, bias: TensorType | None) -> TensorType:
     batch = unified(at_least(first, 1)[:-1], at_least(second, 1)[:-1], "the batch sizes {} and {} differ")
     return tensor_type((*batch, ranked(weight, 3, what="the weight")[0]), same_dtype(first, second, weight, bias))
 
 
-@rule("_trilinear")
 def trilinear(a: TensorType, b: TensorType, c: TensorType, *rest: Any) -> TensorType:
     rank = a.rank + len(rest[0])
     shape: Shape = ()
@@ -143,14 +127,12 @@ def trilinear(a: TensorType, b: TensorType, c: TensorType, *rest: Any) -> Tensor
     return tensor_type([size for index, size in enumerate(shape) if index not in summed], result_type(a, b, c))
 
 
-@rule("linalg_cross")
 def cross(a: TensorType, b: TensorType, dim: Int) -> TensorType:
     shape = broadcast(at_least(a, 1), b.sizes)
     at = axis(dim, len(shape))
     return tensor_type(unified(shape, (*shape[:at], 3, *shape[at + 1 :])), same_dtype(a, b))
 
 
-@rule("einsum")
 def einsum(equation: str, tensors: list[TensorType], _path: Ints | None) -> TensorType:
     inputs, arrow, output = equation.replace(" ", "").replace("...", ".").partition("->")
     terms = inputs.split(",")
@@ -178,7 +160,6 @@ def einsum(equation: str, tensors: list[TensorType], _path: Ints | None) -> Tens
     return tensor_type([size for label in output for size in sizes[label]], dtype)
 
 
-@rule("scaled_dot_product_attention")
 def attention(query: TensorType, key: TensorType, value: TensorType, *rest: Any) -> TensorType:
     queries, keys, values = (
         at_least(query, 2, "the query"),
@@ -192,3 +173,31 @@ def attention(query: TensorType, key: TensorType, value: TensorType, *rest: Any)
     for shape in (keys, values):
         batch = broadcast(batch, shape[:-3] + heads if flag(grouped) else shape[:-2])
     return tensor_type((*batch, queries[-2], values[-1]), same_dtype(query, key, value))
+
+
+Results = tuple[TensorType, ...]
+
+
+def _square(x: TensorType) -> Shape:
+    shape = at_least(x, 2)
+    return shape[:-2] + 2 * unified(shape[-2:-1], shape[-1:], "the matrix must be square, but it is {} by {}")
+
+
+def determinant(x: TensorType) -> TensorType:
+    return x.with_shape(_square(x)[:-2])
+
+
+def determinant_and_factors(x: TensorType) -> Results:
+    return determinant(x), x.with_shape(_square(x)), tensor_type(_square(x)[:-1], INT32)
+
+
+def sign_and_logarithm(x: TensorType) -> Results:
+    return determinant(x), determinant(x).with_dtype(real_of(x.dtype))
+
+
+def qr(x: TensorType, mode: str) -> Results:
+    if mode not in ("reduced", "complete", "r"):
+        raise TypeConflict(f"the mode must be 'reduced', 'complete' or 'r', not {mode!r}")
+    *batch, rows, columns = at_least(x, 2)
+    inner = rows if mode == "complete" else smaller(rows, columns)
+    return x.with_shape([0] if mode == "r" else (*batch, rows, inner)), x.with_shape((*batch, inner, columns))

@@ -6,11 +6,11 @@ from typing import Any
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import INT64, DType, real_of
+from torchopt._facts.errors import TypeConflict
 from torchopt._facts.shapes import (
     replaced,
 )
 from torchopt._facts.types import TensorType, format_shape, tensor_type
-from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Flag,
     Int,
@@ -27,7 +27,6 @@ from torchopt._rules.common import (
     result_type,
     size_of,
 )
-from torchopt._rules.registry import TypeConflict
 
 Dims = Int | Ints | None
 Pair = tuple[TensorType, TensorType]
@@ -46,157 +45,127 @@ def _accumulated(x: TensorType, dtype: Int | None) -> DType:
     return dtype_of(dtype, INT64 if x.dtype.is_integral else x.dtype)
 
 
-@rule("sum.dim_IntList prod.dim_int nansum")
 def sum_over(x: TensorType, dims: Dims, keepdim: Flag, dtype: Int | None) -> TensorType:
     return tensor_type(reduced(x.sizes, dims, keepdim), _accumulated(x, dtype))
 
 
-@rule("sum prod")
 def sum_all(x: TensorType, dtype: Int | None) -> TensorType:
     return sum_over(x, None, False, dtype)
 
 
-@rule("trace")
 def trace(x: TensorType) -> TensorType:
     ranked(x, 2)
     return sum_all(x, None)
 
 
-@rule("mean.dim nanmean")
 def mean_over(x: TensorType, dims: Dims, keepdim: Flag, dtype: Int | None) -> TensorType:
     return tensor_type(reduced(x.sizes, dims, keepdim), dtype_of(dtype, x.dtype))
 
 
-@rule("mean")
 def mean_all(x: TensorType, dtype: Int | None) -> TensorType:
     return mean_over(x, None, False, dtype)
 
 
-@rule("prims.amax prims.amin")
 def primitive_reduction(x: TensorType, dims: Ints | None, dtype: Int | None) -> TensorType:
     return tensor_type(x.sizes if dims == [] else reduced(x.sizes, dims, False), dtype_of(dtype, x.dtype))
 
 
-@rule("prims.sum prims.prod")
 def primitive_sum(x: TensorType, dims: Ints | None, dtype: Int | None) -> TensorType:
     return primitive_reduction(x, dims, None).with_dtype(_accumulated(x, dtype))
 
 
-@rule("prims.var")
 def primitive_variance(x: TensorType, dims: Ints | None, _correction: Number, dtype: Int | None) -> TensorType:
     return primitive_reduction(x.with_dtype(real_of(x.dtype)), dims, dtype)
 
 
-@rule("amax amin max min median nanmedian")
 def extreme(x: TensorType, dims: Dims = None, keepdim: Flag = False) -> TensorType:
     return x.with_shape(reduced(x.sizes, dims, keepdim))
 
 
-@rule("aminmax")
 def extremes(x: TensorType, dim: Int | None, keepdim: Flag) -> Pair:
     return extreme(x, dim, keepdim), extreme(x, dim, keepdim)
 
 
-@rule("argmax argmin count_nonzero count_nonzero.dim_IntList")
 def position(x: TensorType, dims: Dims, keepdim: Flag = False) -> TensorType:
     return tensor_type(reduced(x.sizes, dims, keepdim), INT64)
 
 
-@rule("max.dim min.dim median.dim nanmedian.dim mode")
 def extreme_and_position(x: TensorType, dim: Int, keepdim: Flag) -> Pair:
     return extreme(x, dim, keepdim), position(x, dim, keepdim)
 
 
-@rule("kthvalue")
 def kthvalue(x: TensorType, _k: Int, dim: Int, keepdim: Flag) -> Pair:
     return extreme_and_position(x, dim, keepdim)
 
 
-@rule("all all.dim all.dims any any.dim any.dims")
 def truth(x: TensorType, dims: Dims = None, keepdim: Flag = False) -> TensorType:
     shape = x.sizes if dims == [] else reduced(x.sizes, dims, keepdim)
     return tensor_type(shape, x.dtype if x.dtype is dtypes.UINT8 else dtypes.BOOL)
 
 
-@rule("logsumexp")
 def logsumexp(x: TensorType, dims: Ints, keepdim: Flag) -> TensorType:
     return tensor_type(reduced(x.sizes, dims, keepdim), floating(x.dtype))
 
 
-@rule("var.dim var.correction std.dim std.correction")
 def spread(x: TensorType, dims: Dims, _correction: Any, keepdim: Flag) -> TensorType:
     return tensor_type(reduced(x.sizes, dims, keepdim), real_of(x.dtype))
 
 
-@rule("var std norm.Scalar")
 def spread_of_all(x: TensorType, _setting: Any) -> TensorType:
     return spread(x, None, None, False)
 
 
-@rule("var_mean.dim var_mean.correction std_mean.dim std_mean.correction")
 def spread_and_mean(x: TensorType, dims: Dims, correction: Any, keepdim: Flag) -> Pair:
     return spread(x, dims, correction, keepdim), extreme(x, dims, keepdim)
 
 
-@rule("var_mean std_mean")
 def spread_and_mean_of_all(x: TensorType, unbiased: Flag) -> Pair:
     return spread_and_mean(x, None, unbiased, False)
 
 
-@rule("linalg_vector_norm linalg_norm linalg_norm.ord_str norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype")
 def norm(x: TensorType, _order: Any, dims: Dims, keepdim: Flag, dtype: Int | None = None) -> TensorType:
     return tensor_type(reduced(x.sizes, dims, keepdim), real_of(dtype_of(dtype, x.dtype)))
 
 
-@rule("frobenius_norm.dim")
 def frobenius_norm(x: TensorType, dims: Ints, keepdim: Flag) -> TensorType:
     return norm(x, 2, dims, keepdim)
 
 
-@rule("dist")
 def distance(x: TensorType, other: TensorType, _order: Number) -> TensorType:
     broadcast(x.sizes, other.sizes)
     return tensor_type((), real_of(result_type(x, other)))
 
 
-@rule("cosine_similarity")
 def cosine_similarity(x: TensorType, other: TensorType, dim: Int, _eps: Number) -> TensorType:
     return tensor_type(reduced(broadcast(x.sizes, other.sizes), dim, False), result_type(x, other))
 
 
-@rule("cumsum cumprod")
 def scan(x: TensorType, dim: Int, dtype: Int | None) -> TensorType:
     axis(dim, x.rank)
     return tensor_type(x.sizes, _accumulated(x, dtype))
 
 
-@rule("logcumsumexp")
 def logcumsumexp(x: TensorType, dim: Int) -> TensorType:
     return sort(x, dim)[0]
 
 
-@rule("renorm")
 def renorm(x: TensorType, _order: Number, dim: Int, _limit: Number) -> TensorType:
     return sort(x, dim)[0]
 
 
-@rule("sort cummax cummin")
 def sort(x: TensorType, dim: Int, *_: Any) -> Pair:
     axis(dim, x.rank)
     return x.with_shape(x.sizes), x.with_dtype(INT64)
 
 
-@rule("sort.stable")
 def stable_sort(x: TensorType, _stable: Flag | None, dim: Int, _descending: Flag) -> Pair:
     return sort(x, dim)
 
 
-@rule("argsort")
 def argsort(x: TensorType, dim: Int, _descending: Flag) -> TensorType:
     return sort(x, dim)[1]
 
 
-@rule("topk")
 def topk(x: TensorType, k: Int, dim: Int, *_: Any) -> Pair:
     at, count = axis(dim, x.rank), size_of(k)
     if not x.rank:

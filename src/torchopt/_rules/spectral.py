@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._facts.dtypes import complex_of, real_of
+from torchopt._facts.errors import TypeConflict
 from torchopt._facts.sizes import Dim, at_most
 from torchopt._facts.types import TensorType, Type, format_shape, tensor_type
-from torchopt._rules.choices import rule
+from torchopt._rules.choices import unknown
 from torchopt._rules.common import (
     Flag,
     Int,
@@ -19,9 +20,7 @@ from torchopt._rules.common import (
     positive,
     ranked,
     size_of,
-    unknown,
 )
-from torchopt._rules.registry import TypeConflict
 
 
 def _one_sided(length: Dim) -> Dim:
@@ -47,22 +46,14 @@ def _transformed(x: TensorType, lengths: Ints | None, dims: Ints | None, half: s
     return tensor_type(sizes, real_of(dtype) if half == "input" else dtype)
 
 
-def _register_transforms(names: str, half: str) -> None:
-    @rule(" ".join(f"fft_{name}" for name in names.split()))
-    def along_one(x: TensorType, length: Int | None, dim: Int, _norm: Any) -> TensorType:
-        return _transformed(x, None if length is None else [length], [dim], half)
-
-    @rule(" ".join(f"fft_{name}2 fft_{name}n" for name in names.split()))
-    def along_several(x: TensorType, lengths: Ints | None, dims: Ints | None, _norm: Any) -> TensorType:
-        return _transformed(x, lengths, dims, half)
+def along_one(half: str, x: TensorType, length: Int | None, dim: Int, _norm: Any) -> TensorType:
+    return _transformed(x, None if length is None else [length], [dim], half)
 
 
-_register_transforms("fft ifft", "")
-_register_transforms("rfft ihfft", "result")
-_register_transforms("irfft hfft", "input")
+def along_several(half: str, x: TensorType, lengths: Ints | None, dims: Ints | None, _norm: Any) -> TensorType:
+    return _transformed(x, lengths, dims, half)
 
 
-@rule("stft.center")
 def centered_stft(x: TensorType, n_fft: Int, hop: Int | None, _length: Any, window: Any, *rest: Any) -> TensorType:
     center, _pad_mode, _normalized, onesided, return_complex, _align = rest
     *batch, length = ranked(x, 1, 2)
@@ -79,6 +70,5 @@ def centered_stft(x: TensorType, n_fft: Int, hop: Int | None, _length: Any, wind
     return tensor_type((*shape, 2), real_of(x.dtype))
 
 
-@rule("stft")
 def stft(x: TensorType, n_fft: Int, hop: Int | None, length: Any, window: Any, *flags: Flag | None) -> TensorType:
     return centered_stft(x, n_fft, hop, length, window, False, "constant", *flags)

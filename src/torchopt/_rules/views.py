@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from torchopt._facts import dtypes
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.shapes import (
     from_the_start,
     if_negative,
@@ -16,7 +17,6 @@ from torchopt._facts.shapes import (
 )
 from torchopt._facts.sizes import at_most, larger, product, smaller
 from torchopt._facts.types import TensorType, format_shape, tensor_type
-from torchopt._rules.choices import rule
 from torchopt._rules.common import (
     Int,
     Ints,
@@ -36,13 +36,8 @@ from torchopt._rules.common import (
     size_of,
     unified,
 )
-from torchopt._rules.registry import TypeConflict, Undecidable
 
 
-@rule(
-    "alias alias_copy detach detach_copy contiguous clone lift_fresh lift_fresh_copy cpu cuda prim.data prims.view_of "
-    "fill.Scalar fill.Tensor zero"
-)
 def identical(x: TensorType, *_: Any) -> TensorType:
     return tensor_type(x.sizes, x.dtype)
 
@@ -66,17 +61,14 @@ def _reshaped(shape: Shape, sizes: Ints) -> Shape:
     return view_sizes(count, wanted)
 
 
-@rule("view view_copy reshape _unsafe_view _reshape_alias _reshape_alias_copy _reshape_copy")
 def view(x: TensorType, sizes: Ints, *_: Any) -> TensorType:
     return x.with_shape(_reshaped(x.sizes, sizes))
 
 
-@rule("view_as reshape_as")
 def view_as(x: TensorType, other: TensorType) -> TensorType:
     return view(x, other.sizes)
 
 
-@rule("view.dtype view_copy.dtype")
 def view_dtype(x: TensorType, code: Int) -> TensorType:
     dtype = dtype_of(code)
     old, new = max(x.dtype.bits, 8), max(dtype.bits, 8)
@@ -87,19 +79,16 @@ def view_dtype(x: TensorType, code: Int) -> TensorType:
     return tensor_type((*outer, size), dtype)
 
 
-@rule("view_as_real view_as_real_copy")
 def view_as_real(x: TensorType) -> TensorType:
     return tensor_type((*x.sizes, 2), dtypes.real_of(x.dtype))
 
 
-@rule("view_as_complex view_as_complex_copy")
 def view_as_complex(x: TensorType) -> TensorType:
     if differ(at_least(x, 1)[-1], 2):
         raise TypeConflict(f"the last size must be 2, but the shape is {format_shape(x.sizes)}")
     return tensor_type(x.sizes[:-1], dtypes.complex_of(x.dtype))
 
 
-@rule("flatten.using_ints prims.collapse prims.collapse_view")
 def flatten(x: TensorType, start: Int, end: Int) -> TensorType:
     first, last = axis(start, x.rank), axis(end, x.rank)
     if first > last:
@@ -107,29 +96,24 @@ def flatten(x: TensorType, start: Int, end: Int) -> TensorType:
     return x.with_shape((*x.sizes[:first], product(x.sizes[first : last + 1]), *x.sizes[last + 1 :]))
 
 
-@rule("ravel")
 def ravel(x: TensorType) -> TensorType:
     return x.with_shape([numel(x)])
 
 
-@rule("unflatten.int")
 def unflatten(x: TensorType, dim: Int, sizes: Ints) -> TensorType:
     index = axis(dim, x.rank)
     return x.with_shape(replaced(x.sizes, index, *_reshaped(x.sizes[index : index + 1], sizes)))
 
 
-@rule("prims.split_dim")
 def split_dim(x: TensorType, dim: Int, outer: Int) -> TensorType:
     return unflatten(x, dim, [outer, -1])
 
 
-@rule("unsqueeze unsqueeze_copy")
 def unsqueeze(x: TensorType, dim: Int) -> TensorType:
     index = axis(dim, x.rank + 1)
     return x.with_shape((*x.sizes[:index], 1, *x.sizes[index:]))
 
 
-@rule("squeeze.dims squeeze_copy.dims")
 def squeeze_dims(x: TensorType, dims: Ints) -> TensorType:
     chosen = axes(dims, x.rank)
     for index, size in enumerate(x.sizes):
@@ -138,33 +122,27 @@ def squeeze_dims(x: TensorType, dims: Ints) -> TensorType:
     return x.with_shape(size for index, size in enumerate(x.sizes) if size != 1 or index not in chosen)
 
 
-@rule("squeeze.dim squeeze_copy.dim")
 def squeeze_dim(x: TensorType, dim: Int) -> TensorType:
     return squeeze_dims(x, [dim])
 
 
-@rule("squeeze squeeze_copy")
 def squeeze(x: TensorType) -> TensorType:
     return squeeze_dims(x, range(x.rank))
 
 
-@rule("prims.squeeze")
 def drop_dims(x: TensorType, dims: Ints) -> TensorType:
     chosen = axes(dims, x.rank)
     return x.with_shape(size for index, size in enumerate(x.sizes) if index not in chosen)
 
 
-@rule("atleast_1d")
 def atleast_1d(x: TensorType) -> TensorType:
     return x.with_shape(x.sizes or (1,))
 
 
-@rule("atleast_2d")
 def atleast_2d(x: TensorType) -> TensorType:
     return x.with_shape((1,) * (2 - x.rank) + x.sizes)
 
 
-@rule("permute permute_copy prims.transpose")
 def permute(x: TensorType, dims: Ints) -> TensorType:
     shape = x.sizes
     if len(dims) != len(shape):
@@ -172,7 +150,6 @@ def permute(x: TensorType, dims: Ints) -> TensorType:
     return x.with_shape([shape[index] for index in axes(dims, len(shape))])
 
 
-@rule("transpose.int transpose_copy.int swapaxes swapdims")
 def transpose(x: TensorType, dim0: Int, dim1: Int) -> TensorType:
     sizes = list(x.sizes)
     a, b = axis(dim0, len(sizes)), axis(dim1, len(sizes))
@@ -181,22 +158,18 @@ def transpose(x: TensorType, dim0: Int, dim1: Int) -> TensorType:
     return x.with_shape(sizes)
 
 
-@rule("t t_copy")
 def matrix_transpose(x: TensorType) -> TensorType:
     return x.with_shape(ranked(x, 0, 1, 2)[::-1])
 
 
-@rule("numpy_T")
 def reverse_dims(x: TensorType) -> TensorType:
     return x.with_shape(x.sizes[::-1])
 
 
-@rule("mT mH adjoint")
 def transpose_last(x: TensorType) -> TensorType:
     return transpose(x, -2, -1) if x.rank else identical(x)
 
 
-@rule("movedim.intlist moveaxis.intlist")
 def move_dims(x: TensorType, sources: Ints, destinations: Ints) -> TensorType:
     if len(sources) != len(destinations):
         raise TypeConflict(f"cannot move the dimensions {format_shape(sources)} to {format_shape(destinations)}")
@@ -205,12 +178,10 @@ def move_dims(x: TensorType, sources: Ints, destinations: Ints) -> TensorType:
     return x.with_shape([x.sizes[moved[index] if index in moved else next(others)] for index in range(x.rank)])
 
 
-@rule("movedim.int moveaxis.int")
 def move_dim(x: TensorType, source: Int, destination: Int) -> TensorType:
     return move_dims(x, [source], [destination])
 
 
-@rule("expand expand_copy broadcast_to")
 def expand(x: TensorType, sizes: Ints, *_: Any) -> TensorType:
     extra = len(sizes) - x.rank
     wanted = [
@@ -220,17 +191,14 @@ def expand(x: TensorType, sizes: Ints, *_: Any) -> TensorType:
     return x.with_shape(expanded_to(x.sizes, tuple(wanted)))
 
 
-@rule("expand_as")
 def expand_as(x: TensorType, other: TensorType) -> TensorType:
     return x.with_shape(expanded_to(x.sizes, other.sizes))
 
 
-@rule("prims.broadcast_in_dim as_strided as_strided_copy resize")
 def with_sizes(x: TensorType, sizes: Ints, *_: Any) -> TensorType:
     return x.with_shape(shape_of(sizes))
 
 
-@rule("select.int select_copy.int")
 def select(x: TensorType, dim: Int, index: Int) -> TensorType:
     at = axis(dim, len(at_least(x, 1)))
     size = x.sizes[at]
@@ -239,14 +207,12 @@ def select(x: TensorType, dim: Int, index: Int) -> TensorType:
     return x.with_shape(replaced(x.sizes, at))
 
 
-@rule("slice.Tensor slice_copy.Tensor")
 def slice_(x: TensorType, dim: Int, start: Int | None, end: Int | None, step: Int) -> TensorType:
     at = axis(dim, len(at_least(x, 1)))
     first, last = (None if index is None else known(index) for index in (start, end))
     return x.with_shape(replaced(x.sizes, at, slice_bounds(x.sizes[at], first, last, positive(step, "the step"))[1]))
 
 
-@rule("narrow narrow_copy narrow.Tensor")
 def narrow(x: TensorType, dim: Int, start: Int, length: Int) -> TensorType:
     at = axis(dim, len(at_least(x, 1)))
     size, first, count = x.sizes[at], start if isinstance(start, int) else 0, size_of(length)
@@ -255,7 +221,6 @@ def narrow(x: TensorType, dim: Int, start: Int, length: Int) -> TensorType:
     return x.with_shape(replaced(x.sizes, at, count))
 
 
-@rule("diagonal diagonal_copy")
 def diagonal(x: TensorType, offset: Int, dim1: Int, dim2: Int) -> TensorType:
     chosen = axes([dim1, dim2], len(at_least(x, 2)))
     rows, columns = (x.sizes[index] for index in chosen)
@@ -264,7 +229,6 @@ def diagonal(x: TensorType, offset: Int, dim1: Int, dim2: Int) -> TensorType:
     return x.with_shape((*drop_dims(x, chosen).sizes, length))
 
 
-@rule("unfold unfold_copy")
 def unfold(x: TensorType, dim: Int, size: Int, step: Int) -> TensorType:
     at, window, stride = axis(dim, x.rank), size_of(size), positive(step, "the step")
     length = x.sizes[at] if x.rank else 1
@@ -279,21 +243,17 @@ def _written(x: TensorType, part: TensorType, source: TensorType) -> TensorType:
     return identical(x)
 
 
-@rule("slice_scatter")
 def slice_scatter(x: TensorType, source: TensorType, *where: Any) -> TensorType:
     return _written(x, slice_(x, *where), source)
 
 
-@rule("select_scatter")
 def select_scatter(x: TensorType, source: TensorType, *where: Any) -> TensorType:
     return _written(x, select(x, *where), source)
 
 
-@rule("diagonal_scatter")
 def diagonal_scatter(x: TensorType, source: TensorType, *where: Any) -> TensorType:
     return _written(x, diagonal(x, *where), source)
 
 
-@rule("as_strided_scatter")
 def as_strided_scatter(x: TensorType, source: TensorType, *where: Any) -> TensorType:
     return _written(x, with_sizes(x, *where), source)

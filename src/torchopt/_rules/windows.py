@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from torchopt._facts.dtypes import INT64
+from torchopt._facts.errors import TypeConflict
 from torchopt._facts.shapes import (
     window_count,
 )
 from torchopt._facts.sizes import Dim, product
 from torchopt._facts.types import TensorType, Type, format_shape, tensor_type
-from torchopt._rules.choices import rule
+from torchopt._rules.choices import unknown
 from torchopt._rules.common import (
     Flag,
     Int,
@@ -28,10 +29,8 @@ from torchopt._rules.common import (
     ranked,
     shape_of,
     unified,
-    unknown,
 )
 from torchopt._rules.products import product_dtype
-from torchopt._rules.registry import TypeConflict
 
 Results = tuple[TensorType, ...]
 
@@ -68,7 +67,6 @@ def _spread(plane: Shape, kernel: Shape, stride: Ints, padding: Ints, dilation: 
     return tuple(found)
 
 
-@rule("convolution _convolution _convolution.deprecated")
 def convolution(
     x: TensorType,
     weight: TensorType,
@@ -102,7 +100,6 @@ def convolution(
     return tensor_type((*batch, 0 if channels == 0 else features, *plane), product_dtype(x, weight))
 
 
-@rule("conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding")
 def conv(
     x: TensorType, weight: TensorType, bias: Any, stride: Ints, padding: Ints | str, dilation: Ints, groups: Int
 ) -> TensorType:
@@ -115,24 +112,20 @@ def conv(
     return convolution(x, weight, bias, stride, padding, dilation, False, [0], groups)
 
 
-@rule("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
 def conv_transpose(x: TensorType, weight: TensorType, bias: Any, *settings: Any) -> TensorType:
     stride, padding, output_padding, groups, dilation = settings
     return convolution(x, weight, bias, stride, padding, dilation, True, output_padding, groups)
 
 
-@rule("convolution_backward")
 def convolution_backward(grad: TensorType, x: TensorType, weight: TensorType, *_: Any) -> Results:
     return grad.with_shape(x.sizes), grad.with_shape(weight.sizes), grad.with_shape(grad.sizes[1:2])
 
 
-@rule("conv_tbc")
 def conv_tbc(x: TensorType, weight: TensorType, _bias: TensorType, pad: Int) -> TensorType:
     (time, batch, _), (width, _, features) = ranked(x, 3), ranked(weight, 3, what="the weight")
     return x.with_shape((*_positions((time,), (width,), [1], [pad], [1]), batch, features))
 
 
-@rule("conv_tbc_backward")
 def conv_tbc_backward(grad: TensorType, x: TensorType, weight: TensorType, bias: TensorType, _pad: Int) -> Results:
     return tuple(grad.with_shape(operand.sizes) for operand in (x, weight, bias))
 
@@ -141,53 +134,42 @@ def _with_indices(values: TensorType) -> Results:
     return values, values.with_dtype(INT64)
 
 
-def _register_pooling(count: int) -> None:
-    def resized(x: TensorType, plane: Shape) -> TensorType:
-        return x.with_shape(ranked(x, count + 1, count + 2)[:-count] + plane)
-
-    @rule(f"max_pool{count}d")
-    def max_pool(x: TensorType, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: Flag) -> TensorType:
-        plane, window = ranked(x, count + 1, count + 2)[-count:], tuple(_each(kernel, count, "the kernel", positive))
-        return resized(x, _positions(plane, window, stride or kernel, padding, dilation, flag(ceil)))
-
-    @rule(f"avg_pool{count}d")
-    def avg_pool(x: TensorType, kernel: Ints, stride: Ints, padding: Ints, ceil: Flag, *_: Any) -> TensorType:
-        return max_pool(x, kernel, stride, padding, [1], ceil)
-
-    @rule(f"adaptive_avg_pool{count}d" + (f" _adaptive_avg_pool{count}d" if count > 1 else ""))
-    def adaptive_pool(x: TensorType, sizes: Ints) -> TensorType:
-        shape_of(sizes)
-        return resized(x, tuple(_each(sizes, count, "the output size")))
-
-    rule(f"max_pool{count}d_with_indices")(lambda *operands: _with_indices(max_pool(*operands)))
-    rule(f"adaptive_max_pool{count}d")(lambda *operands: _with_indices(adaptive_pool(*operands)))
+def _resized(count: int, x: TensorType, plane: Shape) -> TensorType:
+    return x.with_shape(ranked(x, count + 1, count + 2)[:-count] + plane)
 
 
-for _count in (1, 2, 3):
-    _register_pooling(_count)
+def max_pool(
+    count: int, x: TensorType, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: Flag
+) -> TensorType:
+    plane, window = ranked(x, count + 1, count + 2)[-count:], tuple(_each(kernel, count, "the kernel", positive))
+    return _resized(count, x, _positions(plane, window, stride or kernel, padding, dilation, flag(ceil)))
 
 
-@rule(
-    "avg_pool2d_backward avg_pool3d_backward max_pool2d_with_indices_backward max_pool3d_with_indices_backward "
-    "_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward"
-)
+def avg_pool(count: int, x: TensorType, kernel: Ints, stride: Ints, padding: Ints, ceil: Flag, *_: Any) -> TensorType:
+    return max_pool(count, x, kernel, stride, padding, [1], ceil)
+
+
+def adaptive_pool(count: int, x: TensorType, sizes: Ints) -> TensorType:
+    shape_of(sizes)
+    return _resized(count, x, tuple(_each(sizes, count, "the output size")))
+
+
+def max_pool_with_indices(*operands: Any) -> Results:
+    return _with_indices(max_pool(*operands))
+
+
+def adaptive_pool_with_indices(*operands: Any) -> Results:
+    return _with_indices(adaptive_pool(*operands))
+
+
 def pooling_backward(_grad: TensorType, x: TensorType, *_: Any) -> TensorType:
     return x.with_shape(x.sizes)
 
 
-@rule("max_unpool2d max_unpool3d")
 def max_unpool(x: TensorType, _indices: TensorType, sizes: Ints, *_: Any) -> TensorType:
     return x.with_shape(x.sizes[: max(x.rank - len(sizes), 0)] + shape_of(sizes))
 
 
-_RESAMPLERS = (
-    "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d "
-    "_upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d "
-    "_upsample_bilinear2d_aa _upsample_bicubic2d_aa _upsample_lanczos2d_aa"
-)
-
-
-@rule(_RESAMPLERS)
 def resample(x: TensorType, sizes: Ints, *_: Any) -> TensorType:
     return x.with_shape(ranked(x, len(sizes) + 2)[:2] + shape_of(sizes))
 
@@ -201,7 +183,6 @@ def _scaled(size: Dim, scale: Number) -> Dim:
     return size * numerator // denominator if denominator <= 1024 else unknown()  # else the product in f64 rounds
 
 
-@rule("__interpolate.size_list_scale_list")
 def interpolate(x: TensorType, sizes: Ints | None, scales: list[Number] | None, *_: Any) -> TensorType:
     if sizes is not None:
         return resample(x, sizes)
@@ -212,23 +193,19 @@ def interpolate(x: TensorType, sizes: Ints | None, scales: list[Number] | None, 
     return x.with_shape((*shape[:2], *plane))
 
 
-@rule(" ".join(name + ".vec" for name in _RESAMPLERS.split()))
 def resample_by_either(x: TensorType, sizes: Ints | None, *rest: Any) -> TensorType:
     return interpolate(x, sizes, rest[-1])
 
 
-@rule("upsample_nearest2d_backward")
 def resample_backward(grad: TensorType, _output_size: Ints, input_size: Ints, *_: Any) -> TensorType:
     return grad.with_shape(shape_of(input_size))
 
 
-@rule("grid_sampler grid_sampler_2d grid_sampler_3d")
 def grid_sampler(x: TensorType, grid: TensorType, *_: Any) -> TensorType:
     shape, points = ranked(x, 4, 5), ranked(grid, x.rank, what="the grid")
     return x.with_shape((*unified(shape[:1], points[:1], "the batch sizes {} and {} differ"), shape[1], *points[1:-1]))
 
 
-@rule("im2col")
 def im2col(x: TensorType, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints) -> TensorType:
     *batch, channels, height, width = ranked(x, 3, 4)
     window = tuple(_each(kernel, 2, "the kernel", positive))
@@ -236,7 +213,6 @@ def im2col(x: TensorType, kernel: Ints, dilation: Ints, padding: Ints, stride: I
     return x.with_shape((*batch, product([channels, *window]), product(places)))
 
 
-@rule("col2im")
 def col2im(x: TensorType, sizes: Ints, kernel: Ints, *_: Any) -> TensorType:
     *batch, rows, _places = ranked(x, 2, 3)
     channels = quotient(rows, product(_each(kernel, 2, "the kernel", positive)), "the number of rows")

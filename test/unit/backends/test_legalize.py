@@ -10,6 +10,7 @@ from torchopt._diagnostics import codes
 from torchopt._driver.run.runner import run_in_process
 from torchopt._interp.errors import ProgramFailed
 from torchopt._rewrite import decompositions
+from torchopt._rules import registry
 
 VECTOR = "!torch.vtensor<[3],f32>"
 CHECKED = f"""
@@ -38,12 +39,9 @@ def operator(name):
 
 @pytest.fixture
 def decompose(monkeypatch):
-    def register(name, function):
-        monkeypatch.setitem(
-            decompositions.all_decompositions(), name, decompositions.Decomposition(function, True, False)
-        )
-
-    return register
+    monkeypatch.setattr(registry, "_plugins", {})
+    yield lambda name, function: registry.op(name, on_demand=True)(function)
+    registry.record_of.cache_clear()
 
 
 def test_every_blocked_op_is_named_with_its_types_and_the_reason(decompose):

@@ -11,8 +11,9 @@ from decomposing import partly_decomposed, to_primitives
 from harness import as_operands, assert_same, check_program, eager, execute, op_module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torchopt._rewrite.decompositions import Declined, all_decompositions
-from torchopt._rules.registry import Undecidable
+from torchopt._facts.errors import Undecidable
+from torchopt._rewrite.decompositions import Declined, find_decomposition
+from torchopt._rules.registry import index
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 HALVES = (torch.float16, torch.bfloat16)
@@ -51,7 +52,7 @@ PROGRAMS = {
 }
 # PyTorch cannot call or script these, so the op with the same signature and meaning is renamed to them.
 TWINS = {"aten.dequantize.tensor": "aten.dequantize.self", "valsem.aten.bernoulli.float": "aten.bernoulli.p"}
-OPS = sorted(all_decompositions().keys() - random_samples.SAMPLES.keys() - PROGRAMS.keys())
+OPS = sorted(set(filter(find_decomposition, index())) - random_samples.SAMPLES.keys() - PROGRAMS.keys())
 
 
 def has(name, words):

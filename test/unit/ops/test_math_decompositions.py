@@ -124,4 +124,4 @@ def test_the_output_does_not_grow_with_the_input(name):
 
 
 def test_the_index_of_decompositions_is_up_to_date():
-    subprocess.run([sys.executable, Path(__file__).parents[3] / "tools/index_decompositions.py", "--check"], check=True)
+    subprocess.run([sys.executable, Path(__file__).parents[3] / "tools/index_ops.py", "--check"], check=True)

@@ -10,14 +10,14 @@ import torch
 from harness import DTYPES, as_operands, eager
 
 from torchopt._facts import types
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import all_names, find_schema
 from torchopt._facts.types import BOOL, FLOAT, INT, NUMBER, TensorType, meet, tensor_type
 from torchopt._rules import registry
-from torchopt._rules.registry import TypeConflict, Undecidable, find_rule
+from torchopt._rules.registry import find_rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-find_rule("loads every family")
-BUILT_IN = sorted(name for name, rule in registry._RULES.items() if rule.__module__.startswith("torchopt._rules"))
+BUILT_IN = sorted(filter(find_rule, registry.index()))
 QUICK = (torch.float32, torch.int32)
 THOROUGH = (*QUICK, torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float64, torch.complex64)
 # Some size of a result depends on the elements of an operand.

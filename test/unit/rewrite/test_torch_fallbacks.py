@@ -9,13 +9,13 @@ import torch
 from harness import assert_same, execute, op_module
 
 from torchopt._facts import dtypes
+from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import find_schema
 from torchopt._facts.types import BOOL, INT, tensor_type
 from torchopt._rewrite.decompositions import find_decomposition
+from torchopt._rewrite.pytorch.decompositions import traced_decomposition
+from torchopt._rewrite.pytorch.meta import infer_with_torch
 from torchopt._rewrite.rewriter import Rewriter
-from torchopt._rewrite.traced import traced_decomposition
-from torchopt._rules.meta import infer_with_torch
-from torchopt._rules.registry import TypeConflict, Undecidable
 
 
 def f32(*shape):
@@ -58,8 +58,8 @@ def test_an_unknown_op_does_not_import_torch():
     program = """
 import sys
 from torchopt._ir.graph import Op
-from torchopt._rewrite.traced import traced_decomposition
-from torchopt._rules.meta import infer_with_torch
+from torchopt._rewrite.pytorch.decompositions import traced_decomposition
+from torchopt._rewrite.pytorch.meta import infer_with_torch
 assert infer_with_torch("custom.op", []) is None and traced_decomposition(Op("torch.custom.op", [], [], None)) is None
 assert "torch" not in sys.modules
 """

@@ -5,22 +5,14 @@ from torch.utils._pytree import tree_leaves
 
 from torchopt._analysis.inference import infer_types
 from torchopt._backends import complex_ops
+from torchopt._facts.errors import Undecidable
 from torchopt._facts.types import TensorType, meet
 from torchopt._ir.graph import Block, Op
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.handles import unwrap
 from torchopt._rewrite.rewriter import Decline, apply_patterns, pattern
-from torchopt._rules.registry import Undecidable
-
-PRIMITIVES = """
-    add sub rsub mul div remainder fmod pow neg abs reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid
-    atan2 floor ceil round minimum maximum relu clamp eq ne lt le gt ge logical_and logical_or logical_xor logical_not
-    bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift where to full arange Bool Int
-    Float item size floordiv view permute transpose unsqueeze squeeze broadcast_to slice cat flip constant_pad_nd
-    slice_scatter sum prod amax amin argmax argmin cumsum sort gather index_select scatter scatter_reduce mm bmm
-    convolution complex real imag uniform signbit
-""".split()
+from torchopt._rules.registry import Trait, has_trait
 
 
 def to_primitives(module):
@@ -41,7 +33,7 @@ def to_primitives(module):
 
     apply_patterns(module, [lower], budget=10_000)
     for op in module.walk():
-        is_other = op.name.startswith(("torch.aten.", "torch.prims.")) and op.name.split(".")[2] not in PRIMITIVES
+        is_other = op.name.startswith(("torch.aten.", "torch.prims.")) and _is_composite(op)
         if op in reasons and (is_other or complex_ops.splits(op)):
             raise Declined(f"{op.name}: {reasons[op]}")
         assert not is_other, f"{op.name} is left"
@@ -72,6 +64,10 @@ def partly_decomposed(name, args, kwargs, hide_sizes):
     builder.create("func.return", [result for at, result in enumerate(results) if at not in withheld])
     module.root.regions[0].insert(Op("func.func", [], (), None, {"sym_name": "forward"}, [body]))
     return to_primitives(module), inputs, withheld
+
+
+def _is_composite(op):
+    return any(isinstance(x.type, TensorType) for x in op.results) and not has_trait(op.name, Trait.PRIMITIVE)
 
 
 def _inferred(name, operands):

@@ -48,6 +48,7 @@ class ArrayTarget(Target):
     def __init__(self, emitter: Emitter, own: Lowerings) -> None:
         self.unchecked: list[tuple[Op, Op]] = []
         self.emit = emitter
+        self.title = emitter.title
         self.lowerings = {**lowers, **own}
         self.lowered: dict[Value, Any] = {}  # the array or size behind each Torch value that replaced a result
         self.literals: dict[Op, Any] = {}

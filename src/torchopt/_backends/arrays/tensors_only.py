@@ -7,12 +7,6 @@ from collections.abc import Sequence
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
-from torchopt._backends.lowerings import (
-    elementwise,  # noqa: F401
-    movement,  # noqa: F401
-    reductions,  # noqa: F401
-    windows,  # noqa: F401
-)
 from torchopt._backends.strided_results import needs_copy
 from torchopt._driver.plan.context import PassContext
 from torchopt._facts import types as ty

@@ -28,7 +28,6 @@ _RETYPING = ("torch.derefine", "torch.prim.unchecked_cast", "torch.constant.numb
 
 
 class LinalgTarget(ArrayTarget):
-    name = "linalg"
     emit: LinalgEmitter
 
     def __init__(self, options: LinalgOptions) -> None:

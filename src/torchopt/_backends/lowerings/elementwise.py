@@ -163,7 +163,7 @@ def _has_the_wrong_sign(rest: Array, divisor: Array) -> Array:
 
 @lowers.pointwise("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
 def _remainder(site: Site, a: Any, b: Any) -> Array:
-    return remainder(*promoted(site, a, b, wide=True)).to(site.dtype)
+    return remainder(*promoted(site, a, b))
 
 
 def remainder(a: Array, b: Array) -> Array:

@@ -13,7 +13,6 @@ from torchopt._rewrite.decompositions import Declined
 
 
 class StablehloTarget(TensorsOnlyTarget):
-    name = "stablehlo"
     postponed = (*TensorsOnlyTarget.postponed, "torch.aten.complex")
 
     def __init__(self, options: StablehloOptions) -> None:

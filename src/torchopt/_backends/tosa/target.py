@@ -20,8 +20,6 @@ from torchopt._rewrite.rewriter import Rewriter
 
 
 class TosaTarget(TensorsOnlyTarget):
-    name = "tosa"
-
     def __init__(self, options: TosaOptions) -> None:
         super().__init__(TosaEmitter(options.allow_non_finites), lowers)
 

@@ -114,7 +114,7 @@ def joined(ev: Evaluator, items: Stacked, dim: Operand, is_stack: bool) -> Value
 def as_vector(ev: Evaluator, items: Stacked, dtype_code: int | None) -> Value:
     """`torch.tensor` of a list of numbers."""
     rows = _rows(ev, items)
-    default = dtypes.FLOAT32 if rows.dtype.is_float else rows.dtype
+    default = ev.program.default_dtype if rows.dtype.is_float else rows.dtype
     return rows.to(default if dtype_code is None else dtypes.BY_CODE[dtype_code]).value
 
 

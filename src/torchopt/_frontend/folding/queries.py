@@ -14,9 +14,10 @@ from torchopt._frontend.folding.contents import elements_of
 from torchopt._frontend.folding.scalars import compute, select
 from torchopt._frontend.folding.sizes import size_of, sizes_of
 from torchopt._frontend.memory import layouts
-from torchopt._frontend.memory.aliasing import current, operand_of
+from torchopt._frontend.memory.aliasing import current, operand_of, root_of
 from torchopt._frontend.values import Abstract, ListCell, Ref, Refusal
 from torchopt._ir.graph import Device, Op, Operand, Value, type_of
+from torchopt._ir.import_attributes import REQUIRES_GRAD
 
 _PROPERTIES: dict[str, Any] = {
     "aten.dim": lambda t: t.rank,
@@ -31,7 +32,6 @@ _PROPERTIES: dict[str, Any] = {
     "aten.is_complex": lambda t: t.dtype.is_complex,
     "aten.is_signed": lambda t: t.dtype.signed,
     "aten.get_device": lambda t: -1,
-    "prim.requires_grad": lambda t: False,
     **{f"prim.is_{kind}": lambda t: False for kind in "cuda meta mkldnn mps nested sparse sparse_csr xla xpu".split()},
 }
 _READERS = {"int": ("Int", types.INT), "float": ("Float", types.FLOAT), "bool": ("Bool", types.BOOL)}
@@ -71,6 +71,12 @@ def all_sizes(ev: Evaluator, tensor: Abstract) -> list[Operand]:
 @handles(*_PROPERTIES)
 def _property(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return _PROPERTIES[op.name.removeprefix("torch.")](tensor_type_of(ev, args[0]))
+
+
+@handles("prim.requires_grad")
+def _requires_grad(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    """Without gradients, only a parameter and its views do."""
+    return type(args[0]) is Ref and ev.memo.get((REQUIRES_GRAD, root_of(current(args[0]))), False)
 
 
 @handles("aten.size.int", "aten.sym_size.int", "aten.len.Tensor")
@@ -157,7 +163,8 @@ def _item(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     found, kind = scalar_of(ev, args[0]), op.result.type.kind
     if kind in _READERS:
         return compute(ev, _READERS[kind][0], found)
-    return compute(ev, "Int", found) if tensor_type_of(ev, args[0]).dtype is dtypes.BOOL else found
+    ev.has_bool_items |= tensor_type_of(ev, args[0]).dtype is dtypes.BOOL
+    return found
 
 
 @handles("aten.equal", "aten.allclose")

@@ -33,6 +33,7 @@ from torchopt._frontend.values import (
 from torchopt._ir.graph import Operand, Value
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.handles import Tensor
+from torchopt._rules.registry import Trait, has_trait
 
 _SCATTERS = {
     "torch.aten.select.int": "aten.select_scatter",
@@ -150,6 +151,9 @@ def write(ev: Evaluator, ref: Ref, value: Value | Lost, same_everywhere: bool = 
     """Stores `value`, which has the type of `ref`. With `same_everywhere`, elements of the view may overlap."""
     decide_views(ev, ref)
     root = root_of(ref)
+    if root.layout is not None and root.layout.strides is not None and layouts.may_overlap(root):
+        message = f"`{spelling(ev.op)}` writes a tensor of the model whose elements overlap in memory"
+        raise Refusal(codes.UNDECIDED_ALIAS, message, "store a `clone()` of it")
     if type(value) is Value:
         try:
             value = _new_root_value(ev, ref, value, same_everywhere)
@@ -205,7 +209,7 @@ def _has_inverse(view: Ref) -> bool:
     assert view.parent is not None
     if name in ("torch.aten.expand", "torch.aten.broadcast_to"):
         return view.type.is_static and view.type.numel == view.parent.type.numel
-    simple = not name or name in _SCATTERS or name in layouts.RESHAPES
+    simple = not name or name in _SCATTERS or has_trait(name, Trait.RESHAPE)
     return simple or layouts.permutation_of(view.step, view.parent.type.rank) is not None
 
 

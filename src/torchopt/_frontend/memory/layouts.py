@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from torchopt._facts.schemas import find_schema, short_name
+from torchopt._facts.schemas import find_schema
 from torchopt._facts.types import TensorType
 from torchopt._frontend.values import Ref, Step
 from torchopt._ir.graph import Value
+from torchopt._rules.registry import Trait, has_trait, record_of
 
 
 class Layout(NamedTuple):
@@ -23,30 +24,6 @@ class Layout(NamedTuple):
 
 UNKNOWN = Layout()
 CONTIGUOUS_FORMAT, PRESERVE_FORMAT = 0, 1
-
-# Views that keep the order of the elements.
-RESHAPES = frozenset(
-    "torch." + name
-    for name in (
-        "aten.view", "aten.reshape", "aten._unsafe_view", "aten.flatten.using_ints", "aten.unflatten.int",
-        "aten.squeeze", "aten.squeeze.dim", "aten.squeeze.dims", "aten.unsqueeze", "prims.squeeze", "prims.split_dim",
-    )
-)  # fmt: skip
-_ALWAYS_CONTIGUOUS = frozenset(
-    "zeros ones full empty arange linspace eye rand randn randint tensor scalar_tensor NumToTensor new_zeros "
-    "new_ones new_full new_empty mm bmm addmm baddbmm mv dot embedding repeat softmax _softmax log_softmax "
-    "_log_softmax layer_norm native_layer_norm gather index_select cumsum".split()
-)
-# Contiguous when their inputs are. Other ops, such as those of linear algebra, may choose any layout.
-_KEEP_CONTIGUOUS = frozenset(
-    "cat stack linear matmul sum mean amax amin max min prod var std argmax argmin conv1d conv2d conv3d "
-    "convolution _convolution batch_norm group_norm max_pool2d avg_pool2d adaptive_avg_pool2d pad constant_pad_nd "
-    "flip roll tril triu masked_fill scatter scatter_add index_put outer sort topk tile diag dropout prelu glu".split()
-)
-_LIKE_INPUT = frozenset(
-    "clone to _to_copy type_as zeros_like ones_like full_like empty_like rand_like randn_like rsub floor_divide "
-    "hardswish".split()
-)
 
 
 def contiguous_layout(type_: TensorType, offset: int | None = 0) -> Layout:
@@ -91,11 +68,13 @@ def copy_layout(ref: Ref) -> Layout:
 
 
 def memory_order(ref: Ref) -> list[int] | None:
-    """The dimensions of a root from the outermost in memory to the innermost."""
+    """The dimensions of a root from the outermost in memory to the innermost, if it fills its storage."""
     layout = layout_of(ref)
-    return (
-        list(range(ref.type.rank)) if layout.contiguous else None if layout.strides is None else _order(layout.strides)
-    )
+    if layout.contiguous or layout.strides is None:
+        return list(range(ref.type.rank)) if layout.contiguous and not layout.offset else None
+    order, sizes = _order(layout.strides), ref.type.sizes
+    is_dense = all(n == 1 or a == b for n, a, b in zip(sizes, layout.strides, _dense_strides(sizes, order)))
+    return order if is_dense and not layout.offset else None
 
 
 def may_overlap(ref: Ref) -> bool:
@@ -150,7 +129,7 @@ def _dense_strides(sizes: Sequence[int], order: Sequence[int]) -> tuple[int, ...
     return tuple(strides)
 
 
-def _strided(sizes: Sequence[int], strides: Sequence[int], offset: int | None) -> Layout:
+def strided(sizes: Sequence[int], strides: Sequence[int], offset: int | None) -> Layout:
     wanted = contiguous_strides(sizes)
     contiguous = 0 in sizes or all(size == 1 or a == b for size, a, b in zip(sizes, strides, wanted))
     return Layout(contiguous, tuple(strides), offset)
@@ -160,21 +139,22 @@ def _root_layout(ref: Ref) -> Layout:
     if ref.origin is None:
         return contiguous_layout(ref.type)
     name, args = ref.origin
-    schema, base = find_schema(name), short_name(name).split(".")[1]
+    schema, traits = find_schema(name), record_of(name).traits
     formats = [arg for arg, p in zip(args, schema.parameters if schema else ()) if p.name == "memory_format"]
     if formats and formats[0] not in (None, PRESERVE_FORMAT):
         return contiguous_layout(ref.type) if formats[0] == CONTIGUOUS_FORMAT else UNKNOWN
-    if base in _ALWAYS_CONTIGUOUS:
+    if Trait.CONTIGUOUS in traits:
         return contiguous_layout(ref.type)
     inputs = _tensors_in(args)
     if any(x.forward for x in inputs):
         return UNKNOWN  # its shape was changed in place, before or after this op
-    if base in _KEEP_CONTIGUOUS:
+    if Trait.KEEPS_CONTIGUOUS in traits:
         plain = all(layout_of(x).contiguous and (x.type.rank < 4 or _is_standard(x)) for x in inputs)
         return contiguous_layout(ref.type) if plain else UNKNOWN
-    if base in _LIKE_INPUT:
-        return _pointwise_layout(ref.type, inputs if base in ("rsub", "floor_divide") else inputs[:1])
-    return _pointwise_layout(ref.type, inputs) if schema and "pointwise" in schema.tags else UNKNOWN
+    if Trait.LIKE_INPUT in traits:
+        return _pointwise_layout(ref.type, inputs[:1])
+    is_pointwise = Trait.POINTWISE in traits or (schema and "pointwise" in schema.tags)
+    return _pointwise_layout(ref.type, inputs) if is_pointwise else UNKNOWN
 
 
 def _is_standard(ref: Ref) -> bool:
@@ -207,7 +187,7 @@ def _pointwise_layout(type_: TensorType, inputs: list[Ref]) -> Layout:
         return UNKNOWN
     if any(order != [dim for dim in leading if dim in (order or ())] for order in orders):
         return UNKNOWN
-    return _strided(sizes, _dense_strides(sizes, [d for d, size in enumerate(sizes) if size <= 1] + leading), 0)
+    return strided(sizes, _dense_strides(sizes, [d for d, size in enumerate(sizes) if size <= 1] + leading), 0)
 
 
 def _significant_order(ref: Ref, rank: int) -> list[int] | None:
@@ -224,7 +204,7 @@ def _view_layout(ref: Ref, parent: Ref) -> Layout:
         return copy_layout(ref) if aliases is False else UNKNOWN if name else copy_layout(ref)._replace(offset=None)
     if not name:
         return outer
-    if name in RESHAPES and outer.contiguous:
+    if has_trait(name, Trait.RESHAPE) and outer.contiguous:
         return contiguous_layout(ref.type, outer.offset)
     old, new = _static_sizes(parent.type), _static_sizes(ref.type)
     if old is not None and new is not None and outer.strides is not None:
@@ -232,7 +212,7 @@ def _view_layout(ref: Ref, parent: Ref) -> Layout:
         if found is not None:
             strides, shift = found
             base = 0 if name == "torch.aten.as_strided" else outer.offset
-            return _strided(new, strides, None if shift is None or base is None else base + shift)
+            return strided(new, strides, None if shift is None or base is None else base + shift)
     keeps_rows = name == "torch.aten.select.int" or (name == "torch.aten.slice.Tensor" and operands[3] == 1)
     if outer.contiguous and keeps_rows and operands[0] in (0, -parent.type.rank):
         return contiguous_layout(ref.type, None)
@@ -247,12 +227,15 @@ def _view_strides(
     kept, rank = list(strides), len(old)
     if (order := permutation_of(step, rank)) is not None:
         return [strides[dim] for dim in order], 0
-    if step.name in RESHAPES:
+    if has_trait(step.name, Trait.RESHAPE):
         reshaped = _reshaped_strides(old, strides, new)
         return None if reshaped is None else (reshaped, 0)
     if name in ("expand", "broadcast_to"):
         added = len(new) - rank
-        return [0] * added + [stride if a == b else 0 for stride, a, b in zip(strides, old, new[added:])], 0
+        found = [stride if a == b else 0 for stride, a, b in zip(strides, old, new[added:])]
+        for dim in reversed(range(added)):  # a new dimension of size 1 steps over all that follows it
+            found.insert(0, found[0] * new[dim + 1] if new[dim] == 1 and found else 0)
+        return found, 0
     if name == "select.int" and type(operands[0]) is int:
         dim, index = operands
         stride = kept.pop(dim)

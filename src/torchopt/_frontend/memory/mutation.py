@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
-from torchopt._facts import types
+from torchopt._facts import dtypes, types
 from torchopt._facts.schemas import REQUIRED, Schema, find_schema, overloads
 from torchopt._facts.types import TensorType
 from torchopt._frontend.evaluator import Evaluator, handles
@@ -192,6 +192,20 @@ def _unchanged(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 @handles("aten.dropout_", "aten.feature_dropout_", "aten.alpha_dropout_", "aten.feature_alpha_dropout_")
 def _dropout_in_place(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return args[0] if args[2] is False or args[1] == 0 else evaluate_mutation(ev, op, args)
+
+
+@handles("aten.embedding_renorm_")
+def _renormalize_rows(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    target = _target(ev, op, 0, args[0])
+    aten, (table, indices, limit, order) = ev.builder(), operand_of(ev, args)
+    table, rows = Tensor(aten, table), Tensor(aten, indices).flatten().to(dtypes.INT64)
+    rows = rows % table.size(0)
+    write(
+        ev,
+        target,
+        ev.cast(table.index_copy(0, rows, table.index_select(0, rows).renorm(order, 0, limit)).value, target.type),
+    )
+    return target
 
 
 @handles("aten.batch_norm", "aten.native_batch_norm", "aten.instance_norm")

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from torchopt._diagnostics import codes
+from torchopt._facts import dtypes
 from torchopt._facts.types import TensorType, parse_type, tensor_type
 from torchopt._frontend.evaluator import Evaluator
+from torchopt._frontend.memory import layouts
 from torchopt._frontend.values import Abstract, Cell, DictCell, ListCell, Object, Ref, Refusal, Slot
 from torchopt._ir import literals
 from torchopt._ir.graph import Op, Operand, Value
+from torchopt._ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES, OFFSET, REQUIRES_GRAD, STRIDES
 from torchopt._ir.module import Module
 from torchopt._ir.reader import read_methods
 
@@ -36,6 +39,8 @@ class Program:
 
     def __init__(self, module: Module) -> None:
         self.context = module._context
+        self.has_exact_types = EXACT_TYPES in module.root.attributes
+        self.default_dtype = dtypes.BY_NAME.get(module.root.attributes.get(DEFAULT_DTYPE, ""), dtypes.FLOAT32)
         self.functions: dict[str, Op] = {}
         self.classes: dict[str, Op] = {}
         self.modules: list[Op] = []
@@ -102,9 +107,18 @@ def literal_value(ev: Evaluator, op: Op) -> Value:
             type_ = parse_type(f"!torch.vtensor<[{','.join(sizes)}],{dtype}>")  # type: ignore[assignment]
         elif type_.mutable:
             type_ = tensor_type(type_.shape, type_.dtype)
-        copy = Op(literals.LITERAL, [], [type_], op.loc, dict(op.attributes))
+        copy = Op(literals.LITERAL, [], [type_], op.loc, {"value": op.attributes["value"]})
         found = ev.memo[op] = ev.heap.entry.block.insert(copy).result
     return found
+
+
+def stored_tensor(ev: Evaluator, ref: Ref, op: Op) -> Ref:
+    """`ref`, with what the importer has noted on the op about one of the model's tensors."""
+    if STRIDES in op.attributes and ref.type.is_static:
+        strides, offset = [stride.value for stride in op.attributes[STRIDES]], op.attributes[OFFSET].value
+        ref.layout = layouts.strided(ref.type.sizes, strides, offset)
+    ev.memo[REQUIRES_GRAD, ref] = REQUIRES_GRAD in op.attributes
+    return ref
 
 
 class Attributes:
@@ -135,7 +149,7 @@ class Attributes:
         self._slots[owner, name] = self.track(Slot(content, 0), (owner, name))
 
     def define_tensor(self, literal: Op, value: Value) -> Ref:
-        self.values[literal] = self.track(Ref(value, 0), literal)
+        self.values[literal] = self.track(stored_tensor(self.ev, Ref(value, 0), literal), literal)
         return self.values[literal]
 
     def track(self, cell: Any, key: StateKey) -> Any:

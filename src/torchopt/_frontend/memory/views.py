@@ -121,12 +121,17 @@ def _narrow(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 def _alias(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if op.name in ev.settings.legal:
         return evaluate_view(ev, op, args)
-    return same_tensor(ev, op, args[0], Step("", []))
+    is_new_object = op.name.split(".")[2] in ("alias", "detach", "view_of", "data")
+    return same_tensor(ev, op, args[0], Step("", []) if is_new_object else None)
 
 
 @handles("aten.contiguous")
 def _contiguous(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    result = same_tensor(ev, op, args[0], Step("", [args[1] if len(args) > 1 else layouts.CONTIGUOUS_FORMAT]))
+    format_ = args[1] if len(args) > 1 else layouts.CONTIGUOUS_FORMAT
+    is_same = (
+        type(args[0]) is Ref and format_ == layouts.CONTIGUOUS_FORMAT and layouts.layout_of(current(args[0])).contiguous
+    )
+    result = same_tensor(ev, op, args[0], None if is_same else Step("", [format_]))
     return _kept_if_legal(ev, op, args, result)
 
 
@@ -146,10 +151,10 @@ def _dropout(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if args[2] is False or args[1] == 0:
         return _kept_if_legal(ev, op, args, same_tensor(ev, op, args[0]))
     is_random = args[2] is True and type(args[1]) is not Value
-    return evaluate_functional(ev, op, args) if is_random else _maybe_alias(ev, op, args)
+    return evaluate_functional(ev, op, args) if is_random else evaluate_possible_alias(ev, op, args)
 
 
-@handles("aten.to.*", "aten.type_as", "aten.cuda")
+@handles("aten.to.*", "aten.type_as", "aten.cuda", "aten.as_tensor", "aten.to_dense", "aten._to_dense")
 def _convert(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     """`to` returns its input if that has the dtype, the device and the layout already."""
     args, schema = with_defaults(ev, op.name, args), find_schema(op.name)
@@ -158,7 +163,7 @@ def _convert(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     code = tensor_type_of(ev, named["other"]).dtype.code if "other" in named else named.get("dtype")
     code = meant_dtype(code, op.result.type)
     if type(code) is Value or type(named.get("copy")) is Value:
-        return _maybe_alias(ev, op, args)
+        return evaluate_possible_alias(ev, op, args)
     if code is not None and code not in dtypes.BY_CODE:
         raise conflict(ev, f"{code} is not a dtype")
     origin = ("aten.clone", [args[0], named.get("memory_format")])
@@ -168,7 +173,7 @@ def _convert(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
         operands = [operand_of(ev, args[0]), code, False, False, None]
         converted = emit_typed(ev, "torch.aten.to.dtype", operands, [op.result.type])[0]
         return as_result(ev, converted, op.result.type, origin)
-    if named.get("copy"):
+    if named.get("copy") or op.name.endswith("._to_dense"):
         return as_result(ev, operand_of(ev, conform(ev, args[0], op.result.type, "")), op.result.type, origin)
     moves = op.name.endswith("cuda") or named.get("device") not in (None, "cpu")
     if moves or named.get("memory_format") not in (None, layouts.PRESERVE_FORMAT):
@@ -179,7 +184,7 @@ def _convert(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 @handles("aten.real", "aten.conj", "aten._conj", "aten.conj_physical", "aten.adjoint", "aten.mH.*", "aten.matrix_H.*")
 def _complex_view(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if tensor_type_of(ev, args[0]).dtype.is_complex:
-        return evaluate_view(ev, op, args) if op.name == "torch.aten.real" else _maybe_alias(ev, op, args)
+        return evaluate_view(ev, op, args) if op.name == "torch.aten.real" else evaluate_possible_alias(ev, op, args)
     if "conj" in op.name or "real" in op.name or tensor_type_of(ev, args[0]).rank < 2:
         return same_tensor(ev, op, args[0])
     return view(ev, "torch.aten.transpose.int", args[0], [-2, -1], op.result.type)
@@ -188,31 +193,26 @@ def _complex_view(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 @handles("aten.atleast_1d", "aten.atleast_2d", "aten.atleast_3d")
 def _at_least(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if op.name in ev.settings.legal:
-        return _maybe_alias(ev, op, args)
+        return evaluate_possible_alias(ev, op, args)
     result = args[0]
     while (rank := tensor_type_of(ev, result).rank) < int(op.name[-2]):
         result = view(ev, "torch.aten.unsqueeze", result, [0 if rank < 2 else 2])
     return same_tensor(ev, op, result)
 
 
-@handles(
-    "aten.einsum", "aten.sum_to_size", "aten.broadcast_tensors", "aten.meshgrid.*", "aten.cartesian_prod",
-    "aten.atleast_1d.Sequence", "aten.atleast_2d.Sequence", "aten.atleast_3d.Sequence", "aten.dequantize.self",
-    "aten._cast_Float", "aten._cast_Long", "aten.diff",
-)  # fmt: skip
-def _maybe_alias(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+def evaluate_possible_alias(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     """For some operands these return a view of one, although their schemas do not say so."""
     result = evaluate_functional(ev, op, args)
-    items = [item for arg in args for item in _items(arg) if type(item) is Ref]
+    items = [item for arg in args for item in items_of(arg) if type(item) is Ref]
     same_dtype = [item for item in items if type(result) is not Ref or item.type.dtype is result.type.dtype]
     if (op.name == "torch.aten.einsum" and len(items) > 1) or (op.name == "torch.aten.diff" and args[1] != 0):
         return result
     bases = NO_CELLS.union(*(root_of(current(item)).identities() for item in same_dtype))
-    doubtful = [possible_alias(ev, x.content, bases) if type(x) is Ref and bases else x for x in _items(result)]
+    doubtful = [possible_alias(ev, x.content, bases) if type(x) is Ref and bases else x for x in items_of(result)]
     return ListCell(doubtful, ev.heap.time) if type(result) is ListCell else doubtful[0]
 
 
-def _items(value: Abstract) -> list[Abstract]:
+def items_of(value: Abstract) -> list[Abstract]:
     content = value.content if type(value) is ListCell else value
     return content if isinstance(content, list) else [value]
 

@@ -2,129 +2,134 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch.fx import Node
 
+from torchopt._compat.export import dense_flex_attention
 from torchopt._compat.pytorch import schema_of
+from torchopt._facts import types as ty
+from torchopt._importers.export.fx_memory import REGIONS
 from torchopt._importers.export.fx_scalars import converted
-from torchopt._importers.refusal import CannotImport
-from torchopt._ir.bindings import ir
+from torchopt._importers.export.program import attribute_of
+from torchopt._importers.refusal import CannotImport, refusing
+from torchopt._importers.tensors import type_of_example
+from torchopt._ir.graph import Block, Operand, type_of
+from torchopt._rewrite.builder import UNBOUNDED_TRIPS
 
 if TYPE_CHECKING:
     from torchopt._importers.export.fx_nodes import NodeImporter
 
-_UNLIMITED_TRIPS = 2**63 - 1
 
-
-def import_higher_order(nodes: NodeImporter, node: Node) -> Sequence[Any]:
-    """The op's results, with None for None."""
+def import_higher_order(nodes: NodeImporter, node: Node) -> Sequence[Operand]:
     name = node.target.name()
-    if name not in _IMPORTERS:
+    if name == "wrap_with_autocast" and node.args[2]:
+        with refusing("cannot trace this autocast region"):
+            return nodes.inline(_with_autocast, node)
+    if name in REGIONS:
+        callee, first = REGIONS[name]
+        return nodes.import_graph(attribute_of(node.args[callee]).graph, list(map(nodes.operand, node.args[first:])))
+    if name == "flex_attention":
+        with refusing("cannot trace `flex_attention`"):
+            return nodes.inline(dense_flex_attention, node)
+    if name not in _ON_VALUES:
         raise CannotImport(f"cannot import the higher-order op `{name}`")
-    return _IMPORTERS[name](nodes, node)
+    return list(map(nodes.as_own, _ON_VALUES[name](nodes, node)))
 
 
-def _call(nodes: NodeImporter, callee: Node, arguments: Sequence[Any], block: Any = None) -> list[Any]:
-    graph = getattr(callee.graph.owning_module, callee.target).graph
-    return nodes.nested(block or nodes.block).import_graph(graph, arguments, ir.Location.current)
+def _with_autocast(device: str, dtype: Any, enabled: bool, _cache: Any, body: Any, *arguments: Any) -> Any:
+    with torch.autocast(device, dtype, enabled, cache_enabled=False):
+        return body(*arguments)
 
 
-def _operands(nodes: NodeImporter, arguments: Sequence[Any]) -> list[Any]:
-    return [nodes.operand(argument) for argument in arguments]
+@contextmanager
+def _inside(nodes: NodeImporter, block: Block) -> Iterator[Block]:
+    outer, loc, nodes.block = nodes.block, nodes.loc, block
+    yield block
+    nodes.block, nodes.loc = outer, loc
 
 
-def _result_types(nodes: NodeImporter, node: Node) -> list[Any]:
-    return [nodes.types.value_info_to_type(value) for value in node.meta["val"]]
+def _call(nodes: NodeImporter, callee: Node, arguments: Sequence[Operand]) -> list[Operand]:
+    return list(map(nodes.as_value, nodes.import_graph(attribute_of(callee).graph, list(map(nodes.as_own, arguments)))))
 
 
-def _cast(nodes: NodeImporter, values: Sequence[Any], types: Sequence[Any]) -> list[Any]:
+def _values(nodes: NodeImporter, arguments: Sequence[Any]) -> list[Operand]:
+    return [nodes.as_value(nodes.operand(argument)) for argument in arguments]
+
+
+def _result_types(node: Node) -> list[ty.Type]:
+    return list(map(type_of_example, node.meta["val"]))
+
+
+def _cast(nodes: NodeImporter, values: Sequence[Operand], types: Sequence[ty.Type]) -> list[Operand]:
     """A size that is static in one branch may be dynamic after the branches meet."""
-    values = _operands(nodes, values)
-    return [x if x.type == t else nodes.emit("tensor_static_info_cast", [x], t) for x, t in zip(values, types)]
+    return [x if type_of(x) is t else nodes.emit("tensor_static_info_cast", [x], t) for x, t in zip(values, types)]
 
 
-def _cond(nodes: NodeImporter, node: Node) -> Sequence[Any]:
+def _cond(nodes: NodeImporter, node: Node) -> Sequence[Operand]:
     test, *branches, arguments = node.args
-    arguments, types = _operands(nodes, arguments), _result_types(nodes, node)
-    op = ir.Operation.create("torch.prim.If", types, [converted(nodes, nodes.operand(test), "bool")], regions=2)
-    for branch, region in zip(branches, op.regions):
-        block = ir.Block.create_at_start(region)
-        with ir.InsertionPoint(block):
-            results = _cast(nodes, _call(nodes, branch, arguments, block), types)
-            ir.Operation.create("torch.prim.If.yield", [], results)
-    return list(op.results)
+    holds, arguments = converted(nodes, nodes.operand(test), "bool"), _values(nodes, arguments)
+    blocks, types = [Block(), Block()], _result_types(node)
+    for branch, block in zip(branches, blocks):
+        with _inside(nodes, block):
+            nodes.create("torch.prim.If.yield", _cast(nodes, _call(nodes, branch, arguments), types), ())
+    return nodes.create("torch.prim.If", [holds], types, None, blocks).results
 
 
-def _loop(nodes: NodeImporter, trips: Any, start: Any, initial: Sequence[Any], types: list[Any]) -> tuple[Any, Any]:
-    """A `torch.prim.Loop` and its body, which is still empty."""
-    operands = [*_operands(nodes, [trips, start]), *_cast(nodes, initial, types)]
-    op = ir.Operation.create("torch.prim.Loop", types, operands, regions=1)
-    return op, ir.Block.create_at_start(op.regions[0], [nodes.types.torch_int_type, *types])
-
-
-def _while_loop(nodes: NodeImporter, node: Node) -> Sequence[Any]:
+def _while_loop(nodes: NodeImporter, node: Node) -> Sequence[Operand]:
     test, step, initial, shared = node.args
-    initial, shared, types = _operands(nodes, initial), _operands(nodes, shared), _result_types(nodes, node)
+    initial, shared, types = _values(nodes, initial), _values(nodes, shared), _result_types(node)
 
-    def goes_on(carried: list[Any], block: Any) -> Any:
-        return converted(nodes, _call(nodes, test, carried + shared, block)[0], "bool")
+    def goes_on(carried: list[Operand]) -> Operand:
+        return converted(nodes, _call(nodes, test, carried + shared)[0], "bool")
 
-    op, body = _loop(nodes, _UNLIMITED_TRIPS, goes_on(initial, nodes.block), initial, types)
-    with ir.InsertionPoint(body):
-        carried = _cast(nodes, _call(nodes, step, list(body.arguments)[1:] + shared, body), types)
-        ir.Operation.create("torch.prim.Loop.condition", [], [goes_on(carried, body), *carried])
-    return list(op.results)
+    operands = [UNBOUNDED_TRIPS, goes_on(initial), *_cast(nodes, initial, types)]
+    with _inside(nodes, Block([ty.INT, *types])) as body:
+        carried = _cast(nodes, _call(nodes, step, body.arguments[1:] + shared), types)
+        nodes.create("torch.prim.Loop.condition", [goes_on(carried), *carried], ())
+    return nodes.create("torch.prim.Loop", operands, types, None, [body]).results
 
 
-def _scan(nodes: NodeImporter, node: Node, step: Node, initial: Any, sequences: Any, shared: Any) -> Sequence[Any]:
+def _scan(nodes: NodeImporter, node: Node, step: Node, initial: Any, sequences: Any, shared: Any) -> Sequence[Operand]:
     """Runs `step` on each row of `sequences`. Its results are the carried values, then a row of each output."""
-    examples, types, kept = node.meta["val"], _result_types(nodes, node), len(initial)
-    trips = nodes.emit("aten.size.int", [sequences[0], 0], "int")
-    outputs = []
+    examples, types, kept = node.meta["val"], _result_types(node), len(initial)
+    starts, whole, shared = _values(nodes, initial), _values(nodes, sequences), _values(nodes, shared)
+    trips = nodes.emit("aten.size.int", [whole[0], 0], "int")
     for example, type_ in zip(examples[kept:], types[kept:]):
         if not all(type(size) is int for size in example.shape[1:]):
             raise CannotImport(f"cannot import a `{node.target.name()}` whose steps give rows of dynamic size")
-        sizes = [trips, *example.shape[1:]]
-        outputs.append(nodes.emit("aten.full", [sizes, 0, example.dtype, None, None, None], type_))
-    whole, shared = _operands(nodes, sequences), _operands(nodes, shared)
-    op, body = _loop(nodes, trips, True, [*initial, *outputs], types)
-    with ir.InsertionPoint(body):
+        starts.append(nodes.emit("aten.full", [[trips, *example.shape[1:]], 0, example.dtype, None, None, None], type_))
+    operands = [trips, True, *_cast(nodes, starts, types)]
+    with _inside(nodes, Block([ty.INT, *types])) as body:
         index, *carried = body.arguments
-        row_types = [nodes.types.get_vtensor_type(x.meta["val"].shape[1:], x.meta["val"].dtype) for x in sequences]
-        rows = [nodes.emit("aten.select.int", [x, 0, index], type_) for x, type_ in zip(whole, row_types)]
-        results = _call(nodes, step, [*carried[:kept], *rows, *shared], body)
+        rows = [nodes.emit("aten.select.int", [x, 0, index], x.type.with_shape(x.type.shape[1:])) for x in whole]
+        results = _call(nodes, step, [*carried[:kept], *rows, *shared])
         for at in range(kept, len(results)):
             results[at] = nodes.emit("aten.select_scatter", [carried[at], results[at], 0, index], types[at])
-        ir.Operation.create("torch.prim.Loop.condition", [], [nodes.operand(True), *_cast(nodes, results, types)])
-    return list(op.results)
+        nodes.create("torch.prim.Loop.condition", [True, *_cast(nodes, results, types)], ())
+    return nodes.create("torch.prim.Loop", operands, types, None, [body]).results
 
 
-def _in_place(callee_at: int, arguments_from: int) -> Callable[[NodeImporter, Node], Sequence[Any]]:
-    return lambda nodes, node: _call(nodes, node.args[callee_at], _operands(nodes, node.args[arguments_from:]))
+def _writing_custom_op(nodes: NodeImporter, node: Node) -> Sequence[Operand]:
+    target = node.args[0]
+    if nodes.is_kept(target):
+        return nodes.functional_form(target, node.kwargs, node.meta["val"])
+    written = [p.name for p in schema_of(target).arguments if p.alias_info and p.alias_info.is_write]
+
+    def on_copies(_target: Any, **given: Any) -> Any:
+        given |= {name: given[name].clone() for name in written if given.get(name) is not None}
+        return target(**given), *map(given.get, written)
+
+    return nodes.inline(on_copies, node)
 
 
-def _writing_custom_op(nodes: NodeImporter, node: Node) -> Sequence[Any]:
-    """The op keeps its name. It returns its own results, then the new value of each argument that it writes."""
-    schema = schema_of(node.args[0])
-    operands = [nodes.operand(node.kwargs.get(p.name, p.default_value), p.type) for p in schema.arguments]
-    examples = node.meta["val"]
-    if any(isinstance(example, list | tuple) for example in examples):
-        raise CannotImport(f"cannot import `{schema.name}`, a custom op that writes and has a list of tensors")
-    types = [nodes.types.value_info_to_type(example) for example in examples if example is not None]
-    name = ".".join(filter(None, ["torch", *schema.name.split("::"), schema.overload_name]))
-    results = iter(ir.Operation.create("torch.operator", types, operands, {"name": ir.StringAttr.get(name)}).results)
-    return [None if example is None else next(results) for example in examples]
-
-
-_IMPORTERS: dict[str, Callable[[NodeImporter, Node], Sequence[Any]]] = {
+_ON_VALUES: dict[str, Callable[[NodeImporter, Node], Sequence[Operand]]] = {
     "cond": _cond,
     "while_loop": _while_loop,
     "scan": lambda nodes, node: _scan(nodes, node, *node.args),
     "map_impl": lambda nodes, node: _scan(nodes, node, node.args[0], [], *node.args[1:]),
-    "wrap_with_set_grad_enabled": _in_place(1, 2),
-    "wrap_with_autocast": _in_place(4, 5),  # only a disabled region gets here
-    "invoke_subgraph": _in_place(0, 2),
     "auto_functionalized": _writing_custom_op,
 }

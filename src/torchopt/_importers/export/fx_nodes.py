@@ -1,235 +1,318 @@
-"""The library's importer of FX nodes, with what it lacks or gets wrong."""
+"""Imports the nodes of an FX graph as Torch ops."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
-from torchopt._compat.export import fx_importer
+from torchopt._compat.export import python_kernel
 from torchopt._compat.pytorch import HigherOrderOperator, OpOverload, pytree, schema_of
+from torchopt._diagnostics.records import Diagnostic
+from torchopt._facts import types
+from torchopt._facts.schemas import find_schema
+from torchopt._facts.types import TensorType, Type, parse_type, tensor_type
 from torchopt._importers.export import fx_control_flow, fx_scalars
-from torchopt._importers.overloads import overload_for_number
-from torchopt._importers.refusal import CannotImport
-from torchopt._importers.source_lines import location_of, traceback_stack
-from torchopt._importers.tensors import DTYPES, elements_attribute, type_for
-from torchopt._ir.bindings import ir
+from torchopt._importers.export.fx_memory import WRITE_NOTHING, arguments_of, needs_memory, op_name
+from torchopt._importers.export.program import attribute_of, stack_of
+from torchopt._importers.export.retracing import traced_call
+from torchopt._importers.overloads import overload_for_number, overload_for_tensor
+from torchopt._importers.refusal import CannotImport, finding, refusing
+from torchopt._importers.source_lines import location_of
+from torchopt._importers.tensors import DTYPES, elements_attribute, memory_attributes, type_of_example
+from torchopt._ir.graph import Block, Device, Location, Op, Operand, TypedList, Value, type_of
+from torchopt._ir.literals import LITERAL
+from torchopt._rules.registry import record_of
 
 aten = torch.ops.aten
-_IDENTITIES = (aten.lift_fresh.default, aten.lift_fresh_copy.default, aten.detach_.default, aten.detach.default)
-# These speak to the tracer. The types already say what the first one checks.
-_HINTS = (aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default)
+# These speak to the tracer or the profiler. The types already say what the first one checks.
+_HINTS = ("aten._assert_tensor_metadata", "aten.sym_constrain_range_for_size", "profiler.")
 _ASSERTIONS = (aten._assert_scalar.default, aten._assert_async.msg, aten._assert_async.default)
 _RENAMED = {
     aten.sym_size.int: aten.size.int, aten.sym_numel.default: aten.numel.default,
-    aten._local_scalar_dense.default: aten.item.default,
+    aten._local_scalar_dense.default: aten.item.default, aten.lift_fresh.default: aten.lift_fresh_copy.default,
 }  # fmt: skip
-_LIST_ITEMS = {
-    "IntType": "int", "SymIntType": "int", "FloatType": "float", "BoolType": "bool", "StringType": "str",
-    "NumberType": "number", "TensorType": "vtensor",
-}  # fmt: skip
+_SCALAR_KINDS = {"IntType": "int", "SymIntType": "int", "FloatType": "float", "BoolType": "bool"}
+_LIST_ITEMS = {**_SCALAR_KINDS, "StringType": "str", "NumberType": "number"}
+_ENUMS = {
+    **{dtype: ours.code for dtype, ours in DTYPES.items()},
+    **{getattr(torch, name): at for at, name in enumerate(["strided", "sparse_coo", "sparse_csr"])},
+    **{
+        getattr(torch, name): at
+        for at, name in enumerate(["contiguous_format", "preserve_format", "channels_last", "channels_last_3d"])
+    },
+}
+_KEEP_OR_DEFINE = "name it in `backend_legal_ops` and lower it yourself, or give it a decomposition in a plugin"
 
 
-class TypesAndLocations(fx_importer.ContextCache):
-    def __init__(self, context: Any) -> None:
-        super().__init__(context)
-        self.locations: dict[str, Any] = {}
+class NodeImporter:
+    """Appends ops to `block`. With `mutable`, every tensor is one. A node with several results has a tuple of them."""
 
-    def dtype_to_type(self, dtype: torch.dtype) -> Any:
-        return ir.Type.parse(type_for(torch.empty((), dtype=dtype, device="meta")).dtype.name)
-
-    def node_val_to_type(self, node: Node, *, mutable: bool = False) -> Any:
-        return self.value_info_to_type(node.meta.get("val"), mutable=mutable)
-
-    def value_info_to_type(self, val: Any, *, tensor_meta: Any = None, mutable: bool = False) -> Any:
-        if isinstance(val, torch.Tensor):
-            return self.get_vtensor_type(val.shape, val.dtype, val=val, mutable=mutable)
-        if isinstance(val, list | tuple):
-            return ir.Type.parse("!torch.list<vtensor>")
-        return super().value_info_to_type(val)
-
-    def get_node_location(self, node: Node) -> Any:
-        text = node.meta.get("stack_trace") or ""
-        if text not in self.locations:
-            stack = traceback_stack(text)
-            self.locations[text] = location_of(stack) if stack else None
-        return self.locations[text]
-
-
-class NodeImporter(fx_importer.GraphNodeImporter):
-    """Imports one functional graph into a block. A node with several results is bound to a list of values."""
-
-    def __init__(self, importer: Any, types: TypesAndLocations, block: Any) -> None:
-        super().__init__(importer, ir.Context.current, types, block)
-        self.types = types
+    def __init__(self, block: Block, mutable: bool, keeps_whole: Callable[[str], bool]) -> None:
         self.block = block
-        self.results: dict[Node, Sequence[Any]] = {}
+        self.mutable = self.has_been_mutable = mutable
+        self.keeps_whole = keeps_whole
+        self.loc: Location = None
+        self.values: dict[Node, Any] = {}
+        self.remarks: list[Diagnostic] = []
+        self.locations: dict[str | None, Location] = {}
 
-    def nested(self, block: Any) -> NodeImporter:
-        return NodeImporter(self.fx_importer, self.types, block)
-
-    def import_graph(self, graph: Any, arguments: Sequence[Any], loc: Any) -> list[Any]:
-        """Returns the graph's outputs, with None for None. An argument may be a function that makes its value."""
-        for node, argument in zip(graph.find_nodes(op="placeholder"), arguments):
-            self.bind_node_value(node, argument)
-        with ir.InsertionPoint(self.block):
+    def import_graph(self, graph: Graph, arguments: Sequence[Any]) -> list[Operand]:
+        """Returns the leaves of the graph's output. An argument may be a function that makes its value."""
+        outer, self.values = self.values, dict(zip(graph.find_nodes(op="placeholder"), arguments))
+        try:
             for node in graph.nodes:
                 if node.op == "call_function":
-                    loc = self.types.get_node_location(node) or loc
-                    with loc:
-                        self.import_located(node)
-            self.last_location = loc
-            (outputs,) = graph.output_node().args
-            with loc:
-                return [x if x is None else self.operand(x) for x in pytree.tree_leaves(outputs)]
+                    self.loc = self.location_of(node) or self.loc
+                    self.values[node] = self.import_located(node)
+            return [self.operand(x) for x in pytree.tree_leaves(graph.output_node().args)]
+        finally:
+            self.values = outer
 
-    def import_located(self, node: Node) -> None:
+    def location_of(self, node: Node) -> Location:
+        text = node.meta.get("stack_trace")
+        if text not in self.locations:
+            self.locations[text] = location_of(stack) if (stack := stack_of(node)) else None
+        return self.locations[text]
+
+    def import_located(self, node: Node) -> Any:
         try:
-            self.import_call(node)
+            return self.import_call(node)
         except CannotImport as refusal:
             if refusal.diagnostic.frames:
                 raise
-            stack = traceback_stack(node.meta.get("stack_trace") or "")
-            raise CannotImport(str(refusal), stack, help=refusal.diagnostic.help) from None
+            raise CannotImport(str(refusal), stack_of(node), help=refusal.diagnostic.help) from refusal.__cause__
 
-    def import_call(self, node: Node) -> None:
-        target, loc = node.target, ir.Location.current
-        if target is operator.getitem and node.args[0] in self.results:
-            self.bind_node_value(node, self.results[node.args[0]][node.args[1]] or self.operand(None))
-        elif target is operator.getitem:
-            self._import_getitem(loc, node)
-        elif target in _IDENTITIES:
-            self.bind_node_value(node, self.operand(node.args[0]))
-        elif target in _ASSERTIONS:
-            self.import_assertion(node)
-        elif target in _HINTS or (not node.users and isinstance(node.meta.get("val"), torch.types.py_sym_types)):
-            pass
-        elif isinstance(target, OpOverload):
-            self._import_torch_op_overload(loc, node, _RENAMED.get(target) or _overload_for_scalars(node))
-        elif isinstance(target, HigherOrderOperator):
-            self.results[node] = fx_control_flow.import_higher_order(self, node)
-        else:
-            self.bind_node_value(node, fx_scalars.import_python_call(self, target, node.args))
+    def import_call(self, node: Node) -> Any:
+        target = node.target
+        if target is operator.getitem:
+            return self.items_of(node.args[0])[node.args[1]]
+        if not node.users and isinstance(node.meta.get("val"), torch.types.py_sym_types):
+            return None
+        if isinstance(target, HigherOrderOperator):
+            return tuple(fx_control_flow.import_higher_order(self, node))
+        if not isinstance(target, OpOverload):
+            return fx_scalars.import_python_call(self, target, node.args)
+        if target in WRITE_NOTHING or (target is aten.detach.default and not self.mutable):
+            return self.operand(node.args[0])
+        if target in _ASSERTIONS:
+            return self.import_assertion(node)
+        name = op_name(target)
+        if name.startswith(_HINTS):
+            return None
+        if "to_sparse" in name:
+            self.remark_on_sparse("this sparse tensor", stack_of(node))
+            return self.emit("aten.clone", [node.args[0], None], type_of_example(node.meta["val"], self.mutable))
+        if target.namespace in ("aten", "prims") or find_schema(name):
+            return self.import_op(node, _overload_for_scalars(node, _RENAMED.get(target, target)))
+        return self.import_custom_op(node)
+
+    def remark_on_sparse(self, what: str, stack: Sequence[Any] = ()) -> None:
+        self.remarks.append(finding("remark", f"{what} is computed with as a dense one", stack))
+
+    def items_of(self, node: Node) -> Sequence[Operand]:
+        if type(whole := self.values[node]) is Value:
+            results = [type_of_example(item, self.mutable) for item in node.meta["val"]]
+            self.values[node] = tuple(self.create("torch.prim.ListUnpack", [whole], results).results)
+        return self.values[node]
 
     def import_assertion(self, node: Node) -> None:
         condition, message = (*node.args, "an assertion of the model failed")[:2]
         if condition is not True and not fx_scalars.bounds_a_count(condition):
             holds = fx_scalars.converted(self, self.operand(condition), "bool")
-            ir.Operation.create("torch.runtime.assert", [], [holds], {"message": ir.StringAttr.get(message)})
+            self.create("torch.runtime.assert", [holds], (), {"message": message})
 
-    def emit(self, name: str, operands: Sequence[Any], result: Any) -> Any:
+    def import_op(self, node: Node, target: Any) -> Any:
+        schema, example = schema_of(target), node.meta.get("val")
+        given = dict(zip((p.name for p in schema.arguments), node.args)) | node.kwargs
+        is_bool = isinstance(example, torch.Tensor) and example.dtype is torch.bool
+        operands, keeps_bool = [], False
+        for parameter in schema.arguments:
+            argument = given.get(parameter.name, parameter.default_value)
+            if parameter.type.kind() == "TensorType" and _is_number(argument):
+                operands.append(self.wrapped_number(argument, node))
+            elif (
+                is_bool and "number" in str(parameter.type) and isinstance(_example_of(argument), bool | torch.SymBool)
+            ):
+                operands.append(self.operand(argument))  # `mask + True` stays bool, and `mask + 1` would not
+                keeps_bool = True
+            else:
+                operands.append(self.operand(argument, parameter.type))
+        examples = [example] if len(schema.returns) == 1 else example if schema.returns else ()
+        op = self.create("torch." + op_name(target), operands, [type_of_example(x, self.mutable) for x in examples])
+        op.operator = op.name if keeps_bool else None
+        return op.results[0] if len(examples) == 1 else tuple(op.results)
+
+    def is_kept(self, custom_op: Any) -> bool:
+        return self.keeps_whole(op_name(custom_op)) or bool(record_of(op_name(custom_op)).decomposition)
+
+    def import_custom_op(self, node: Node) -> Any:
+        name = op_name(node.target)
+        if self.is_kept(node.target):
+            given = arguments_of(node)
+            written = [
+                given.get(p.name) for p in schema_of(node.target).arguments if p.alias_info and p.alias_info.is_write
+            ]
+            results = self.functional_form(node.target, given, [node.meta.get("val"), *map(_example_of, written)])
+            for target, value in zip(written, results[1:]):
+                if target is not None:
+                    self.create("torch.overwrite.tensor.contents", [value, self.operand(target)], ())
+            return pytree.tree_map_only(Value, self.as_own, results[0])
+        if (body := python_kernel(node.target)) is None:
+            raise CannotImport(f"the custom op `{name}` has no body in Python to trace", help=_KEEP_OR_DEFINE)
+        with refusing(f"cannot trace the body of the custom op `{name}`", help=_KEEP_OR_DEFINE):
+            results = self.inline(body, node)
+        return tuple(results) if isinstance(node.meta.get("val"), list | tuple) else results[0] if results else None
+
+    def functional_form(self, target: Any, given: dict[str, Any], examples: Sequence[Any]) -> list[Any]:
+        """A custom op on values. It returns its own results, then the new value of each argument that it writes."""
+        parameters = schema_of(target).arguments
+        operands = [self.as_value(self.operand(given.get(p.name, p.default_value), p.type)) for p in parameters]
+        is_list = len(schema_of(target).returns) == 1 and isinstance(examples[0], list | tuple)
+        if any(isinstance(example, list | tuple) for example in examples[1:]):
+            raise CannotImport(f"cannot import `{op_name(target)}`, a custom op that writes a list of tensors")
+        leaves, spec = pytree.tree_flatten(list(examples), is_leaf=lambda x: is_list and x is examples[0])
+        results = [type_of_example(example) for example in leaves if example is not None]
+        values = iter(self.create("torch." + op_name(target), operands, results).results)
+        return pytree.tree_unflatten([None if example is None else next(values) for example in leaves], spec)
+
+    def inline(self, function: Callable[..., Any], node: Node) -> list[Operand]:
+        """Imports what `function` does with the node's arguments. Its ops keep the node's location."""
+        graph, inputs = traced_call(function, node.args, node.kwargs)
+        return self.import_apart(graph, list(map(self.operand, inputs)))
+
+    def import_apart(self, graph: Graph, arguments: Sequence[Operand]) -> list[Operand]:
+        """Imports a graph that was not looked at when `mutable` was chosen."""
+        if self.mutable or not needs_memory(graph):
+            return self.import_graph(graph, arguments)
+        self.mutable = self.has_been_mutable = True
+        results = self.import_graph(graph, list(map(self.as_own, arguments)))
+        self.mutable = False
+        return list(map(self.as_value, results))
+
+    # Ops and operands
+
+    def create(self, name: str, operands: list[Operand], results: Sequence[Type], *rest: Any) -> Op:
+        return self.block.insert(Op(name, operands, results, self.loc, *rest))
+
+    def emit(self, name: str, operands: Sequence[Any], result: Type | str) -> Value:
         """One op with one result. `result` is a type, or a Torch type's name such as `int`."""
-        type_ = ir.Type.parse(f"!torch.{result}") if isinstance(result, str) else result
-        values = [self.operand(operand) for operand in operands]
-        return fx_importer._emit_operation(f"torch.{name}", [type_], values, ir.Location.current).result
+        type_ = parse_type(f"!torch.{result}") if isinstance(result, str) else result
+        return self.create("torch." + name, [self.operand(operand) for operand in operands], [type_]).result
 
-    def operand(self, argument: Any, expected: Any = None) -> Any:
+    def as_value(self, operand: Operand) -> Operand:
+        if isinstance(operand, list):
+            has_tensors = "tensor" in type_of(operand).text
+            return [self.as_value(item) for item in operand] if has_tensors else operand
+        type_ = type_of(operand)
+        if not (isinstance(type_, TensorType) and type_.mutable):
+            return operand
+        return self.emit("copy.to_vtensor", [operand], tensor_type(type_.shape, type_.dtype))
+
+    def as_own(self, operand: Operand, attributes: dict[str, Any] | None = None) -> Operand:
+        """A value as the kind of tensor that this graph works on."""
+        type_ = type_of(operand)
+        if not (self.mutable and isinstance(type_, TensorType)) or type_.mutable:
+            return operand
+        return self.create(
+            "torch.copy.to_tensor", [operand], [tensor_type(type_.shape, type_.dtype, True)], attributes
+        ).result
+
+    def operand(self, argument: Any, expected: Any = None) -> Operand:
         """The value of a node's argument. `expected` is the type that the op's schema has for it."""
-        if expected is not None and expected.kind() == "OptionalType" and argument is not None:
+        if isinstance(argument, Node):
+            argument = self.node_value(argument)
+        if argument is None:
+            return None
+        if expected is not None and expected.kind() == "OptionalType":
             expected = expected.getElementType()
         kind = None if expected is None else expected.kind()
-        if isinstance(argument, list | tuple):
-            return self.list_operand(argument, expected.getElementType() if kind == "ListType" else None)
-        if kind == "ListType" and type(argument) is int:
-            return self.list_operand([argument], expected.getElementType())
-        if kind == "NumberType" and _is_bool(argument):
+        if isinstance(argument, list | tuple) or (kind == "ListType" and type(argument) is int):
+            items: Any = [argument] if type(argument) is int else argument
+            return self.list_operand(items, expected.getElementType() if kind == "ListType" else None)
+        operand = argument if type(argument) is Value else self.constant(argument)
+        if kind == "NumberType" and type_of(operand) is types.BOOL:
             kind = "IntType"  # the dialect's scalars are ints and floats
-        if isinstance(argument, Node):
-            value = self.node_value(argument)
-            return fx_scalars.converted(self, value, _LIST_ITEMS[kind]) if kind in ("FloatType", "IntType") else value
-        if kind in ("FloatType", "IntType", "BoolType") and isinstance(argument, int):
-            argument = {"FloatType": float, "IntType": int, "BoolType": bool}[kind](argument)
-        return argument if isinstance(argument, ir.Value) else self.constant(argument)
+        return fx_scalars.converted(self, operand, _SCALAR_KINDS[kind]) if kind in _SCALAR_KINDS else operand
 
     def node_value(self, node: Node) -> Any:
-        if node.op == "get_attr" and (node, 0) not in self._v:
-            held = operator.attrgetter(node.target)(node.graph.owning_module)
-            self.bind_node_value(node, self.constant(held, node.target))
-        return self.resolve_node_value(node)
+        if node.op == "get_attr" and node not in self.values:
+            self.values[node] = self.tensor(attribute_of(node), node.target)
+        elif callable(self.values[node]):
+            self.values[node] = self.values[node]()
+        return self.values[node]
 
-    def list_operand(self, items: Sequence[Any], item_type: Any) -> Any:
+    def list_operand(self, items: Sequence[Any], item_type: Any) -> Operand:
         values = [self.operand(item, item_type) for item in items]
         optional = item_type is not None and item_type.kind() == "OptionalType"
         kind = (item_type.getElementType() if optional else item_type).kind() if item_type else "IntType"
-        if kind not in _LIST_ITEMS:
+        if kind not in (*_LIST_ITEMS, "TensorType"):
             raise CannotImport(f"cannot import a list of `{item_type}`")
-        name = f"optional<{_LIST_ITEMS[kind]}>" if optional else _LIST_ITEMS[kind]
-        return self.emit("prim.ListConstruct", values, f"list<{name}>")
+        name = _LIST_ITEMS.get(kind) or ("tensor" if self.mutable else "vtensor")
+        name = f"optional<{name}>" if optional else name
+        return values if name == "int" else TypedList(values, parse_type(f"!torch.list<{name}>"))
 
-    def constant(self, value: Any, name: str = "constant") -> Any:
-        if isinstance(value, torch.Tensor):
-            attributes = {"value": elements_attribute(value, name)}
-            return ir.Operation.create(
-                "torch.vtensor.literal", [ir.Type.parse(type_for(value).text)], [], attributes
-            ).result
-        if isinstance(value, complex):
-            return self.emit("aten.Complex.float_float", [value.real, value.imag], "number")
-        if isinstance(value, torch.dtype) and value in DTYPES:
-            value = DTYPES[value].code
+    def literal(self, tensor: torch.Tensor, name: str) -> Value:
+        if tensor.layout is not torch.strided:
+            self.remark_on_sparse(f"the sparse tensor `{name}`")
+        return self.create(LITERAL, [], [type_of_example(tensor)], {"value": elements_attribute(tensor, name)}).result
+
+    def tensor(self, tensor: torch.Tensor, name: str) -> Operand:
+        if not isinstance(tensor, torch.Tensor):
+            raise CannotImport(f"cannot import a constant of type `{type(tensor).__name__}`")
+        return self.as_own(self.literal(tensor, name), memory_attributes(tensor) if self.mutable else None)
+
+    def constant(self, value: Any) -> Operand:
         if type(value) is int and not -(2**63) <= value < 2**63:
             raise CannotImport(f"the integer {value} does not fit in 64 bits")
-        if fx_importer.LITERAL_CONVERTER_MAP.lookup(type(value)) is None:
-            raise CannotImport(f"cannot import a constant of type `{type(value).__name__}`")
-        return self._import_literal(value)
+        if type(value) in (int, float, bool, str, Device):
+            return value
+        if isinstance(value, complex):
+            return self.emit("aten.Complex.float_float", [value.real, value.imag], "number")
+        if isinstance(value, torch.device):
+            return Device(str(value))
+        if isinstance(value, torch.dtype | torch.layout | torch.memory_format) and value in _ENUMS:
+            return _ENUMS[value]
+        if isinstance(value, torch.dtype):
+            raise CannotImport(f"the Torch dialect has no element type for `{value}`")
+        return self.tensor(value, "constant")
 
-    def wrapped_number(self, number: Any, node: Node) -> Any:
+    def wrapped_number(self, number: Any, node: Node) -> Operand:
         """A Python number in a tensor's place, as a tensor that promotes the way the number does."""
-        example = number.meta["val"] if isinstance(number, Node) else number
+        example = _example_of(number)
         example = example.node.pytype(0) if isinstance(example, torch.types.py_sym_types) else example
-        others = [x.meta["val"] for x in node.all_input_nodes if isinstance(x.meta.get("val"), torch.Tensor)]
-        other = torch.empty(1, dtype=others[-1].dtype) if others else example
-        dtype = torch.result_type(other, example)
-        return self.emit("aten.full", [[], number, dtype, None, None, None], self.types.get_vtensor_type((), dtype))
+        others = [x for x in map(_example_of, node.all_input_nodes) if isinstance(x, torch.Tensor)]
+        dtype = torch.result_type(torch.empty(1, dtype=others[-1].dtype) if others else example, example)
+        result = node.meta.get("val")
+        if isinstance(result, torch.Tensor) and result.is_floating_point() and not dtype.is_floating_point:
+            dtype = result.dtype
+        if dtype.is_floating_point and dtype.itemsize < 4 and others and others[-1].dim():
+            dtype = torch.float32  # which halves are computed in
+        if isinstance(number, complex):
+            return self.tensor(torch.tensor(number, dtype=dtype), "number")
+        operands: list[Any] = [[], self.operand(number, torch.NumberType.get()), dtype, None, None, None]
+        return self.emit("aten.full", operands, tensor_type((), DTYPES[dtype], self.mutable))
 
-    def _import_torch_op_overload(self, loc: Any, node: Node, concrete_target: Any = None) -> None:
-        self.current, self.widened = node, _result_with_bools_as_ints(node, concrete_target)
-        super()._import_torch_op_overload(loc, node, concrete_target)
-        if self.widened is not None:
-            operands = [self.resolve_node_value(node), torch.bool, False, False, None]
-            self._v[node, 0] = self.emit("aten.to.dtype", operands, self.types.node_val_to_type(node))
 
-    def _unpack_node_result_types(self, node: Node, schema: Any) -> list[Any]:
-        if self.widened is not None:
-            return [self.types.value_info_to_type(self.widened)]
-        return super()._unpack_node_result_types(node, schema)
-
-    def _import_argument(self, loc: Any, arg: Any, expected_jit_type: Any = None) -> Any:
-        if isinstance(expected_jit_type, torch.TensorType) and _is_number(arg):
-            return self.wrapped_number(arg, self.current)
-        return self.operand(arg, expected_jit_type)
-
-    def _import_default_value(self, loc: Any, arg: Any, expected_jit_type: Any) -> Any:
-        return self.operand(arg, expected_jit_type)
+def _example_of(argument: Any) -> Any:
+    return argument.meta.get("val") if isinstance(argument, Node) else argument
 
 
 def _is_number(argument: Any) -> bool:
-    value = argument.meta.get("val") if isinstance(argument, Node) else argument
-    return isinstance(value, (int, float, complex, *torch.types.py_sym_types))
+    return isinstance(_example_of(argument), (int, float, complex, *torch.types.py_sym_types))
 
 
-def _is_bool(argument: Any) -> bool:
-    return isinstance(argument.meta.get("val") if isinstance(argument, Node) else argument, bool | torch.SymBool)
-
-
-def _result_with_bools_as_ints(node: Node, target: Any) -> torch.Tensor | None:
-    """The result of a call such as `mask + True` once it says `mask + 1`, if that is no longer a bool tensor."""
-    result = node.meta.get("val")
-    if not isinstance(result, torch.Tensor) or result.dtype is not torch.bool:
-        return None
-    given = dict(zip((parameter.name for parameter in schema_of(target).arguments), node.args)) | node.kwargs
-    bools = [p.name for p in schema_of(target).arguments if "number" in str(p.type) and _is_bool(given.get(p.name))]
-    if not bools:
-        return None
-    with result.fake_mode:
-        widened = target(**torch.fx.map_arg(given | dict.fromkeys(bools, 1), lambda argument: argument.meta["val"]))
-    return None if widened.dtype is torch.bool else widened
-
-
-def _overload_for_scalars(node: Node) -> Any:
+def _overload_for_scalars(node: Node, target: Any) -> Any:
     if list(map(_is_number, node.args[:2])) != [False, True]:
-        return node.target
-    other = overload_for_number(str(node.target).removesuffix(".default"))
-    return operator.attrgetter(other)(torch.ops) if other else node.target
+        return target
+    return _other_overload(target, overload_for_tensor if isinstance(node.args[1], complex) else overload_for_number)
+
+
+@cache
+def _other_overload(target: Any, choose: Callable[[str], str | None]) -> Any:
+    other = choose(op_name(target))
+    return operator.attrgetter(other if other.count(".") > 1 else other + ".default")(torch.ops) if other else target

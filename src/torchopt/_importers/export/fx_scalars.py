@@ -13,7 +13,7 @@ from torch.fx import Node
 from torchopt._compat.pytorch import pytree
 from torchopt._facts.schemas import find_schema
 from torchopt._importers.refusal import CannotImport
-from torchopt._ir.bindings import ir
+from torchopt._ir.graph import Block, Op, Value, type_of
 
 if TYPE_CHECKING:
     from torchopt._importers.export.fx_nodes import NodeImporter
@@ -27,7 +27,7 @@ _SELECTIONS = ("nonzero", "masked_select", "index", "argwhere")
 
 
 def _kind(value: Any) -> str:
-    return str(value.type).removeprefix("!torch.")
+    return type_of(value).kind
 
 
 def converted(nodes: NodeImporter, value: Any, kind: str) -> Any:
@@ -35,6 +35,8 @@ def converted(nodes: NodeImporter, value: Any, kind: str) -> Any:
     source = "Tensor" if "tensor" in _kind(value) else _kind(value)
     if source == kind:
         return value
+    if type(value) is not Value:
+        return {"int": int, "float": float, "bool": bool}[kind](value)
     if kind == "float" and source == "bool":
         value = converted(nodes, value, "int")
     overload = "Scalar" if source == "number" or (kind == "float" and source != "Tensor") else source
@@ -88,12 +90,10 @@ def import_python_call(nodes: NodeImporter, target: Any, arguments: Sequence[Any
             else nodes.emit("aten.pow.int_to_int", values, "int")
         )
     if name == "sym_ite":
-        choice = ir.Operation.create("torch.prim.If", [values[1].type], values[:1], regions=2)
-        for region, value in zip(choice.regions, values[1:]):
-            ir.Operation.create(
-                "torch.prim.If.yield", [], [value], ip=ir.InsertionPoint(ir.Block.create_at_start(region))
-            )
-        return choice.result
+        blocks = [Block(), Block()]
+        for block, value in zip(blocks, values[1:]):
+            block.insert(Op("torch.prim.If.yield", [value], (), nodes.loc))
+        return nodes.create("torch.prim.If", values[:1], [type_of(values[1])], None, blocks).result
     function = name.removeprefix("_").removeprefix("sym_")
     if len(values) == 1 and find_schema(f"aten.{function}.float"):
         return apply(f"aten.{function}", "float", "float")

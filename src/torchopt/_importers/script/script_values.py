@@ -11,7 +11,7 @@ import torch
 from torchopt._facts import types
 from torchopt._facts.types import Type, container_type, parse_type
 from torchopt._importers.refusal import CannotImport
-from torchopt._importers.tensors import DTYPES, elements_attribute, type_for
+from torchopt._importers.tensors import DTYPES, elements_attribute, memory_attributes, type_for
 from torchopt._ir.graph import Attr, Block, Device, Location, Op, Operand, Value, type_of
 
 # Sizes that a trace recorded are left out: they hold for its example only.
@@ -139,7 +139,7 @@ class Emitter:
         if tensor.is_quantized and tensor.qscheme() is torch.per_tensor_affine:
             parts = [self.tensor(tensor.int_repr(), name), tensor.q_scale(), tensor.q_zero_point()]
             return self.emit("torch.aten._make_per_tensor_quantized_tensor", parts, [TENSOR]).result
-        data = {"value": elements_attribute(tensor, name)}
+        data = {"value": elements_attribute(tensor, name), **memory_attributes(tensor)}
         return self.emit("torch.tensor.literal", [], [type_for(tensor, mutable=True)], data).result
 
     def leaf(self, value: Any, name: str) -> Operand:

@@ -21,6 +21,7 @@ from torchopt._importers.examples import Call
 from torchopt._importers.refusal import CannotImport
 from torchopt._importers.script.script_graphs import GraphImporter, all_nodes, with_functions_inlined
 from torchopt._importers.script.script_values import TENSOR, Emitter, convert_type, object_type, quoted
+from torchopt._importers.tensors import default_dtype_attribute
 from torchopt._importers.verification import verified
 from torchopt._ir.bindings import ir, new_context
 from torchopt._ir.graph import Attr, Block, Location, Op, Operand
@@ -40,7 +41,9 @@ def import_script_module(
     """
     calls = placeholders if isinstance(placeholders, Mapping) else {"forward": Call(placeholders)}
     with new_context() as context, ir.Location.unknown():
-        return verified(write_module(_ProgramImporter(program, calls).run(source), context))
+        root = _ProgramImporter(program, calls).run(source)
+        root.attributes |= default_dtype_attribute()
+        return verified(write_module(root, context))
 
 
 class _Class:

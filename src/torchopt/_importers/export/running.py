@@ -1,0 +1,111 @@
+"""Runs `torch.export` on a model, or traces it with autograd where export cannot."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import sys
+import traceback
+from collections.abc import Iterator
+from functools import wraps
+from typing import Any
+
+import torch
+
+from torchopt._importers.examples import Call, dynamic_axes
+from torchopt._importers.export import gradients
+from torchopt._importers.export.advice import advice_on
+from torchopt._importers.export.program import Program, from_exported
+from torchopt._importers.export.size_guards import Guard, recording_comparisons
+from torchopt._importers.model_state import Change, Snapshot, preserved, without_fused_attention
+from torchopt._importers.refusal import CannotImport, refusing
+from torchopt._importers.source_lines import frames_inside_call
+
+
+def capture(model: Any, call: Call, size: int, dynamic_shapes: Any) -> tuple[Program, list[Change], list[Guard]]:
+    module = model
+    if not isinstance(model, torch.nn.Module):
+        module = torch.nn.Module()
+        module.forward = model
+    example = call.concrete(size)
+    if any(map(dynamic_axes, call.tensors())):
+        dynamic_shapes = torch.export.ShapesCollection()
+        for given, tensor in zip(call.tensors(), example.tensors()):
+            dynamic_shapes[tensor] = dict.fromkeys(dynamic_axes(given), torch.export.Dim.DYNAMIC)
+
+    def export(what: torch.nn.Module) -> Program:
+        options = {"dynamic_shapes": dynamic_shapes, "strict": False}
+        with refusing("cannot export the model", advice_on):
+            try:
+                return from_exported(torch.export.export(what, *example[:2], **options))
+            except Exception as error:
+                if "Constraints violated" not in str(error):
+                    raise
+            # The guards that a `Dim` does not promise then become assertions.
+            return from_exported(
+                torch.export.export(what, *example[:2], **options, prefer_deferred_runtime_asserts_over_guards=True)
+            )
+
+    with _watching(module) as (changes, guards):
+        try:
+            with gradients.stopping_at_autograd():
+                program = export(module)
+            if not gradients.uses_transforms(program):
+                return program, changes, guards
+        except gradients.NeedsAutograd:
+            pass
+        except CannotImport as refusal:
+            frames = traceback.extract_tb((refusal.__cause__ or refusal).__traceback__)
+            if not any(
+                "_functorch/eager_transforms" in at.filename or "_functorch/vmap" in at.filename for at in frames
+            ):
+                raise
+    stub = torch.nn.Module()
+    stub.forward = wraps(module.forward)(lambda *args, **kwargs: None)
+    with _watching(module) as (changes, guards), refusing("cannot trace the model with autograd", advice_on):
+        needs_gradient = [getattr(tensor, "requires_grad", False) for tensor in call.tensors()]
+        return gradients.trace_with_autograd(module, export(stub), needs_gradient), changes, guards
+
+
+@contextlib.contextmanager
+def _watching(module: torch.nn.Module) -> Iterator[tuple[list[Change], list[Guard]]]:
+    # Export undoes assignments when it is done, so they show only from inside the call.
+    changes: list[Change] = []
+    before: list[Snapshot] = []
+    with (
+        preserved(module, with_data=False),
+        module.register_forward_pre_hook(lambda *_: before.append(Snapshot(module, with_data=False))),
+        module.register_forward_hook(lambda *_: changes.extend(before.pop().changes())),
+        _quiet_export(),
+        without_fused_attention(),
+        _recording_every_frame(),
+        gradients.refusing_hidden_state(),
+        recording_comparisons() as guards,
+    ):
+        yield changes, guards
+
+
+@contextlib.contextmanager
+def _recording_every_frame() -> Iterator[None]:
+    """Export records only the lines in functions called `forward`, and has no setting for it."""
+    tracer = torch.fx.proxy.TracerBase
+    original = tracer._filter_traceback_frames
+    tracer._filter_traceback_frames = lambda _, stack: traceback.StackSummary.from_list(frames_inside_call(stack))
+    try:
+        yield
+    finally:
+        tracer._filter_traceback_frames = original
+
+
+@contextlib.contextmanager
+def _quiet_export() -> Iterator[None]:
+    """Export prints its partial graph and logs pages of advice before it raises."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()) as written:
+            yield
+    finally:
+        logging.disable(level)
+    sys.stderr.write(written.getvalue())

@@ -1,0 +1,313 @@
+"""Resizing, one axis at a time, and sampling at the points of a grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torchopt._ops.common.numeric import select, sum_over
+from torchopt._ops.common.positions import spread, take
+from torchopt._ops.common.shapes import (
+    Size,
+    Sizes,
+    along,
+    are_static,
+    expand,
+    filled,
+    iota,
+    larger,
+    merge_axes,
+    per_axis,
+    repeat_each,
+    reshape,
+    same_size,
+    shifted,
+    stack,
+    swap_axes,
+    unhalved,
+)
+from torchopt._rules import windows
+from torchopt.api import Builder, Declined, DType, Tensor, declare, dtypes, op
+
+Taps = list[tuple[Tensor, Tensor | None]]  # positions along one axis, and their weights
+
+
+class _Axis(NamedTuple):
+    """One axis that is resized from `size` to `count`, with coordinates in `dtype`."""
+
+    aten: Builder
+    size: Size
+    count: Size
+    factor: Any
+    align_corners: bool
+    dtype: DType
+
+    def step(self) -> Any:
+        """The distance in the input between neighbours of the output."""
+        if self.align_corners:
+            return (self.size - 1) / larger(self.count - 1, 1)
+        if self.factor is not None and (not are_static(self.factor) or self.factor > 0):
+            return 1 / self.factor
+        return self.size / self.count
+
+    def centers(self) -> Tensor:
+        """Where each output element lies in the input, whose elements lie at the integers."""
+        index = iota(self.aten, self.count, self.dtype)
+        return index * self.step() if self.align_corners else (index + 0.5) * self.step() - 0.5
+
+    def clamped(self, positions: Tensor) -> Tensor:
+        return positions.to(dtypes.INT64).clamp(0, self.size - 1)
+
+
+def _nearest(axis: _Axis, offset: float = 0) -> Taps:
+    return [(axis.clamped(shifted(iota(axis.aten, axis.count, axis.dtype), offset) * axis.step()), None)]
+
+
+def _nearest_exact(axis: _Axis) -> Taps:
+    return _nearest(axis, 0.5)
+
+
+def _linear(axis: _Axis) -> Taps:
+    centers = axis.centers().clamp(0, None)
+    if not are_static(axis.size, axis.count) and axis.factor is not None:  # an axis that keeps its size is copied
+        keeps = filled(axis.aten, [], axis.size, dtypes.INT64).eq(axis.count)
+        centers = select(keeps, iota(axis.aten, axis.count, axis.dtype), centers)
+    below = axis.clamped(centers)
+    fraction = (centers - below).clamp(0, 1)
+    return [(below, 1 - fraction), (axis.clamped(below + 1), fraction)]
+
+
+def _cubic_weight(distance: Tensor, slope: float = -0.75) -> Tensor:
+    """Keys' kernel, for distances from 0 to 2."""
+    near = (distance * (slope + 2) - (slope + 3)) * distance * distance + 1
+    return select(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * slope)
+
+
+def _cubic(axis: _Axis) -> Taps:
+    centers = axis.centers().unsqueeze(1)
+    positions = centers.floor() + (iota(axis.aten, 4, axis.dtype) - 1)
+    return [(axis.clamped(positions), _cubic_weight((centers - positions).abs()))]
+
+
+def _antialiased(radius: int, kernel: Callable[[Tensor], Tensor]) -> Callable[[_Axis], Taps]:
+    def taps(axis: _Axis) -> Taps:
+        aten, step = axis.aten, axis.step()
+        if axis.align_corners and axis.count == 1:
+            step = 0.0
+        stretch = filled(aten, [], step, axis.dtype).clamp(1, None)
+        widest = math.ceil(max(step, 1)) if are_static(step) else aten.op("aten.Int.float", step) + 1
+        centers = ((iota(aten, axis.count, axis.dtype) + 0.5) * step).unsqueeze(1)
+        first = (centers - stretch * radius + 0.5).floor().clamp(0, None)
+        positions = first + iota(aten, 2 * radius * widest + 1, axis.dtype)
+        distance = ((positions - centers + 0.5) / stretch).abs()
+        weights = select((distance < radius) & (positions < axis.size), kernel(distance), 0)
+        sums = sum_over(weights, [1], keepdim=True)
+        return [(axis.clamped(positions), weights / select(sums.eq(0), 1, sums))]
+
+    return taps
+
+
+def _lanczos_weight(distance: Tensor) -> Tensor:
+    return distance.sinc() * (distance / 3).sinc()
+
+
+_MODES: dict[str, Callable[[_Axis], Taps]] = {
+    "upsample_nearest{}d": _nearest,
+    "_upsample_nearest_exact{}d": _nearest_exact,
+    "upsample_linear1d": _linear,
+    "upsample_bilinear2d": _linear,
+    "upsample_trilinear3d": _linear,
+    "upsample_bicubic2d": _cubic,
+    "_upsample_bilinear2d_aa": _antialiased(1, lambda distance: 1 - distance),
+    "_upsample_bicubic2d_aa": _antialiased(2, lambda distance: _cubic_weight(distance, -0.5)),
+    "_upsample_lanczos2d_aa": _antialiased(3, _lanczos_weight),
+}
+_PICKING = (_nearest, _nearest_exact)
+
+
+def _axes(x: Tensor, mode: Callable[[_Axis], Taps], sizes: Sizes, counts: Sizes, settings: Sizes) -> list[_Axis]:
+    align_corners, *factors = (False, *settings) if mode in _PICKING else settings
+    in_fixed_point = mode not in _PICKING and x.dtype is dtypes.UINT8
+    if not (mode in _PICKING or x.dtype.is_float or in_fixed_point):
+        raise Declined(f"interpolation of {x.dtype.torch_name} is not supported, except to the nearest element")
+    dtype = dtypes.FLOAT64 if x.dtype is dtypes.FLOAT64 or in_fixed_point else dtypes.FLOAT32
+    return [_Axis(x.builder, *each, align_corners, dtype) for each in zip(sizes, counts, factors)]
+
+
+def _resize_bytes(x: Tensor, dim: int, taps: Taps) -> Tensor:
+    """Resizes uint8 as PyTorch does: with weights of 15 bits, and rounded to bytes after each axis."""
+    aten = x.builder
+    positions, weights = (parts[0] if len(parts) == 1 else stack(parts, 1) for parts in zip(*taps))
+    # The weights of taps that were clamped to one place are added up before they are rounded.
+    same = positions.unsqueeze(2).eq(positions.unsqueeze(1))
+    is_first = same.to(dtypes.INT8).argmax(2).eq(iota(aten, positions.size(1)))
+    weights = select(is_first, sum_over(select(same, weights.unsqueeze(1), 0), [2]), 0)
+    scales = aten.constant([2.0**bits for bits in range(1, 23)], weights.dtype)
+    unit = select(scales * weights.amax([0, 1]) + 0.5 < 2**15, scales, 1).amax([0])
+    weights = (weights * unit + select(weights < 0, filled(aten, [], -0.5, weights.dtype), 0.5)).to(dtypes.INT32)
+    sums = sum_over(take(x, dim, positions).to(dtypes.INT32) * along(weights, dim, x.rank + 1), [dim + 1])
+    unit = unit.to(dtypes.INT32)
+    return ((sums + unit // 2) // unit).clamp(0, 255).to(dtypes.UINT8)
+
+
+def _resize_axis(x: Tensor, dim: int, axis: _Axis, mode: Callable[[_Axis], Taps]) -> Tensor:
+    if same_size(axis.size, axis.count) and (mode is _linear or axis.factor in (None, 1)):
+        return x
+    if mode in _PICKING and are_static(axis.size, axis.count, axis.factor):
+        times = axis.count // axis.size
+        if times in (2, 4, 8, 16) and axis.step() == 1 / times and axis.count == times * axis.size:
+            return repeat_each(x, dim, times)
+    if mode not in _PICKING and x.dtype is dtypes.UINT8:
+        return x if same_size(axis.size, axis.count) else _resize_bytes(x, dim, mode(axis))
+    result = None
+    for positions, weights in mode(axis):
+        term = take(x, dim, positions)
+        if weights is not None:
+            term = sum_over(term * along(weights, dim, term.rank), range(dim + 1, dim + positions.rank))
+        result = term if result is None else result + term
+    assert result is not None
+    return result
+
+
+def _scaled_sizes(x: Tensor, factors: Sizes) -> list[Size]:
+    exact = [size * factor for size, factor in zip(x.sizes()[2:], factors)]
+    return [math.floor(size) if are_static(size) else x.builder.op("aten.Int.float", size.to_float()) for size in exact]
+
+
+def _register(name: str, mode: Callable[[_Axis], Taps], rank: int) -> None:
+    def resize(aten: Builder, x: Tensor, counts: Sizes, *settings: Any) -> Tensor:
+        result = x if mode in _PICKING else unhalved(x)
+        axes = _axes(x, mode, x.sizes()[2:], per_axis(counts, rank), settings)
+        for dim in reversed(range(rank)):
+            result = _resize_axis(result, dim + 2, axes[dim], mode)
+        return result.to(x.dtype)
+
+    def resize_by_lists(aten: Builder, x: Tensor, counts: Sizes | None, *settings: Any) -> Tensor:
+        *align_corners, factors = settings
+        if counts is not None:
+            return aten.op(name, x, counts, *align_corners)
+        factors = per_axis(factors, rank)
+        return aten.op(name, x, _scaled_sizes(x, factors), *align_corners, *factors)
+
+    def backward(aten: Builder, grad: Tensor, counts: Sizes, sizes: Sizes, *settings: Any) -> Tensor:
+        result = unhalved(grad)
+        for dim, axis in enumerate(_axes(grad, mode, sizes[2:], counts, settings), 2):
+            terms = []
+            for positions, weights in mode(axis):
+                shares = result.unsqueeze(dim + 1) if positions.rank == 2 else result
+                shares = shares if weights is None else shares * along(weights, dim, shares.rank)
+                terms.append(spread(shares, dim, positions, axis.size))
+            result = sum(terms[1:], terms[0])
+        return result.to(grad.dtype)
+
+    op(name, type_rule=windows.resample, on_demand=name in _IN_THE_DIALECT)(resize)
+    op(name + ".vec", type_rule=windows.resample_by_either, on_demand=name == "aten.upsample_bilinear2d")(
+        resize_by_lists
+    )
+    op(name + "_backward", on_demand=name == "aten.upsample_nearest2d")(backward)
+
+
+_IN_THE_DIALECT = ("aten.upsample_nearest1d", "aten.upsample_nearest2d", "aten.upsample_bilinear2d")
+for _name, _mode in _MODES.items():
+    for _rank in (1, 2, 3):
+        if f"{_rank}d" in _name.format(_rank):
+            _register("aten." + _name.format(_rank), _mode, _rank)
+
+
+@op("aten.__interpolate.size_list_scale_list", type_rule=windows.interpolate, on_demand=True)
+@op("aten.__interpolate", "aten.__interpolate.size_list", "aten.__interpolate.scale_list")
+def interpolate(
+    aten: Builder,
+    x: Tensor,
+    counts: Any,
+    factors: Any,
+    mode: str,
+    align_corners: bool | None,
+    recompute: bool | None,
+    antialias: bool,
+) -> Tensor:
+    rank = x.rank - 2
+    if counts is None:
+        factors = per_axis(factors if isinstance(factors, list) else [factors], rank)
+        counts = _scaled_sizes(x, factors)
+    else:
+        counts, factors = per_axis(counts if isinstance(counts, list) else [counts], rank), None
+    if mode == "area":
+        return aten.op(f"aten.adaptive_avg_pool{rank}d", x, counts)
+    name = f"_upsample_{mode}{rank}d_aa" if antialias else f"upsample_{mode}{rank}d"
+    settings = [bool(align_corners)]
+    if mode in ("nearest", "nearest-exact"):
+        name, settings = f"upsample_nearest{rank}d" if mode == "nearest" else f"_upsample_nearest_exact{rank}d", []
+    elif name not in _MODES:
+        raise Declined(f"the mode `{mode}` is not one of PyTorch's for {rank} spatial axes")
+    return aten.op("aten." + name, x, counts, *settings, *(factors if factors and recompute is False else ()))
+
+
+_BILINEAR, _NEAREST, _BICUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+
+
+def _folded_in(points: Tensor, size: Size, padding: int, align_corners: bool) -> Tensor:
+    """Coordinates beyond the ends, moved to where the padding takes its values from."""
+    if padding == _REFLECTION:
+        margin, period = (0, larger(2 * (size - 1), 1)) if align_corners else (0.5, 2 * size)
+        turned = shifted(points, margin).abs().fmod(period)
+        points = shifted(turned.minimum(period - turned), -margin)
+    return points if padding == _ZEROS else points.clamp(0, size - 1)
+
+
+def _grid_taps(points: Tensor, size: Size, mode: int, padding: int, align_corners: bool) -> tuple[Tensor, Any]:
+    """From `[batch, points, 1]` coordinates between -1 and 1, the `[batch, points, taps]` positions and weights."""
+    points = (points + 1) * ((size - 1) / 2) if align_corners else (points + 1) * (size / 2) - 0.5
+    if mode == _BICUBIC:
+        positions = points.floor() + (iota(points.builder, 4, points.dtype) - 1)
+        return _folded_in(positions, size, padding, align_corners), _cubic_weight((points - positions).abs())
+    points = _folded_in(points, size, padding, align_corners)
+    if mode == _NEAREST:
+        return points.round(), None
+    positions = points.floor() + iota(points.builder, 2, points.dtype)
+    return positions, 1 - (points - positions).abs()
+
+
+def _paired(old: Tensor | None, new: Tensor | None, combine: Callable[[Tensor, Tensor], Tensor]) -> Any:
+    """Each tap of the earlier axes with each tap of the next."""
+    return new if old is None or new is None else merge_axes(combine(old.unsqueeze(3), new.unsqueeze(2)), 2, 2)
+
+
+@op("aten.grid_sampler", type_rule=windows.grid_sampler, on_demand=True, widen_halves=True)
+@op("aten.grid_sampler_2d", "aten.grid_sampler_3d", type_rule=windows.grid_sampler, widen_halves=True)
+@op("aten._grid_sampler_2d_cpu_fallback", widen_halves=True)
+def grid_sampler(aten: Builder, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+    if not are_static(mode, padding):
+        raise Declined("its modes are known only at run time")
+    rank = x.rank - 2
+    points = merge_axes(grid, 1, rank)
+    places = inside = weights = None
+    for at in range(rank):
+        size, coordinate = x.size(2 + at), rank - 1 - at
+        positions, own = _grid_taps(points.narrow(2, coordinate, 1), size, mode, padding, align_corners)
+        valid = (positions >= 0) & (positions < size)
+        positions = select(valid, positions, 0).to(dtypes.INT64)
+        places = _paired(places if places is None else places * size, positions, Tensor.__add__)
+        inside, weights = _paired(inside, valid, Tensor.__and__), _paired(weights, own, Tensor.__mul__)
+    assert places is not None and inside is not None
+    planes, flat = [x.size(0), x.size(1)], merge_axes(places, 1, 2)
+    values = merge_axes(x, 2, rank).gather(2, expand(flat.unsqueeze(1), [*planes, flat.size(1)]))
+    values = select(inside.unsqueeze(1), reshape(values, [*planes, *places.sizes()[1:]]), 0)
+    values = values if weights is None else sum_over(values * weights.unsqueeze(1), [3])
+    return reshape(values, [*planes, *grid.sizes()[1:-1]])
+
+
+@op("aten.affine_grid_generator", widen_halves=True)
+def affine_grid(aten: Builder, theta: Tensor, sizes: Sizes, align_corners: bool) -> Tensor:
+    plane = sizes[2:]
+    axes = []
+    for at, size in reversed(list(enumerate(plane))):
+        points = (iota(aten, size, theta.dtype) * 2 - (size - 1)) / larger(size - 1 if align_corners else size, 1)
+        axes.append(expand(along(points, at, len(plane)), plane))
+    points = merge_axes(stack([*axes, filled(aten, plane, 1, theta.dtype)], len(plane)), 0, len(plane))
+    return reshape(points @ swap_axes(theta, 1, 2), [theta.size(0), *plane, len(plane)])
+
+
+declare("aten.upsample_nearest2d_backward", type_rule=windows.resample_backward)

@@ -1,0 +1,1 @@
+"""The last resort for an op without a record: PyTorch's own meta kernels and decompositions."""
