@@ -46,3 +46,11 @@ def has_script_hooks(module: Any) -> bool:
 
 def script_attributes(module: Any) -> Any:
     return torch._C._jit_debug_module_iterators(module._c)["named_attributes"]
+
+
+def script_builtins() -> dict[int, str]:
+    """The op that TorchScript puts in place of a Python function, by the function's id."""
+    return torch.jit._builtins._get_builtin_table()
+
+
+renormalize_embedding = torch.nn.functional._no_grad_embedding_renorm_

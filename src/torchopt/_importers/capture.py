@@ -14,6 +14,7 @@ from torchopt._diagnostics.records import Diagnostic, Note
 from torchopt._importers.examples import Call
 from torchopt._importers.model_state import Change, preserved, without_fused_attention
 from torchopt._importers.refusal import CannotImport, finding, refusing
+from torchopt._importers.script.live_writes import keeping_writes
 from torchopt._importers.script.script_graphs import all_nodes
 from torchopt._importers.script.torchscript import import_script_module
 from torchopt._importers.tensors import identity
@@ -80,7 +81,7 @@ def _export_or_script(model: Any, calls: Mapping[str, Call], keeps_whole: Callab
 
 def _script(model: Any, calls: Mapping[str, Call]) -> Imported:
     is_module = isinstance(model, torch.nn.Module)
-    with refusing("TorchScript cannot compile the model"):
+    with refusing("TorchScript cannot compile the model"), keeping_writes():
         scripted = torch.jit.script(model)
     return Imported(import_script_module(scripted, calls, model if is_module else None), SCRIPT_FRONTEND)
 

@@ -1,4 +1,4 @@
-"""Attributes with which the importers tell the frontend what PyTorch knows and the dialect cannot say."""
+"""Attributes that carry what PyTorch knows and the dialect cannot say."""
 
 # On the op that makes one of the model's tensors.
 STRIDES, OFFSET, REQUIRES_GRAD = "torchopt.strides", "torchopt.storage_offset", "torchopt.requires_grad"
@@ -6,3 +6,7 @@ STRIDES, OFFSET, REQUIRES_GRAD = "torchopt.strides", "torchopt.storage_offset", 
 DEFAULT_DTYPE = "torchopt.default_dtype"
 # On the module: the types of its mutable tensors hold for every call, which those of a trace do not.
 EXACT_TYPES = "torchopt.exact_types"
+
+
+# On an `amax` whose result is not used if it reduces no elements.
+MAY_BE_EMPTY = "torchopt.may_be_empty"

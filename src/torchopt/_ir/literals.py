@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
+from functools import cache
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,12 @@ _STRUCT_CODES = {
     "i1": "?", "ui8": "B", "si8": "b", "si16": "h", "si32": "i", "si64": "q", "ui16": "H", "ui32": "I", "ui64": "Q",
     "f16": "e", "f32": "f", "f64": "d",
 }  # fmt: skip
+# The bits of the fraction, and the bias of the exponent.
+_FLOAT8 = {
+    dtypes.FLOAT8_E5M2: (2, 15), dtypes.FLOAT8_E4M3FN: (3, 7), dtypes.FLOAT8_E5M2FNUZ: (2, 16),
+    dtypes.FLOAT8_E4M3FNUZ: (3, 8),
+}  # fmt: skip
+_READABLE = {*_STRUCT_CODES, dtypes.BFLOAT16.name, *(dtype.name for dtype in _FLOAT8)}
 # Bytecode hands over a blob of this size or more as one chunk that no other chunk can be mistaken for.
 _LARGE_BLOB = 1 << 16
 
@@ -100,7 +107,7 @@ def read_bytes(attribute: Any, type_: TensorType) -> bytes | None:
 
 def read_values(attribute: Any, type_: TensorType) -> list[Number] | None:
     """Every element as a Python number, or None if the data is elided or of a dtype that Python lacks."""
-    if type_.dtype.name not in _STRUCT_CODES and type_.dtype is not dtypes.BFLOAT16:
+    if type_.dtype.name not in _READABLE:
         return None
     data = read_bytes(attribute, type_)
     if data is None:
@@ -162,7 +169,7 @@ def _printed_bytes(text: str, dtype: DType) -> bytes | None:
     if body.startswith('"0x'):
         return bytes.fromhex(body[3:-1])
     part = dtypes.real_of(dtype)
-    if part.name not in _STRUCT_CODES and part is not dtypes.BFLOAT16:
+    if part.name not in _READABLE:
         return None
     words = body.translate(str.maketrans("[](),", "     ")).split()
     if dtype is dtypes.BOOL:
@@ -182,6 +189,8 @@ def _pack(values: Sequence[Number], dtype: DType) -> bytes:
         words = struct.unpack(f"<{len(values)}I", _pack(values, dtypes.FLOAT32))
         rounded = [0x7FC0 if v != v else (w + 0x7FFF + ((w >> 16) & 1)) >> 16 for v, w in zip(values, words)]
         return struct.pack(f"<{len(values)}H", *rounded)
+    if dtype in _FLOAT8:
+        return bytes(_to_float8(value, dtype) for value in values)
     code = _STRUCT_CODES[dtype.name]
     if not dtype.is_float:
         return struct.pack(f"<{len(values)}{code}", *(round_to(value, dtype) for value in values))
@@ -190,12 +199,42 @@ def _pack(values: Sequence[Number], dtype: DType) -> bytes:
 
 def _pack_float(code: str, value: float) -> bytes:
     try:
-        return struct.pack("<" + code, value)
+        return struct.pack("<" + code, float(value))
     except OverflowError:
         return struct.pack("<" + code, math.copysign(math.inf, value))
 
 
+@cache
+def _float8_values(dtype: DType) -> list[float]:
+    """What each byte stands for."""
+    fraction_bits, bias = _FLOAT8[dtype]
+    steps = 1 << fraction_bits
+    sizes = [
+        (code % steps + steps * (code >= steps)) * 2.0 ** (max(code // steps, 1) - bias - fraction_bits)
+        for code in range(128)
+    ]
+    if dtype is dtypes.FLOAT8_E5M2:
+        sizes[124:] = [math.inf, *[math.nan] * 3]
+    elif dtype is dtypes.FLOAT8_E4M3FN:
+        sizes[127] = math.nan
+    return [*sizes, math.nan if dtype.name.endswith("UZ") else -0.0, *(-size for size in sizes[1:])]
+
+
+def _to_float8(value: float, dtype: DType) -> int:
+    table = _float8_values(dtype)
+    if value != value:
+        return next(code for code, stored in enumerate(table) if stored != stored)
+    finite = [code for code in range(128) if math.isfinite(table[code])]
+    size = min(abs(value), 2 * table[finite[-1]])
+    code = min(finite, key=lambda code: (abs(table[code] - size), code % 2))
+    if dtype is not dtypes.FLOAT8_E4M3FN and size >= 1.5 * table[finite[-1]] - 0.5 * table[finite[-2]]:
+        return 124 + 128 * (value < 0) if dtype is dtypes.FLOAT8_E5M2 else 128  # only E4M3FN saturates
+    return code + 128 * (math.copysign(1, value) < 0 and table[code + 128] == table[code + 128])
+
+
 def _unpack(data: bytes, dtype: DType) -> list[Number]:
+    if dtype in _FLOAT8:
+        return [_float8_values(dtype)[code] for code in data]
     if dtype is dtypes.BFLOAT16:
         return _unpack(b"".join(b"\0\0" + data[at : at + 2] for at in range(0, len(data), 2)), dtypes.FLOAT32)
     return [value for (value,) in struct.iter_unpack("<" + _STRUCT_CODES[dtype.name], data)]

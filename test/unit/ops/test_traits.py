@@ -53,7 +53,6 @@ def test_only_marked_ops_return_their_input():
         schema = find_schema(name)
         return (
             not schema
-            or "unsafe_" in name
             or any(p.alias for p in schema.parameters)
             or has_trait(name, Trait.MAY_RETURN_INPUT | Trait.RESHAPE)
         )

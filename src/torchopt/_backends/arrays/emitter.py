@@ -311,6 +311,8 @@ class Emitter:
             x = x.to(dtypes.FLOAT32)  # as PyTorch does, and few targets convert between two narrow floats
         if dtype is BOOL:
             return x.ne(0)
+        if dtype is dtypes.FLOAT8_E4M3FN:  # PyTorch saturates, where the targets give NaN
+            x = self.map(lambda value: value.to(dtypes.FLOAT32).maximum(-448).minimum(448), x)
         return self.emit_convert(x, dtype).counting_to(1 if x.dtype is BOOL and dtype is INT64 else None)
 
     def unary(self, kind: str, x: Array) -> Array:
@@ -477,8 +479,12 @@ class Emitter:
         result = self.emit_reduce(kind, x, sorted(dims)).reshape(shape)
         return result.counting_to(bounds(x.numel)[1]) if kind == "add" and x.largest == 1 else result
 
+    def as_number(self, x: Array) -> Array:
+        """An array of rank 0, in the form in which the target holds a run-time number."""
+        return x
+
     def for_a_long_sum(self, x: Array) -> Array:
-        """`x`, in the dtype in which to add up a number of floats that is known only at run time."""
+        """`x`, in the dtype in which to add up more floats in a row than float32 can."""
         return x
 
     def identity(self, kind: str, dtype: DType) -> Any:

@@ -166,7 +166,7 @@ class ArrayTarget(Target):
             value = from_builtin(emit.builder, emit.result_value(declared), type_.sized(known))
         else:
             dtype = SCALAR_DTYPES.get(type_.kind) or dtype_of_scalar(result)
-            held = emit.array(result, dtype)
+            held = emit.as_number(emit.array(result, dtype))
             if held.value is None:
                 return held.splat
             if dtype is not INT64:

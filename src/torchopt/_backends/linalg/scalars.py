@@ -96,6 +96,9 @@ class Scalars(Emitter):
             return x
         return self.element("tensor.extract", [x.value, *(self.scalar(at, INDEX) for at in position)], x.dtype)
 
+    def as_number(self, x: Array) -> Array:
+        return x if is_scalar(x) else self.extract(x, []).counting_to(x.largest)
+
     def emit_assertion(self, condition: Array, message: str) -> None:
         if not is_scalar(condition):
             condition = self.reduce("min", condition, range(condition.rank), keep=False)

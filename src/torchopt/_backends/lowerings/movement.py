@@ -30,6 +30,8 @@ def _never_read(site: Site) -> Any:
 
 @lowers("arange.start_step")
 def _arange(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Array:
+    if site.dtype is INT64:  # for this dtype alone, PyTorch truncates the bounds before it counts
+        start, end, step = (as_int(site, x) for x in (start, end, step))
     emit, dtype = site.emit, dtype_of_scalar(start, end, step)
     length: Dim | None = site.shape[0]
     if length is None and dtype is INT64:
@@ -41,7 +43,7 @@ def _arange(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Array:
         length = larger(as_int(site, emit.divide_precisely(span, emit.array(step, FLOAT64)).apply("ceil")), 0)
     assert length is not None
     if site.dtype.is_integral:
-        dtype = INT64 if site.dtype is INT64 else INT32 if dtype is INT64 else dtype
+        start, step, dtype = as_int(site, start), as_int(site, step), INT64 if site.dtype is INT64 else INT32
     elif site.dtype is not FLOAT64 and _is_exact_in_f32(start, step, length):
         dtype = FLOAT32
     counts = emit.iota(length, INT32 if dtype.is_float else dtype)

@@ -12,6 +12,7 @@ from torchopt._backends.arrays.registry import Site, axis, known, lowers
 from torchopt._facts.dtypes import BOOL, INT32, INT64
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import product
+from torchopt._ir.import_attributes import MAY_BE_EMPTY
 from torchopt._rewrite.decompositions import Declined
 
 _LONGEST_SUM, _BLOCK = 2048, 256
@@ -29,7 +30,7 @@ def _at_least_1d(x: Array) -> Array:
 def _reduce(kind: str, site: Site, x: Array, dims: Any, keep: bool, *_: Any) -> Array:
     dims = dims if isinstance(dims, list) or dims is None else [dims]
     axes = [axis(dim, x.rank) for dim in dims] if dims and x.rank else range(x.rank)
-    if kind in ("max", "min"):
+    if kind in ("max", "min") and MAY_BE_EMPTY not in site.op.attributes:
         _expect_elements(x, axes)
     x, keep = x.to(site.dtype).to(widened(site.dtype) if kind in ("add", "mul") else site.dtype), known(keep, "keepdim")
     shape = [1 if dim in axes else size for dim, size in enumerate(x.shape) if keep or dim not in axes]
@@ -84,7 +85,10 @@ def _scan(kind: str, site: Site, x: Array, dim: Any, *_: Any) -> Array:
     x, dim = x.to(site.dtype), axis(dim, x.rank)
     if not x.rank or x.shape[dim] == 1:
         return x
-    return site.emit.scan(kind, x.to(widened(x.dtype)), dim).to(site.dtype)
+    x = x.to(widened(x.dtype))
+    if x.dtype.is_float and not site.emit.holds("le", x.shape[dim], _LONGEST_SUM):
+        x = site.emit.for_a_long_sum(x)
+    return site.emit.scan(kind, x, dim).to(site.dtype)
 
 
 @lowers("sort")

@@ -17,7 +17,7 @@ from torchopt._frontend.evaluator import Evaluator, OutOfBudget, handles
 from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.folding.sizes import bounds
 from torchopt._frontend.heap import discard
-from torchopt._frontend.values import NO_CELLS, Abstract, Cell, Lost, Raises
+from torchopt._frontend.values import NO_CELLS, Abstract, Cell, Lost, Raises, Ref
 from torchopt._ir.graph import Block, Op, Operand, Value
 
 _T = TypeVar("_T")
@@ -123,12 +123,21 @@ class _Loop:
             again, carried = self.trip(index, carried)
         return carried
 
-    def keep(self, condition: Operand, initial: list[Abstract], exact: bool) -> list[Abstract]:
-        """Emits a loop. It carries what differs from trip to trip, which a local fixed point finds."""
+    def keep(self, condition: Operand, initial: list[Abstract], exact: bool, spent: Any = None) -> list[Abstract]:
+        """Emits a loop. It carries what differs from trip to trip, which a local fixed point finds.
+
+        `spent` has the tensors that are lost to the loop anyway, so that what it carries need not alias them.
+        """
         ev, heap = self.ev, self.ev.heap
+        heap.time += 1
+        start = heap.time  # later cells belong to some attempt at the body
         saved = len(ev.failures), len(ev.warnings), ev.unsure
         cells: list[Cell] = []
         entry = [merging.snapshot(ev, value) for value in initial]  # the carried values, then the cells' contents
+        for cell, lost in (spent or {}).items():
+            heap.set(cell, lost)
+            for node in entry:
+                node.bases -= {cell}
         templates = list(entry)
         self.lost_facts = False
         while True:
@@ -139,7 +148,7 @@ class _Loop:
             try:
                 again, following = self.trip(block.arguments[0], self.bind(templates, cells, block.arguments[1:]))
                 known = set(cells)
-                written = [cell for cell in region.before if cell not in known]
+                written = [cell for cell in region.before if cell not in known and cell.born < start]
                 exits = [merging.snapshot(ev, value) for value in following]
                 exits += [merging.snapshot_content(ev, cell) for cell in cells + written]
             except Raises as raised:
@@ -166,6 +175,14 @@ class _Loop:
         if exact and (self.lost_facts or len(ev.failures) > saved[0] or any(map(_is_vaguer, templates, entry))):
             discard(block)
             raise _GiveUp
+        uses = Counter(base for top in entry[: len(initial)] for node in _all_nodes(top) for base in node.bases)
+        lost = {cell: t.origin for cell, t in zip(cells, templates[len(initial) :]) if t.kind == "lost"}
+        unshared = {cell: why for cell, why in lost.items() if type(cell) is Ref and uses[cell] == 1}
+        holders = [node for top in entry[len(initial) :] for node in _all_nodes(top) if node.bases & unshared.keys()]
+        if spent is None and unshared and len(lost) > len(unshared) and not holders:
+            discard(block)
+            _forget(ev, saved)
+            return self.keep(condition, initial, exact, unshared)
         if type(again) is Lost:
             discard(block)
             raise again

@@ -47,7 +47,7 @@ def _twin_of(name: str) -> _Twin | None:
     elif base.startswith("__i") and base.endswith("__"):
         candidates = list(overloads(f"{namespace}.__{base[3:]}"))
     else:
-        plain = base if outs else base.removesuffix("_")
+        plain = base if outs else base.removesuffix("_").removeprefix("_no_grad_")
         candidates = [*overloads(f"{namespace}.{plain}_functional"), *overloads(f"{namespace}.{plain}")]
     for candidate in candidates:
         own, extra = candidate.parameters[: len(inputs)], candidate.parameters[len(inputs) :]
@@ -194,7 +194,7 @@ def _dropout_in_place(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return args[0] if args[2] is False or args[1] == 0 else evaluate_mutation(ev, op, args)
 
 
-@handles("aten.embedding_renorm_")
+@handles("aten.embedding_renorm_", "aten._no_grad_embedding_renorm_")
 def _renormalize_rows(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     target = _target(ev, op, 0, args[0])
     aten, (table, indices, limit, order) = ev.builder(), operand_of(ev, args)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from torchopt._ir.import_attributes import MAY_BE_EMPTY
 from torchopt._ops.common.numeric import dtype_or, scaled, select, sum_over
 from torchopt._ops.common.shapes import (
     Size,
@@ -33,6 +34,8 @@ def _softmax(x: Tensor, dim: int, log: bool = False, zero_masked_rows: bool = Fa
     dims = [axis(dim, x.rank)] if x.rank else []
     wide = unhalved(x)
     peak = wide.amax(dims, True) if dims else wide
+    if dims and x.shape[dims[0]] is None and peak.value.producer:
+        peak.value.producer.attributes[MAY_BE_EMPTY] = True
     lowered = wide - peak
     powers = lowered.exp()
     sums = sum_over(powers, dims, keepdim=True)
@@ -170,6 +173,29 @@ def flash_attention(aten: Builder, query: Tensor, key: Tensor, value: Tensor, *o
     key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
     log_sums = _scores(query, key, mask, causal, scale).logsumexp([-1])
     return _attend(query, key, value, mask, rate, causal, scale, False), select(log_sums.eq(-math.inf), 0, log_sums)
+
+
+@op("aten._scaled_dot_product_flash_attention_for_cpu_backward")
+def flash_attention_backward(
+    aten: Builder, grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *operands: Any
+) -> tuple[Tensor, ...]:
+    _output, _log_sums, _rate, causal, mask, scale = operands
+    wide_key, wide_value = (unhalved(_for_each_query_head(x, query)) for x in (key, value))
+    weights = _softmax(_scores(unhalved(query), wide_key, mask, causal, scale), -1, zero_masked_rows=mask is not None)
+    grad = unhalved(grad)
+    by_weight = grad @ swap_axes(wide_value, -1, -2)
+    by_score = weights * (by_weight - _row_sums(by_weight * weights, -1))
+    by_score = by_score * (filled(aten, [], query.size(-1), grad.dtype).rsqrt() if scale is None else scale)
+
+    def over_shared_heads(x: Tensor, like: Tensor) -> Tensor:
+        groups = query.size(1) // like.size(1)
+        return (x if groups == 1 else sum_over(split_axis(x, 1, [like.size(1), groups]), [2])).to(like.dtype)
+
+    return (
+        (by_score @ wide_key).to(query.dtype),
+        over_shared_heads(swap_axes(by_score, -1, -2) @ unhalved(query), key),
+        over_shared_heads(swap_axes(weights, -1, -2) @ grad, value),
+    )
 
 
 @op("aten._native_multi_head_attention")

@@ -249,8 +249,8 @@ def einsum(aten: Builder, equation: str, tensors: list[Tensor], _path: Any) -> T
     labels = [_labels_of(term, x.rank) for term, x in zip(inputs.split(","), tensors)]
     hidden = max(sum(isinstance(label, int) for label in own) for own in labels) if "..." in output else 0
     wanted = _labels_of(output, len(output.replace("...", "")) + hidden)
-    if len(tensors) == 1 and dtype.is_integral and set(labels[0]) != set(wanted):
-        dtype = dtypes.INT64  # a plain sum
+    if dtype.is_integral:
+        dtype = products.einsum(equation, [x.type for x in tensors], None).dtype
     return _contract([_without_repeats(x.to(dtype), own) for x, own in zip(tensors, labels)], wanted)
 
 

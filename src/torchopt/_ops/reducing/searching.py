@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.numeric import promoted, select, sum_over
+from torchopt._ops.common.numeric import any_holds, promoted, select, sum_over
 from torchopt._ops.common.shapes import Size, axis, filled, flatten, narrow, reshape
 from torchopt._rules import indexing, reductions
 from torchopt.api import Builder, Tensor, Trait, dtypes, op
@@ -72,17 +72,24 @@ _MOST_EDGES_TO_COUNT = 512
 def _bisect(edges: Tensor, values: Tensor, lies_before: Any) -> Tensor:
     """How many of each row's edges lie before each of that row's values."""
     aten, length = edges.builder, edges.size(-1)
-    if edges.shape[-1] is None or length <= _MOST_EDGES_TO_COUNT:
+    constants = aten.values_of(edges) if edges.type.numel in range(_MOST_EDGES_TO_COUNT) else None
+    # Past a NaN the edges are not in order, and the answer then depends on which of them the search looks at.
+    is_ordered = not edges.dtype.is_float or (constants is not None and all(edge == edge for edge in constants))
+    if length == 0 or (is_ordered and (edges.shape[-1] is None or length <= _MOST_EDGES_TO_COUNT)):
         before = lies_before(edges.unsqueeze(-2), values.unsqueeze(-1))
         return sum_over(before.to(dtypes.INT64), [values.rank])
 
-    def halve(_trip: Any, count: Tensor, step: Tensor) -> Pair:
-        more = (count + step).clamp(None, length)
-        return select(lies_before(edges.gather(-1, more - 1), values), more, count), step // 2
+    def halve(low: Tensor, high: Tensor) -> Pair:
+        middle = (low + high) // 2
+        goes_right = lies_before(edges.gather(-1, middle.clamp(None, length - 1)), values) & (low < high)
+        return select(goes_right, middle + 1, low), select(goes_right, high, middle)
 
-    trips = length.bit_length()
-    start = filled(aten, values.sizes(), 0, dtypes.INT64), filled(aten, [], 2 ** (trips - 1), dtypes.INT64)
-    return aten.loop(trips, start, halve)[0]
+    bounds = tuple(filled(aten, values.sizes(), bound, dtypes.INT64) for bound in (0, length))
+    if edges.shape[-1] is None:
+        return aten.loop_while(lambda low, high: any_holds(low < high), bounds, halve)[0]
+    for _ in range(length.bit_length()):
+        bounds = halve(*bounds)
+    return bounds[0]
 
 
 @op("aten.searchsorted.Tensor", type_rule=indexing.searchsorted)

@@ -410,3 +410,6 @@ declare("aten.unsqueeze_copy", type_rule=views.unsqueeze)
 declare("aten.view_copy.dtype", type_rule=views.view_dtype)
 declare("prims.cat", traits=Trait.KEEPS_CONTIGUOUS)
 declare("prims.rev", type_rule=arranging.flip)
+
+
+declare("aten.to_dense", "aten.unsafe_chunk", "aten.unsafe_split.Tensor", traits=Trait.MAY_RETURN_INPUT)
