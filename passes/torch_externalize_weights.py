@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from torchopt._driver.weights_file import Entry, Layout, Origin, digest_of, read_entries, reporting, write_entries
 from torchopt._ir.stored_tensors import StoredTensor, new_reference, stored_tensors
 from torchopt.api import Module, Pass, PassContext, option
-
-from ._weights_file import Entry, Layout, Origin, digest_of, read_entries, reporting, write_entries
 
 
 class TorchExternalizeWeights(Pass, name="torch-externalize-weights"):
@@ -15,13 +14,16 @@ class TorchExternalizeWeights(Pass, name="torch-externalize-weights"):
 
     file: str = option("", "The safetensors file to write.")
     min_bytes: int = option(128, "Smaller tensors stay in the IR.")
-    append: bool = option(False, "Keep all that the file has, so that several modules can share it.")
+    append: bool = option(False, "Keep the weights of other modules too, so that several modules can share it.")
+
+    def _files(self) -> dict[str, str]:
+        return {self.file: "append" if self.append else "write"}
 
     def run(self, module: Module, ctx: PassContext) -> None:
         with reporting(module, ctx, "write", self.file):
             # Reading it also stops a slip of the hand from overwriting a file of another kind.
-            present = read_entries(self.file, must_exist=False)
-            entries = dict(present) if self.append else {}
+            present, notes = read_entries(self.file, must_exist=False)
+            entries = {name: entry for name, entry in present.items() if self.append or entry.origin is None}
             by_digest: dict[tuple[str, str], list[StoredTensor]] = defaultdict(list)
             for tensor in stored_tensors(module):
                 if (name := tensor.resource_name) in present and tensor.read() is None:
@@ -36,7 +38,7 @@ class TorchExternalizeWeights(Pass, name="torch-externalize-weights"):
                 origin = Origin(digest, first.resource_name)
                 entries[str(reference.resource_name)] = Entry(Layout.of(first), origin, first.read)
                 references.append(reference)
-            write_entries(self.file, entries)
+            write_entries(self.file, entries, notes)
 
             for equals, reference in zip(by_digest.values(), references):
                 for tensor in equals:

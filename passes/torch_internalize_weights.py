@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from torchopt._diagnostics import codes
+from torchopt._driver.weights_file import Entry, Layout, digest_of, read_entries, reporting
 from torchopt._ir.stored_tensors import StoredTensor, stored_tensors
 from torchopt.api import Module, Pass, PassContext, option
-
-from ._weights_file import Entry, Layout, digest_of, read_entries, reporting
 
 _ELIDED = "__elided__"
 
@@ -17,9 +16,12 @@ class TorchInternalizeWeights(Pass, name="torch-internalize-weights"):
     file: str = option("", "The safetensors file to read.")
     allow_missing: bool = option(False, "Leave a weight that the file lacks as it is, to be read from another file.")
 
+    def _files(self) -> dict[str, str]:
+        return {self.file: "read"}
+
     def run(self, module: Module, ctx: PassContext) -> None:
         with reporting(module, ctx, "read", self.file):
-            entries, missing = read_entries(self.file, must_exist=True), []
+            entries, missing = read_entries(self.file, must_exist=True)[0], []
             for tensor in stored_tensors(module):
                 name = tensor.resource_name
                 if name is None or name.startswith(_ELIDED) or tensor.read() is not None:

@@ -25,6 +25,9 @@ class TorchSpecialize(Pass, name="torch-specialize"):
     unroll_trips: int = option(64, "Unroll static loops of up to this many trips. Longer ones only if they need it.")
     max_ops: int = option(1_000_000, "Stop after evaluating this many ops more than the input has.")
 
+    def _files(self) -> dict[str, str]:
+        return {self.extra_library: "read"}
+
     def run(self, module: Module, ctx: PassContext) -> None:
         # Imported by the worker, which would otherwise have to copy each page of them that it touches.
         from torchopt._frontend.dispatch import classify

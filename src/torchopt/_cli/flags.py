@@ -180,11 +180,12 @@ class Arguments(NamedTuple):
     values: dict[str, Any]  # by the flag's name, for the flags that were given
     inputs: list[str]
     passes: list[Element]  # every other flag, in order
+    response_files: list[str]
 
 
 def parse_arguments(words: Sequence[str]) -> Arguments:
-    found = Arguments({}, [], [])
-    pending = _with_response_files(words)
+    found = Arguments({}, [], [], [])
+    pending = _with_response_files(words, found.response_files)
     for word in pending:
         if word == "--":
             found.inputs.extend(pending)
@@ -228,7 +229,7 @@ def _pass_flag(word: str, name: str, options: str) -> Element:
     raise UsageError(f"`{word}` is neither a flag nor a pass with options; a pipeline goes in `--pass-pipeline`")
 
 
-def _with_response_files(words: Sequence[str]) -> Iterator[str]:
+def _with_response_files(words: Sequence[str], read: list[str], outer: tuple[str, ...] = ()) -> Iterator[str]:
     """`@FILE` stands for the words in that file, if there is one."""
     import os
 
@@ -236,10 +237,14 @@ def _with_response_files(words: Sequence[str]) -> Iterator[str]:
         if word.startswith("@") and os.path.isfile(word[1:]):
             import shlex
 
+            if (path := os.path.realpath(word[1:])) in outer:
+                raise UsageError(f"the response file `{word[1:]}` names itself")
+            read.append(word[1:])
             try:
-                with open(word[1:], encoding="utf-8-sig") as file:
-                    yield from shlex.split(file.read(), comments=True)
+                with open(path, encoding="utf-8-sig") as file:
+                    inner = shlex.split(file.read(), comments=True)
             except ValueError as error:
                 raise UsageError(f"the response file `{word[1:]}` cannot be read: {error}") from None
+            yield from _with_response_files(inner, read, (*outer, path))
         else:
             yield word

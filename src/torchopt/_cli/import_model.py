@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import click
 
+from torchopt._cli.flags import UsageError
+from torchopt._cli.paths import Use, check_paths
 from torchopt._compile.errors import CompileError, rendered
 from torchopt._compile.models import compile
 from torchopt._compile.stages import OutputType
@@ -86,6 +88,11 @@ def main(file: str, output: str, **options: Any) -> None:
     from torchopt._interp.errors import CannotRun
     from torchopt._interp.isolation import isolated
 
+    try:
+        check_paths([Use("the model", file), Use("`-o`", output, True)])
+    except UsageError as error:
+        click.echo(printable(f"torchopt-import: error: {error}"), err=True)
+        sys.exit(WRONG_USAGE)
     try:
         answer = isolated(lambda: _answer(file, **options))  # a damaged file can crash PyTorch's loader
     except CannotRun as error:

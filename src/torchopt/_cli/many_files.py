@@ -11,9 +11,10 @@ from functools import partial
 from torchopt._cli.flags import Arguments, UsageError
 from torchopt._cli.one_file import Write, compile_source, read_source, warm_up
 from torchopt._cli.reporter import Reporter
+from torchopt._cli.settings import check_files, pass_files
 from torchopt._cli.statuses import status_of
 from torchopt._diagnostics import codes
-from torchopt._driver.files import AtomicFile
+from torchopt._driver.files import AtomicFile, transaction
 from torchopt._driver.request import INTERNAL_FAILURE, SUCCESS, Job
 from torchopt._process import child as process
 
@@ -24,12 +25,16 @@ _NAMED_FAILURES = 20
 def compile_files(job: Job, arguments: Arguments, reporter: Reporter) -> int:
     """Returns the worst status."""
     outputs = output_paths(arguments.inputs, arguments.values["output-dir"])
+    check_files(job, arguments, outputs)
     for folder in {os.path.dirname(path) for path in outputs.values()}:
         os.makedirs(folder, exist_ok=True)
     warm_up(job)
     batch = _Batch(job, arguments, outputs, reporter)
     width = min(arguments.values.get("j", 1) or os.cpu_count() or 1, 64)
-    statuses = batch.run_together(width) if width > 1 and process.CAN_FORK else batch.run_in_turn()
+    shares_a_file = bool(set(pass_files(job).values()) - {"read"})
+    statuses = (
+        batch.run_together(width) if width > 1 and process.CAN_FORK and not shares_a_file else batch.run_in_turn()
+    )
     failed = [path for path in outputs if statuses[path]]
     summary = f"{len(outputs) - len(failed)} of {len(outputs)} files compiled"
     if failed:
@@ -62,7 +67,7 @@ class _Batch:
 
     def run_in_turn(self) -> dict[str, int]:
         def to_file(path: str) -> int:
-            with AtomicFile(self.outputs[path]) as file:
+            with transaction(), AtomicFile(self.outputs[path], ends_the_run=True) as file:
                 if (status := self.compile(path, file.write)) == SUCCESS:
                     file.commit()
             return status

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from torchopt._cli.flags import Arguments, UsageError, parse_arguments
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
-from torchopt._driver.files import AtomicFile
+from torchopt._driver.files import AtomicFile, transaction
 from torchopt._driver.request import SUCCESS
 from torchopt._process.child import write_all
 
@@ -82,8 +82,10 @@ def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
         from torchopt._cli.many_files import compile_files
 
         return compile_files(job, arguments, reporter)
-    source = one_file.read_source(arguments.inputs[0] if arguments.inputs else "-", reporter)
-    with AtomicFile(values.get("o", "-")) as output:
+    path = arguments.inputs[0] if arguments.inputs else "-"
+    settings.check_files(job, arguments, {path: values.get("o", "-")})
+    source = one_file.read_source(path, reporter)
+    with transaction(), AtomicFile(values.get("o", "-"), ends_the_run=True) as output:
         status = one_file.compile_source(source, job, arguments, output.write, reporter)
         if status == SUCCESS:
             output.commit()

@@ -13,7 +13,9 @@ import click
 
 from torchopt._cli.flags import UsageError
 from torchopt._cli.one_file import read_source
+from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
+from torchopt._cli.settings import pass_files
 from torchopt._cli.statuses import status_of
 from torchopt._debug.reduce import Reducer
 from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure, file_text
@@ -83,6 +85,14 @@ class _Session:
         with AtomicFile(options.output):  # fails now, and not after the search
             source = read_source(options.file, self._reporter)
         self._job, original = self._read(source)
+        read = [Use("the input", options.file), *(Use("a plugin", path) for path in options.load_pass_plugin)]
+        check_paths(
+            [
+                *read,
+                *(Use("the file of a pass", path) for path in pass_files(self._job)),
+                Use("`-o`", options.output, True),
+            ]
+        )
         try:
             with tempfile.TemporaryDirectory(prefix="torchopt-") as folder:
                 self._search(original, folder)
@@ -116,6 +126,7 @@ class _Session:
             pipeline=pipeline or "",
             upstream=job.upstream or options.upstream,
             plugins=options.load_pass_plugin,
+            writes_files=False,
             reading=job.reading._replace(allow_unregistered_dialect=any_dialect),
         )
         plan_of(job)

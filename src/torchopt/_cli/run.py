@@ -7,6 +7,7 @@ import sys
 import click
 
 from torchopt._cli.one_file import read_source
+from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
 from torchopt._diagnostics import codes
@@ -40,6 +41,7 @@ def main(file: str, inputs: str | None, output: str | None, entry: str | None, s
 def _run(
     source: Source, inputs: str | None, output: str | None, entry: str | None, seed: int, reporter: Reporter
 ) -> int:
+    check_paths([Use("the program", source.name), Use("`--inputs`", inputs), Use("`-o`", output, True)])
     with AtomicFile(output or "-") as file:
         # The parser can crash, so a worker reads the file and hands it over as bytecode.
         parsed = run_job(Job(source, "builtin.module()", printing=Printing(bytecode=True), reproducing=None))

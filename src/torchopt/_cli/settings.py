@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from torchopt._cli.flags import FLAGS, Arguments, UsageError, spelt
+from torchopt._cli.paths import Use, check_paths
 from torchopt._driver.job import plan_of
 from torchopt._driver.plan.planner import Plan, UnknownPass, make_plan
 from torchopt._driver.plan.syntax import BOOLEANS, nearest_match
@@ -29,6 +30,9 @@ _CONFLICTS = {
 }
 
 
+_WRITTEN = ("report", "mlir-generate-reproducer", "mlir-pass-pipeline-crash-reproducer")
+
+
 def check_combinations(arguments: Arguments) -> None:
     given = {name for name, value in arguments.values.items() if value is not False}
     for name in given:
@@ -41,8 +45,6 @@ def check_combinations(arguments: Arguments) -> None:
     if len(arguments.inputs) > 1 and "output-dir" not in given:
         names = ", ".join(f"`{name}`" for name in arguments.inputs[:3])
         raise UsageError(f"there are several inputs ({names}), so `--output-dir` is needed")
-    if "report" in given and os.path.realpath(arguments.values["report"]) in map(os.path.realpath, arguments.inputs):
-        raise UsageError("`--report` names the input file, which the page would replace")
     if "memory-limit" in given and not os.path.exists("/proc/self/status"):
         raise UsageError("`--memory-limit` is not supported on this system")
 
@@ -177,3 +179,27 @@ def _unsupported_ops(module: Any) -> str:
     from torchopt._driver.run.runner import run_in_process
 
     return list_unsupported(module, run_in_process)
+
+
+def pass_files(job: Job) -> dict[str, str]:
+    """The files that the passes touch, each with "read", "write" or "append"."""
+    pairs = [pair for item in plan_of(job).passes if item.instance for pair in item.instance._files().items()]
+    return dict(sorted(pairs, key=lambda pair: ["read", "append", "write"].index(pair[1])))
+
+
+def check_files(job: Job, arguments: Arguments, outputs: dict[str, str]) -> None:
+    """`outputs` has the path for each input."""
+    values, touched = arguments.values, pass_files(job)
+    if len(outputs) > 1 and "write" in touched.values():
+        raise UsageError("each input would replace the weights of the one before: set `append=true` to share the file")
+    check_paths(
+        [
+            *(Use("an input", path) for path in outputs),
+            *(Use("a plugin", path) for path in job.plugins if path.endswith(".py")),
+            *(Use("a response file", path) for path in arguments.response_files),
+            Use("`--inputs`", values.get("inputs")),
+            *(Use("the file of a pass", path, how != "read") for path, how in touched.items()),
+            *(Use(f"the output of `{source}`", path, True, source) for source, path in outputs.items()),
+            *(Use(f"`{spelt(name)}`", values.get(name), True) for name in _WRITTEN),
+        ]
+    )

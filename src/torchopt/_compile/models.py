@@ -40,6 +40,7 @@ def compile(
 
     Raises `CompileError` if the model is refused, and ValueError or TypeError for a wrong call.
     """
+    from torchopt._compile.pipelines import ONE_AT_A_TIME
     from torchopt._importers.capture import import_model
     from torchopt._importers.containers import register_containers
     from torchopt._importers.examples import Call
@@ -60,9 +61,10 @@ def compile(
     drops = {"drop-assertions": True} if drop_assertions and output in (OutputType.TOSA, OutputType.STABLEHLO) else {}
     planned = plan_stages(output, frontend_options, passes, optimize, {**drops, **(backend_options or {})})
     try:
-        imported = import_model(
-            model, calls, capture, dynamic_shapes, lambda op: output is OutputType.RAW or op in legal
-        )
+        with ONE_AT_A_TIME:
+            imported = import_model(
+                model, calls, capture, dynamic_shapes, lambda op: output is OutputType.RAW or op in legal
+            )
     except CannotImport as refusal:
         raise failure("Importing the model", [refusal.diagnostic]) from refusal.__cause__
     warn(imported.warnings)
@@ -73,7 +75,8 @@ def compile(
 
     from torchopt._compile import numerics
 
-    inputs = {name: numerics.compare_with_model(imported.module, model, name, call) for name, call in calls.items()}
+    with ONE_AT_A_TIME:
+        inputs = {name: numerics.compare_with_model(imported.module, model, name, call) for name, call in calls.items()}
     with numerics.checking_passes(inputs["forward"]) as settings:
         return _lower(imported.module, stages, verbose, settings)
 

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import io
 import sys
+import threading
 from typing import Any
 
 from torchopt._compile.errors import MODULE_NAME, CompileError, failure, warn
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
+from torchopt._driver import files
 from torchopt._driver.job import run_job
 from torchopt._driver.plan.syntax import PipelineError
 from torchopt._driver.request import Dumping, Job, Printing, Reading, Source
 from torchopt._ir.bindings import ir, load_backend_dialects
+
+# Capture changes settings of the whole process for a while, and a fork must not happen in the middle of that.
+ONE_AT_A_TIME = threading.RLock()
 
 
 def run_pipeline_with_repro_report(
@@ -49,7 +54,9 @@ def run_to_bytecode(module: Any, pipeline: str, description: str, **settings: An
     reading = Reading(allow_unregistered_dialect=module.context.allow_unregistered_dialects)
     job = Job(Source(MODULE_NAME, stream.getvalue()), pipeline, reading=reading, printing=Printing(bytecode=True))
     try:
-        result = run_job(job._replace(**settings))
+        with ONE_AT_A_TIME, files.transaction():
+            result = run_job(job._replace(**settings))
+            files.commit_staged()
     except PipelineError as error:
         raise failure(description, [Diagnostic("error", codes.BAD_OPTION_VALUE, str(error))]) from None
     if result.log and sys.stderr:

@@ -7,7 +7,7 @@ import time
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Note, from_plain
-from torchopt._driver import worker
+from torchopt._driver import files, worker
 from torchopt._driver.reading import loading
 from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Source
 from torchopt._process import child as process
@@ -52,7 +52,14 @@ class Attempt:
         self.inputs: bytes | None = None
         self._listener = listener or Listener()
         self._log = b""
-        self._run(add_lines)
+        self._staged: list[tuple[str, str]] = []
+        try:
+            self._run(add_lines)
+        finally:
+            kept: dict[str, str] = dict(self._staged) if self.succeeded and job.writes_files else {}
+            replaced = [files.staged[target] for target in kept if target in files.staged]
+            files.discard([*replaced, *(name for _, name in self._staged if name not in kept.values())])
+            files.staged.update(kept)
 
     @property
     def status(self) -> int:
@@ -112,6 +119,8 @@ class Attempt:
                     self.source = self.source._replace(data=data)
                 case "failed", index, unsure:
                     self.index, self.unsure = index, unsure
+                case "staged", target, temporary:
+                    self._staged.append((target, temporary))
                 case "inputs", data:
                     self.inputs = data
                 case "done", succeeded:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from torchopt._process.child import write_all
 
@@ -14,8 +16,10 @@ _WRITE = os.O_WRONLY | getattr(os, "O_BINARY", 0)
 class AtomicFile:
     """A context manager. The file changes only on `commit()`; a device, a pipe or `-` is written to directly."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, ends_the_run: bool = False) -> None:
+        """With `ends_the_run`, the files that the passes have staged are committed along with this one."""
         self.path = path
+        self._ends_the_run = ends_the_run
         self._temporary: str | None = None
         self._descriptor: int | None = 1 if path == "-" else None
 
@@ -53,6 +57,8 @@ class AtomicFile:
     def commit(self) -> None:
         self.write(b"")
         self._close()
+        if self._ends_the_run:
+            commit_staged()
         if self._temporary:
             os.replace(self._temporary, self._target)
             self._temporary = None
@@ -72,3 +78,47 @@ def write_atomically(path: str, data: bytes) -> None:
     with AtomicFile(path) as file:
         file.write(data)
         file.commit()
+
+
+# Files that passes have written under a temporary name, by their real one. They take it once the whole run succeeds.
+staged: dict[str, str] = {}
+on_staging: list[Callable[[str, str], None]] = []
+
+
+def stage(path: str) -> str:
+    """Where to write what `path` is to hold."""
+    with AtomicFile(path):  # fails now if it cannot be written
+        target = os.path.realpath(path)
+    temporary = os.path.join(os.path.dirname(target), f".torchopt-{os.urandom(6).hex()}")
+    for notify in on_staging:
+        notify(target, temporary)
+    return temporary
+
+
+def current(path: str) -> str:
+    """Where to read `path` as this run has left it so far."""
+    return staged.get(os.path.realpath(path), path)
+
+
+def commit_staged() -> None:
+    while staged:
+        target, temporary = staged.popitem()
+        if os.path.exists(target):
+            os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
+        os.replace(temporary, target)
+
+
+def discard(temporaries: Iterable[str]) -> None:
+    for temporary in temporaries:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+@contextmanager
+def transaction() -> Iterator[None]:
+    """Drops whatever was staged inside it and not committed."""
+    try:
+        yield
+    finally:
+        discard(staged.values())
+        staged.clear()

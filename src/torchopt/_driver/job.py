@@ -117,7 +117,13 @@ def run_job(job: Job, listener: Listener | None = None) -> Result:
 def quietly(job: Job) -> Job:
     """The same work, with nothing to show for it but its diagnostics."""
     return job._replace(
-        hooks=(), printing=None, dumping=Dumping(), measuring=Measuring(), reproducing=None, summarize=None
+        hooks=(),
+        printing=None,
+        dumping=Dumping(),
+        measuring=Measuring(),
+        reproducing=None,
+        summarize=None,
+        writes_files=False,
     )
 
 

@@ -116,4 +116,5 @@ class Job(NamedTuple):
     explain: bool = True  # False repairs no input and adds nothing to the library's diagnostics
     cite_lines: bool = True  # False saves the second run that finds the `.mlir` line of an op with its own location
     is_reproducer: bool = False  # the `mlir_reproducer` resource has been read, and is not printed again
+    writes_files: bool = True  # False drops what the passes write, which else waits in `files.staged`
     summarize: Any = None  # a function of the final `Module`, whose text is the output in place of the IR

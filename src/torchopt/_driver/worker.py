@@ -5,10 +5,12 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from functools import partial
 from typing import Any
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, to_plain
+from torchopt._driver import files
 from torchopt._driver.plan import library
 from torchopt._driver.plan.planner import Plan, Scheduled, make_plan
 from torchopt._driver.reading import loading, nesting
@@ -29,6 +31,7 @@ def work(argument: tuple[Job, bool], send: Send) -> None:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * nesting.LIMIT))
     bindings.skip_generated_op_classes()
     worker = _Worker(argument[0], send)
+    files.on_staging[:] = [partial(send, "staged")]
     try:
         succeeded = worker.run(argument[1])
     except Exception as error:

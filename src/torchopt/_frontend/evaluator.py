@@ -114,6 +114,12 @@ class Evaluator:
             op = op.next
         return self.look_up(last.operands)
 
+    def spend(self, steps: int) -> None:
+        """Counts work against the budget that is not one op each, such as the items of a list."""
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            raise OutOfBudget(self.op, self.loc, "this op, with all before it,")
+
     def look_up(self, operands: list[Operand]) -> list[Abstract]:
         env = self.env
         return [env[x] if type(x) is Value else self.look_up(x) if isinstance(x, list) else x for x in operands]

@@ -116,11 +116,12 @@ class Ref(Cell):
     """A mutable tensor. A root holds its current value. A view holds the value that it had when last read."""
 
     __slots__ = (
-        "epoch", "forward", "layout", "origin", "parent", "pending", "scope", "seen", "step", "type", "undecided"
+        "epoch", "first", "forward", "layout", "origin", "parent", "pending", "scope", "seen", "step", "type",
+        "undecided",
     )  # fmt: skip
 
     def __init__(self, content: Value, born: int, origin: Any = None) -> None:
-        self.content = content
+        self.content = self.first = content  # all its values have the sizes of the first
         self.born = born
         self.bases = NO_CELLS
         self.sharers = ()

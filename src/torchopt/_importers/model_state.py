@@ -37,6 +37,7 @@ class Snapshot:
         self.slots = list(_slots(model))
         self.contents = {slot.name: slot.value.copy() for slot in self.slots if type(slot.value) in (list, dict)}
         tensors = [slot for slot in self.slots if with_data and isinstance(slot.value, torch.Tensor)]
+        self.views = {slot.name: slot.value.detach() for slot in tensors}
         self.data = {slot.name: slot.value.detach().clone() for slot in tensors}
 
     def changes(self) -> list[Change]:
@@ -58,7 +59,9 @@ class Snapshot:
                 continue
             setattr(owner, key, old)
             if name in self.data:
-                old.data.resize_as_(self.data[name]).copy_(self.data[name])
+                old.data = self.views[name]
+                distinct = tuple(slice(None if stride else 1) for stride in old.stride())
+                old.data[distinct].copy_(self.data[name][distinct])
                 if not (old.is_leaf or old._is_view()):
                     old.detach_()  # the write has tied it to the parameters' gradients
             elif name in self.contents:

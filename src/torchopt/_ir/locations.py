@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 from typing import Any
 
 from torchopt._diagnostics.records import Frame, Position
 from torchopt._ir.bindings import ir
 from torchopt._ir.graph import Location
+
+_ESCAPE = re.compile(rb"\\(?:([0-9A-F]{2})|\\)")
 
 
 def native_location(loc: Location, call_sites: dict[int, Any] | None = None) -> Any:
@@ -27,32 +31,44 @@ def native_location(loc: Location, call_sites: dict[int, Any] | None = None) -> 
 
 def frames_of(loc: Location) -> tuple[Frame, ...]:
     """The op's own positions, then those of each call that led to it."""
-    frames, pending = [], [loc]
+    frames: list[Frame] = []
+    pending, calls = [loc], set()
     while pending:
         current = pending.pop()
         if type(current) is tuple:
             pending += reversed(current)
-        elif current is not None and (call := _cast(ir.CallSiteLoc, current)):
-            pending += [call.caller, call.callee]
+        elif current is not None and (call := cast(ir.CallSiteLoc, current)):
+            pending += [call.caller, call.callee] * (current.attr not in calls)
+            calls.add(current.attr)
         elif current is not None and (positions := _positions(current)):
             frames.append(tuple(dict.fromkeys(positions)))
     return tuple(frames)
 
 
-def _positions(loc: Any) -> list[Position]:
-    if file := _cast(ir.FileLineColLoc, loc):
-        return [Position(file.filename, file.start_line, file.start_col)]
-    if name := _cast(ir.NameLoc, loc):
-        return _positions(name.child_loc)
-    if call := _cast(ir.CallSiteLoc, loc):
-        return _positions(call.callee)
-    if fused := _cast(ir.FusedLoc, loc):
-        return [position for part in fused.locations for position in _positions(part)]
-    return []
+def _positions(whole: Any) -> list[Position]:
+    """Locations share their parts, so each is visited once."""
+    found, pending, seen = [], [whole], set()
+    while pending:
+        if (loc := pending.pop()).attr in seen:
+            continue
+        seen.add(loc.attr)
+        if file := cast(ir.FileLineColLoc, loc):
+            found.append(Position(_file_name(file), file.start_line, file.start_col))
+        elif name := cast(ir.NameLoc, loc):
+            pending.append(name.child_loc)
+        elif call := cast(ir.CallSiteLoc, loc):
+            pending.append(call.callee)
+        elif fused := cast(ir.FusedLoc, loc):
+            pending += reversed(fused.locations)
+    return found
 
 
-def _cast(kind: Any, loc: Any) -> Any:
-    try:
-        return kind(loc)
-    except ValueError:
-        return None
+def _file_name(loc: Any) -> str:
+    """From the printed form, since the bindings abort on a name that is not UTF-8."""
+    escaped = str(loc).partition('"')[2].rpartition('"')[0].encode()
+    return os.fsdecode(_ESCAPE.sub(lambda match: bytes.fromhex(match[1].decode()) if match[1] else b"\\", escaped))
+
+
+def cast(kind: Any, loc: Any) -> Any:
+    """None for a location of another kind. A failed cast would print all of it."""
+    return kind(loc) if loc.attr.typeid == kind.static_typeid else None

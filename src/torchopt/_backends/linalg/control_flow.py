@@ -13,6 +13,7 @@ from torchopt._ir.graph import Block, Op, Operand, Value
 from torchopt._rewrite.builder import UNBOUNDED_TRIPS
 from torchopt._rewrite.rewriter import Rewriter
 
+COPIES = "torchopt.copies"
 _I64, _I1 = scalar_type(dtypes.INT64), scalar_type(dtypes.BOOL)
 
 
@@ -20,12 +21,29 @@ def lower_if(op: Op, rewriter: Rewriter) -> None:
     types = [builtin_type(result.type) for result in op.results]
     condition = to_builtin(rewriter, op.operands[0])
     blocks = take_regions(op)
+    _keep_from_selecting(rewriter, blocks, op.results)
     for block in blocks:
         end = block.terminator
         with rewriter.inside(block):
             rewriter.create("scf.yield", _as_builtin(rewriter, end.operands, op.results))
         end.erase()
     _replace(op, rewriter, rewriter.create("scf.if", [condition], types, None, blocks).results)
+
+
+def _keep_from_selecting(rewriter: Rewriter, blocks: list[Block], results: Sequence[Value]) -> None:
+    """MLIR turns a choice between two earlier tensors into an elementwise op, which is wrong if their sizes differ."""
+    inside = {
+        value for block in blocks for op in block for value in op.results if op.name != "torch.tensor_static_info_cast"
+    }
+    end, operands = blocks[0].terminator, list(blocks[0].terminator.operands)
+    for at, result in enumerate(results):
+        is_dynamic = isinstance(result.type, TensorType) and not result.type.is_static
+        if is_dynamic and not any(block.terminator.operands[at] in inside for block in blocks):
+            with rewriter.inside(blocks[0], end):
+                operands[at] = rewriter.create(
+                    "torch.aten.clone", [operands[at], None], [result.type], {COPIES: True}
+                ).result
+    end.set_operands(operands)
 
 
 def lower_loop(op: Op, rewriter: Rewriter) -> None:

@@ -8,6 +8,7 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Lowerings, Site, known
 from torchopt._backends.builtin import builtin_tensor
+from torchopt._backends.linalg.control_flow import COPIES
 from torchopt._backends.linalg.scalars import INDEX
 from torchopt._backends.linalg.windows import LinalgEmitter
 from torchopt._backends.lowerings.elementwise import float_function, promoted
@@ -59,6 +60,11 @@ def _bitcast(site: Site, x: Array, *_: Any) -> Array:
 @lowers.pointwise("imag", "complex.im")
 def _complex(name: str, site: Site, *operands: Array) -> Array:
     return _emitter(site).element(name, operands, site.dtype)
+
+
+@lowers("clone")
+def _clone(site: Site, x: Array, *_: Any) -> Array:
+    return _emitter(site).copy(x) if COPIES in site.op.attributes else x
 
 
 @lowers("_int_mm")

@@ -139,7 +139,7 @@ def _number(site: Site) -> Any:
 def _only_element(site: Site, x: Array) -> Array:
     for size in x.shape:
         site.emit.expect("eq", size, 1, "the tensor must have exactly one element")
-    return site.emit.assume(x, [1] * x.rank).reshape(()).counting_to(x.largest)
+    return site.emit.as_number(site.emit.assume(x, [1] * x.rank).reshape(()).counting_to(x.largest))
 
 
 @lowers("prim.NumToTensor.Scalar prim.NumToTensor.bool scalar_tensor tensor.int tensor.float tensor.bool")

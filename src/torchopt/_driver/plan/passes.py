@@ -58,6 +58,10 @@ class Pass(_Configurable):
     # True if it treats each function by itself, so that it may also be nested in `func.func(...)`.
     per_function: ClassVar[bool] = False
 
+    def _files(self) -> dict[str, str]:
+        """The files that it touches, each with "read", "write" or "append"."""
+        return {}
+
     def run(self, module: Module, ctx: PassContext) -> None:
         raise NotImplementedError(f"{type(self).__name__} does not define run()")
 

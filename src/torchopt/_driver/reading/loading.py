@@ -105,7 +105,7 @@ def _call_parser(call: Callable[[], Any], context: Any, name: str, source: Sourc
     try:
         with capture(context, found.append, codes.PARSE_ERROR):
             native = call()
-    except ir.MLIRError:
+    except (ir.MLIRError, UnicodeDecodeError):  # the second is the first, with a message that is not UTF-8
         native = None
         if not any(diagnostic.severity == "error" for diagnostic in found):
             found.append(error_at(source, "the input is not valid MLIR text or bytecode"))

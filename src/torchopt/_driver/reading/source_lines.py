@@ -9,6 +9,7 @@ from torchopt._driver.reading.loading import located_things, parse, set_location
 from torchopt._driver.reading.nesting import STRING_OR_COMMENT
 from torchopt._driver.request import Source
 from torchopt._ir.bindings import ir
+from torchopt._ir.locations import cast
 
 _TOKEN = re.compile(STRING_OR_COMMENT + rb"|(=\s*loc\()|((?<![\w.%@#!$])loc\()|(\()|(\))")
 _TO_SPACES = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))
@@ -27,9 +28,7 @@ def add_source_lines(native: Any, source: Source) -> None:
 
 
 def _with_line(written: Any, line: Any, context: Any) -> Any:
-    try:
-        call = ir.CallSiteLoc(written)
-    except ValueError:
+    if (call := cast(ir.CallSiteLoc, written)) is None:
         return ir.Location.fused([line, written], context=context)
     return ir.Location.callsite(_with_line(call.callee, line, context), [call.caller], context=context)
 

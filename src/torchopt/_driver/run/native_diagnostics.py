@@ -18,7 +18,11 @@ def capture(context: Any, report: Callable[[Diagnostic], None], code: str = code
     """Inside it, the library's diagnostics go to `report`, and its `MLIRError` carries none."""
 
     def handle(native: Any) -> bool:
-        report(_convert(native, code))
+        try:
+            converted = _convert(native, code)
+        except (RuntimeError, UnicodeDecodeError):
+            return False  # the bindings hand over only UTF-8, so the library prints this one itself
+        report(converted)
         return True
 
     earlier, context.emit_error_diagnostics = context.emit_error_diagnostics, True
@@ -37,15 +41,8 @@ def frames_at(location: Any) -> tuple[Frame, ...]:
 
 
 def _convert(native: Any, code: str) -> Diagnostic:
-    notes = tuple(Note(_message(note), frames_at(note.location)) for note in native.notes)
+    notes = tuple(Note(note.message[:_LONGEST_MESSAGE], frames_at(note.location)) for note in native.notes)
     printed = next((note.message for note in notes if note.message.startswith(CURRENT_OPERATION)), '""')
     severity = native.severity.name.lower()
     op_name = printed.partition('"')[2].partition('"')[0]
-    return Diagnostic(severity, code, _message(native), frames_at(native.location), notes, "", op_name)
-
-
-def _message(native: Any) -> str:
-    try:
-        return native.message[:_LONGEST_MESSAGE]
-    except UnicodeDecodeError as error:
-        return error.object[:_LONGEST_MESSAGE].decode(errors="backslashreplace")
+    return Diagnostic(severity, code, native.message[:_LONGEST_MESSAGE], frames_at(native.location), notes, "", op_name)

@@ -179,7 +179,7 @@ class Runner:
         try:
             with capture(module._context, complaints.append):
                 (module._snapshot() if keep_graph else module._to_native()).operation.verify()
-        except ir.MLIRError:
+        except (ir.MLIRError, UnicodeDecodeError):
             from torchopt._driver.run.failures import invalid_ir_after
 
             for complaint in complaints:
@@ -240,7 +240,7 @@ class Runner:
         try:
             with capture(module._context, found.append):
                 action()
-        except ir.MLIRError:
+        except (ir.MLIRError, UnicodeDecodeError):
             succeeded, self.failed = False, True
         if self._explain and not succeeded:
             from torchopt._driver.run.failures import explain_library_failure

@@ -215,6 +215,7 @@ def _edit(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 @handles("aten.extend.t", "aten.add_.t", "aten.update.*")
 def _extend(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     more = _known(ev, args[1]).copy()
+    ev.spend(len(more))
     if isinstance(more, dict):
         _editable(ev, args[0]).update(more)
     else:
@@ -248,14 +249,16 @@ def _copy(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 
 @handles("aten.add.t")
 def _concatenate(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    return ListCell([*_known(ev, args[0]), *_known(ev, args[1])], ev.heap.time)
+    items = [*_known(ev, args[0]), *_known(ev, args[1])]
+    ev.spend(len(items) // 16)
+    return ListCell(items, ev.heap.time)
 
 
 @handles("aten.mul.left_t", "aten.mul.right_")
 def _repeat(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     items, count = args if op.name.endswith("left_t") else args[::-1]
-    ev.steps_left -= max(_constant(ev, count, "the number of repetitions"), 0) * len(_known(ev, items))
-    return ListCell(list(_known(ev, items)) * (count if ev.steps_left >= 0 else 0), ev.heap.time)
+    ev.spend(max(_constant(ev, count, "the number of repetitions"), 0) * len(_known(ev, items)))
+    return ListCell(list(_known(ev, items)) * count, ev.heap.time)
 
 
 @handles("aten.slice.t", "aten.slice.str")

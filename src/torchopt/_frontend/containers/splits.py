@@ -28,6 +28,7 @@ def _listed(ev: Evaluator, op: Op, count: Operand, item: Callable[[Operand], Abs
         return as_result(ev, operand_of(ev, piece), element, None) if copies or type(piece) is Value else piece
 
     if type(count) is int:
+        ev.spend(count * 4)
         return ListCell([build(index) for index in range(count)], ev.heap.time)
     return ListCell(LazyItems(lambda: count, build), ev.heap.time)
 

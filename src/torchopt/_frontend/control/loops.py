@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torchopt._facts import types
 from torchopt._facts.sizes import Source, read_from
@@ -36,9 +36,12 @@ def _loop(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
         if type(control) is Lost:
             raise control
     loop = _Loop(ev, op, trips)
-    results = (
-        initial if condition is False or compute(ev, "le", trips, 0) is True else loop.evaluate(condition, initial)
-    )
+    try:
+        never_runs = condition is False or compute(ev, "le", trips, 0) is True
+        results = initial if never_runs else loop.evaluate(condition, initial)
+    finally:
+        if ev.memo.get("outermost loop", [None])[0] is loop:
+            del ev.memo["outermost loop"]
     return results[0] if len(op.results) == 1 else results
 
 
@@ -132,13 +135,17 @@ class _Loop:
         heap.time += 1
         start = heap.time  # later cells belong to some attempt at the body
         saved = len(ev.failures), len(ev.warnings), ev.unsure
-        cells: list[Cell] = []
         entry = [merging.snapshot(ev, value) for value in initial]  # the carried values, then the cells' contents
         for cell, lost in (spent or {}).items():
             heap.set(cell, lost)
-            for node in entry:
-                node.bases -= {cell}
-        templates = list(entry)
+            for node in (node for node in entry if cell in node.bases):
+                node.bases, node.origin = node.bases - {cell}, merging.MIXED
+        # A loop inside a loop is evaluated many times. It starts where it ended before, or time would be exponential.
+        outermost = ev.memo.setdefault("outermost loop", (self, start, {}))
+        key = (self.op, bool(spent), *(node.type for node in entry))
+        loosened, cells = outermost[2].get(key, ([], []))
+        cells, entry = list(cells), entry + [merging.snapshot_content(ev, cell) for cell in cells]
+        templates = [*map(merging.as_loose_as, entry, loosened), *entry[len(loosened) :]]
         self.lost_facts = False
         while True:
             block = Block([types.INT, *(type_ for template in templates for type_ in merging.leaf_types(template))])
@@ -171,6 +178,8 @@ class _Loop:
                 break
             discard(block)
             _forget(ev, saved)
+        lasting = [(cell, t) for cell, t in zip(cells, templates[len(initial) :]) if cell.born < outermost[1]]
+        outermost[2][key] = [*templates[: len(initial)], *(t for _, t in lasting)], [cell for cell, _ in lasting]
         self.lost_facts = any(_is_unknown(t) and not _is_unknown(e) for t, e in zip(templates, entry))
         if exact and (self.lost_facts or len(ev.failures) > saved[0] or any(map(_is_vaguer, templates, entry))):
             discard(block)
@@ -178,8 +187,11 @@ class _Loop:
         uses = Counter(base for top in entry[: len(initial)] for node in _all_nodes(top) for base in node.bases)
         lost = {cell: t.origin for cell, t in zip(cells, templates[len(initial) :]) if t.kind == "lost"}
         unshared = {cell: why for cell, why in lost.items() if type(cell) is Ref and uses[cell] == 1}
-        holders = [node for top in entry[len(initial) :] for node in _all_nodes(top) if node.bases & unshared.keys()]
-        if spent is None and unshared and len(lost) > len(unshared) and not holders:
+        for top in entry[len(initial) :]:
+            unshared = {
+                cell: why for cell, why in unshared.items() if not any(cell in n.bases for n in _all_nodes(top))
+            }
+        if spent is None and unshared and len(lost) > len(unshared):
             discard(block)
             _forget(ev, saved)
             return self.keep(condition, initial, exact, unshared)

@@ -178,6 +178,15 @@ def _loosened(node: Node, start: int) -> Node:
     return loose
 
 
+def as_loose_as(node: Node, template: Node) -> Node:
+    """`node`, as it would be after a join like the one that gave `template`."""
+    if template.origin is not MIXED or template.kind not in ("leaf", "ref") or node.kind not in ("leaf", "ref"):
+        return node
+    loose = _join_leaves(node, template)
+    loose.bases = node.bases
+    return loose
+
+
 def _join_leaves(a: Node, b: Node) -> Node:
     type_: Type = a.type
     if isinstance(a.type, TensorType) and isinstance(b.type, TensorType):
@@ -270,7 +279,7 @@ def instantiate(ev: Evaluator, template: Node, values: Iterator[Operand], in_loo
         return MaybeNone(is_present, value, ev.lose(_refusal(template, in_loop)))
     if template.kind == "ref":
         ref = possible_alias(ev, next(values), template.bases)
-        ref.layout = layouts.contiguous_layout(ref.type, None) if template.contiguous else layouts.UNKNOWN
+        ref.layout = layouts.contiguous_layout(ref, None) if template.contiguous else layouts.UNKNOWN
         return ref
     cell = (DictCell if template.kind == "dict" else ListCell)(_content(ev, template, values, in_loop), ev.heap.time)
     if template.kind != "stack":

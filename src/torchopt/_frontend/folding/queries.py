@@ -8,6 +8,7 @@ from typing import Any
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
 from torchopt._facts import dtypes, types
+from torchopt._facts.sizes import Size
 from torchopt._facts.types import SCALAR_DTYPES, TensorType
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.contents import elements_of
@@ -104,9 +105,9 @@ def _numel(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 @handles("aten.stride.*", "aten.sym_stride.*", "aten.storage_offset", "aten.sym_storage_offset", "aten.is_contiguous")
 def _layout(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     type_ = tensor_type_of(ev, args[0])
-    layout = layouts.layout_of(current(args[0])) if type(args[0]) is Ref else layouts.contiguous_layout(type_)
+    layout = layouts.layout_of(current(args[0])) if type(args[0]) is Ref else layouts.contiguous_layout(args[0])
     found: Any = layout.offset if "offset" in op.name else layout.strides if "stride" in op.name else layout.contiguous
-    if found is None:
+    if found is None or Size in map(type, found if isinstance(found, tuple) else [found]):
         message = f"the answer of `{spelling(op)}` depends on strides that are known only at run time"
         raise Refusal(codes.UNDECIDED_ALIAS, message, "call `contiguous()` first, with static sizes", deferred=True)
     if "stride" not in op.name:

@@ -21,7 +21,7 @@ from torchopt._ir.graph import Device, Op, Operand, Value, type_of
 
 _MATH = (
     "sqrt exp expm1 log log1p log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
-    "lgamma gamma fabs copysign fmod degrees radians isnan isinf isfinite floor ceil gcd factorial ldexp".split()
+    "lgamma gamma fabs copysign fmod degrees radians isnan isinf isfinite floor ceil gcd ldexp".split()
 )
 _TEXT_METHODS = (
     "lower upper strip lstrip rstrip startswith endswith replace find isdigit isalpha capitalize title".split()
@@ -30,6 +30,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in (*COMPARISONS, "add", "sub", "mul", "neg", "floordiv", "abs")},
     **{name: getattr(math, name) for name in _MATH},
     **{name: getattr(str, name) for name in _TEXT_METHODS},
+    "factorial": lambda n: math.factorial(min(n, 66)),  # from there on, the lowest 64 bits are 0
     "div": lambda a, b: a / b if b else a * math.copysign(math.inf, b),
     "remainder": operator.mod,
     "pow": math.pow,
@@ -96,6 +97,8 @@ def compute(ev: Evaluator, name: str, *args: Operand) -> Operand:
                 if name == "log" and not args[0]
                 else math.nan
             )
+        if type(found) is str:
+            ev.spend(len(found) // 64)
         return (found + 2**63) % 2**64 - 2**63 if type(found) is int else found
     kinds = {type_of(arg).kind for arg in args}
     if not kinds <= {"int", "float", "bool", "number"}:

@@ -12,6 +12,7 @@ from typing import Any
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
 from torchopt._facts import dtypes
+from torchopt._facts.sizes import product
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.memory import layouts
 from torchopt._frontend.values import (
@@ -151,12 +152,11 @@ def write(ev: Evaluator, ref: Ref, value: Value | Lost, same_everywhere: bool = 
     """Stores `value`, which has the type of `ref`. With `same_everywhere`, elements of the view may overlap."""
     decide_views(ev, ref)
     root = root_of(ref)
-    if root.layout is not None and root.layout.strides is not None and layouts.may_overlap(root):
-        message = f"`{spelling(ev.op)}` writes a tensor of the model whose elements overlap in memory"
-        raise Refusal(codes.UNDECIDED_ALIAS, message, "store a `clone()` of it")
     if type(value) is Value:
         try:
             value = _new_root_value(ev, ref, value, same_everywhere)
+            for dim in layouts.repeated_dims(root):
+                value = _shared_along(ev, _read_view(ev, root), value, dim)
         except Lost as lost:
             value = lost
     ev.heap.set(root, value)
@@ -183,6 +183,7 @@ def _new_root_value(ev: Evaluator, ref: Ref, value: Value, same_everywhere: bool
     while ref.parent is not None:
         chain.append(ref)
         ref = ref.parent
+    ev.spend(8 * len(chain))
     aten = ev.builder()
     at = 0
     while at < len(chain):
@@ -204,11 +205,18 @@ def _new_root_value(ev: Evaluator, ref: Ref, value: Value, same_everywhere: bool
     return value
 
 
+def _shared_along(ev: Evaluator, before: Value, after: Value, dim: int) -> Value:
+    """The elements along `dim` are one in memory, so all take the value of the one that was written."""
+    old, new = ev.builder().wrap([before, after])
+    written = (new.ne(old) & (new.eq(new) | old.eq(old))).to(dtypes.INT8).argmax(dim, True)
+    return new.gather(dim, written).broadcast_to(old.sizes()).value
+
+
 def _has_inverse(view: Ref) -> bool:
     name = view.step.name
     assert view.parent is not None
     if name in ("torch.aten.expand", "torch.aten.broadcast_to"):
-        return view.type.is_static and view.type.numel == view.parent.type.numel
+        return product(layouts.sizes_of(view)) == product(layouts.sizes_of(view.parent))
     simple = not name or name in _SCATTERS or has_trait(name, Trait.RESHAPE)
     return simple or layouts.permutation_of(view.step, view.parent.type.rank) is not None
 

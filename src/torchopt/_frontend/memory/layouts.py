@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from torchopt._analysis.inference import size_of, sized_type
 from torchopt._facts.schemas import find_schema
-from torchopt._facts.types import TensorType
+from torchopt._facts.shapes import from_the_start, replaced, slice_bounds
+from torchopt._facts.sizes import Dim, Size, at_most, bounds, product, substitute
 from torchopt._frontend.values import Ref, Step
 from torchopt._ir.graph import Value
 from torchopt._rules.registry import Trait, has_trait, record_of
@@ -18,21 +20,26 @@ from torchopt._rules.registry import Trait, has_trait, record_of
 
 class Layout(NamedTuple):
     contiguous: bool | None = None
-    strides: tuple[int, ...] | None = None
-    offset: int | None = None
+    strides: tuple[Dim, ...] | None = None
+    offset: Dim | None = None
 
 
 UNKNOWN = Layout()
-CONTIGUOUS_FORMAT, PRESERVE_FORMAT = 0, 1
+CONTIGUOUS_FORMAT, PRESERVE_FORMAT, CHANNELS_LAST_FORMAT = 0, 1, 2
+_CHANNELS_LAST = (0, 2, 3, 1)
 
 
-def contiguous_layout(type_: TensorType, offset: int | None = 0) -> Layout:
-    sizes = _static_sizes(type_)
-    return Layout(True, None if sizes is None else contiguous_strides(sizes), offset)
+def sizes_of(tensor: Ref | Value) -> tuple[Dim, ...]:
+    return sized_type(tensor.first if isinstance(tensor, Ref) else tensor).sizes
 
 
-def contiguous_strides(sizes: Sequence[int]) -> tuple[int, ...]:
-    return _dense_strides(sizes, range(len(sizes)))
+def contiguous_layout(tensor: Ref | Value, offset: Dim | None = 0) -> Layout:
+    sizes = sizes_of(tensor)
+    return Layout(True, _dense_strides(sizes, range(len(sizes))), offset)
+
+
+def strided(sizes: Sequence[Dim], strides: Sequence[Dim], offset: Dim | None) -> Layout:
+    return Layout(_is_dense(sizes, strides, range(len(sizes))), tuple(strides), offset)
 
 
 def layout_of(ref: Ref) -> Layout:
@@ -51,43 +58,75 @@ def layout_of(ref: Ref) -> Layout:
 
 def is_view(ref: Ref, parent: Ref) -> bool | None:
     """Whether the `reshape` or `contiguous` that made `ref` aliases its input. None if only the run can tell."""
-    layout = layout_of(parent)
+    layout, old, new = layout_of(parent), sizes_of(parent), sizes_of(ref)
     if not ref.step.name:
+        if ref.step.operands == [CHANNELS_LAST_FORMAT] and layout.strides is not None and len(old) == 4:
+            return _is_dense(old, layout.strides, _CHANNELS_LAST)
         return layout.contiguous if ref.step.operands == [CONTIGUOUS_FORMAT] else None
-    old, new = _static_sizes(parent.type), _static_sizes(ref.type)
-    if layout.contiguous or parent.type.rank <= 1 or (old is not None and old == new):
+    if layout.contiguous or len(old) <= 1 or old == new:
         return True
-    if old is None or new is None or layout.strides is None:
+    if layout.strides is None:
         return None
-    return _reshaped_strides(old, layout.strides, new) is not None
+    if _reshaped_strides(old, layout.strides, new) is not None:
+        return True
+    return False if _are_static(*old, *new, *layout.strides) else None
 
 
 def copy_layout(ref: Ref) -> Layout:
     """The layout of `ref` if it is a copy."""
-    return contiguous_layout(ref.type) if ref.step.name or ref.step.operands == [CONTIGUOUS_FORMAT] else UNKNOWN
+    return contiguous_layout(ref) if ref.step.name else _in_format(ref, ref.step.operands[0])
+
+
+def _in_format(ref: Ref, memory_format: Any) -> Layout:
+    if memory_format == CHANNELS_LAST_FORMAT and ref.type.rank == 4:
+        return strided(sizes_of(ref), _dense_strides(sizes_of(ref), _CHANNELS_LAST), 0)
+    return contiguous_layout(ref) if memory_format == CONTIGUOUS_FORMAT else UNKNOWN
 
 
 def memory_order(ref: Ref) -> list[int] | None:
     """The dimensions of a root from the outermost in memory to the innermost, if it fills its storage."""
     layout = layout_of(ref)
-    if layout.contiguous or layout.strides is None:
-        return list(range(ref.type.rank)) if layout.contiguous and not layout.offset else None
-    order, sizes = _order(layout.strides), ref.type.sizes
-    is_dense = all(n == 1 or a == b for n, a, b in zip(sizes, layout.strides, _dense_strides(sizes, order)))
-    return order if is_dense and not layout.offset else None
+    if layout.strides is None or layout.offset not in (0, None):
+        return None
+    order = list(range(ref.type.rank)) if layout.contiguous else _order(layout.strides)
+    return order if _is_dense(sizes_of(ref), layout.strides, order) else None
 
 
 def may_overlap(ref: Ref) -> bool:
-    """False only if no two elements of the view are one element in memory."""
-    sizes, strides = _static_sizes(ref.type), layout_of(ref).strides
-    if sizes is None or strides is None:
-        return True
-    reach = 0
-    for stride, size in sorted((stride, size) for stride, size in zip(strides, sizes) if size > 1):
-        if stride <= reach:
-            return 0 not in sizes
-        reach += stride * (size - 1)
+    """False only if no two elements of the view are one element of its root."""
+    sizes, strides = sizes_of(ref), layout_of(ref).strides
+    if strides is not None and _are_apart(sizes, strides):
+        return False
+    while ref.parent is not None:
+        name, operands = ref.step
+        if name == "torch.aten.as_strided" or (name == "torch.aten.unfold" and not _at_most(*operands[1:])):
+            return True
+        if name in ("torch.aten.expand", "torch.aten.broadcast_to") and product(sizes_of(ref)) != product(
+            sizes_of(ref.parent)
+        ):
+            return True
+        ref = ref.parent
     return False
+
+
+def repeated_dims(root: Ref) -> list[int]:
+    """Those along which a tensor that the model stores is only expanded."""
+    strides = root.layout and root.layout.strides
+    return [dim for dim, stride in enumerate(strides or ()) if stride == 0 and root.type.shape[dim] != 1]
+
+
+def _at_most(a: Any, b: Any) -> bool:
+    return at_most(size_of(a), size_of(b))
+
+
+def _are_apart(sizes: Sequence[Dim], strides: Sequence[Dim]) -> bool:
+    reach: Dim = 0
+    for dim in reversed(_order(strides)):
+        if not at_most(sizes[dim], 1):
+            if not at_most(reach + 1, strides[dim]):
+                return 0 in sizes
+            reach += strides[dim] * (sizes[dim] - 1)
+    return True
 
 
 def permutation_of(step: Step, rank: int) -> list[int] | None:
@@ -113,53 +152,56 @@ def permutation_of(step: Step, rank: int) -> list[int] | None:
     return None
 
 
-def _static_sizes(type_: TensorType) -> tuple[int, ...] | None:
-    return type_.shape if type_.is_static else None  # type: ignore[return-value]
+def _are_static(*sizes: Dim) -> bool:
+    return Size not in map(type, sizes)
 
 
-def _order(strides: Sequence[int]) -> list[int]:
-    return sorted(range(len(strides)), key=lambda dim: -strides[dim])
+def _order(strides: Sequence[Dim]) -> list[int]:
+    """Dynamic sizes count as large. Where one is 1 or 0 at run time, its place makes no difference."""
+    typical = [substitute(stride, lambda atom: 1000) for stride in strides]
+    return sorted(range(len(strides)), key=lambda dim: -bounds(typical[dim])[0])
 
 
-def _dense_strides(sizes: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
-    strides, stride = [0] * len(sizes), 1
+def _dense_strides(sizes: Sequence[Dim], order: Sequence[int]) -> tuple[Dim, ...]:
+    strides: list[Dim] = [0] * len(sizes)
+    stride: Dim = 1
     for dim in reversed(order):
         strides[dim] = stride
-        stride *= max(sizes[dim], 1)
+        stride *= sizes[dim] or 1
     return tuple(strides)
 
 
-def strided(sizes: Sequence[int], strides: Sequence[int], offset: int | None) -> Layout:
-    wanted = contiguous_strides(sizes)
-    contiguous = 0 in sizes or all(size == 1 or a == b for size, a, b in zip(sizes, strides, wanted))
-    return Layout(contiguous, tuple(strides), offset)
+def _is_dense(sizes: Sequence[Dim], strides: Sequence[Dim], order: Sequence[int]) -> bool | None:
+    if 0 in sizes or all(n == 1 or a == b for n, a, b in zip(sizes, strides, _dense_strides(sizes, order))):
+        return True
+    return False if _are_static(*sizes, *strides) else None
 
 
 def _root_layout(ref: Ref) -> Layout:
     if ref.origin is None:
-        return contiguous_layout(ref.type)
+        return contiguous_layout(ref)
     name, args = ref.origin
     schema, traits = find_schema(name), record_of(name).traits
     formats = [arg for arg, p in zip(args, schema.parameters if schema else ()) if p.name == "memory_format"]
     if formats and formats[0] not in (None, PRESERVE_FORMAT):
-        return contiguous_layout(ref.type) if formats[0] == CONTIGUOUS_FORMAT else UNKNOWN
+        return _in_format(ref, formats[0])
     if Trait.CONTIGUOUS in traits:
-        return contiguous_layout(ref.type)
+        return contiguous_layout(ref)
     inputs = _tensors_in(args)
     if any(x.forward for x in inputs):
         return UNKNOWN  # its shape was changed in place, before or after this op
     if Trait.KEEPS_CONTIGUOUS in traits:
         plain = all(layout_of(x).contiguous and (x.type.rank < 4 or _is_standard(x)) for x in inputs)
-        return contiguous_layout(ref.type) if plain else UNKNOWN
+        return contiguous_layout(ref) if plain else UNKNOWN
     if Trait.LIKE_INPUT in traits:
-        return _pointwise_layout(ref.type, inputs[:1])
+        return _pointwise_layout(ref, inputs[:1])
     is_pointwise = Trait.POINTWISE in traits or (schema and "pointwise" in schema.tags)
-    return _pointwise_layout(ref.type, inputs) if is_pointwise else UNKNOWN
+    return _pointwise_layout(ref, inputs) if is_pointwise else UNKNOWN
 
 
 def _is_standard(ref: Ref) -> bool:
     """Dimensions of size 1 can make a contiguous tensor count as channels-last."""
-    return 1 not in ref.type.shape[1:] or layout_of(ref).strides == contiguous_layout(ref.type).strides
+    return 1 not in ref.type.shape[1:] or layout_of(ref).strides == contiguous_layout(ref).strides
 
 
 def _tensors_in(args: Sequence[Any]) -> list[Ref]:
@@ -172,106 +214,113 @@ def _tensors_in(args: Sequence[Any]) -> list[Ref]:
     return found
 
 
-def _pointwise_layout(type_: TensorType, inputs: list[Ref]) -> Layout:
+def _pointwise_layout(ref: Ref, inputs: list[Ref]) -> Layout:
     """The result is dense, with its dimensions in the order that the inputs agree on."""
-    if type_.rank <= 1 or all(layout_of(x).contiguous for x in inputs):
-        return contiguous_layout(type_)
-    sizes = _static_sizes(type_)
-    orders = [_significant_order(x, type_.rank) for x in inputs]
-    if sizes is None or None in orders:
+    sizes = sizes_of(ref)
+    if len(sizes) <= 1 or all(layout_of(x).contiguous for x in inputs):
+        return contiguous_layout(ref)
+    orders = [_significant_order(x, len(sizes)) for x in inputs]
+    if None in orders:
         return UNKNOWN
     if all(order == sorted(order or ()) for order in orders):
-        return contiguous_layout(type_)
-    leading = orders[0] or []
-    if len(leading) != sum(size > 1 for size in sizes):
+        return contiguous_layout(ref)
+    # The first input that has both of two dimensions decides between them.
+    whole = [dim for dim, size in enumerate(sizes) if size not in (0, 1)]
+    leading = next((order for order in orders if order and len(order) == len(whole)), None)
+    if leading is None:
         return UNKNOWN
-    if any(order != [dim for dim in leading if dim in (order or ())] for order in orders):
+    may_broadcast = any(type(sizes[dim]) is Size for dim in whole) and sizes_of(inputs[orders.index(leading)]) != sizes
+    rivals = orders if may_broadcast else orders[: orders.index(leading)]
+    if any(order != [dim for dim in leading if dim in (order or ())] for order in rivals):
         return UNKNOWN
-    return strided(sizes, _dense_strides(sizes, [d for d, size in enumerate(sizes) if size <= 1] + leading), 0)
+    return strided(sizes, _dense_strides(sizes, [dim for dim in range(len(sizes)) if dim not in whole] + leading), 0)
 
 
 def _significant_order(ref: Ref, rank: int) -> list[int] | None:
-    sizes, strides = _static_sizes(ref.type), layout_of(ref).strides
-    if sizes is None or strides is None:
+    sizes, strides = sizes_of(ref), layout_of(ref).strides
+    if strides is None:
         return None
-    dims = [dim for dim in _order(strides) if sizes[dim] > 1 and strides[dim]]
+    dims = [dim for dim in _order(strides) if sizes[dim] not in (0, 1) and strides[dim] != 0]
     return [dim + rank - len(sizes) for dim in dims] if len({strides[dim] for dim in dims}) == len(dims) else None
 
 
 def _view_layout(ref: Ref, parent: Ref) -> Layout:
-    outer, (name, operands) = layout_of(parent), ref.step
+    outer, name = layout_of(parent), ref.step.name
     if ref.undecided and (aliases := is_view(ref, parent)) is not True:
         return copy_layout(ref) if aliases is False else UNKNOWN if name else copy_layout(ref)._replace(offset=None)
     if not name:
         return outer
     if has_trait(name, Trait.RESHAPE) and outer.contiguous:
-        return contiguous_layout(ref.type, outer.offset)
-    old, new = _static_sizes(parent.type), _static_sizes(ref.type)
-    if old is not None and new is not None and outer.strides is not None:
-        found = _view_strides(ref.step, old, outer.strides, new)
-        if found is not None:
-            strides, shift = found
-            base = 0 if name == "torch.aten.as_strided" else outer.offset
-            return strided(new, strides, None if shift is None or base is None else base + shift)
-    keeps_rows = name == "torch.aten.select.int" or (name == "torch.aten.slice.Tensor" and operands[3] == 1)
-    if outer.contiguous and keeps_rows and operands[0] in (0, -parent.type.rank):
-        return contiguous_layout(ref.type, None)
-    return UNKNOWN
+        return contiguous_layout(ref, outer.offset)
+    found = outer.strides is not None and _view_strides(ref.step, sizes_of(parent), outer.strides, sizes_of(ref))
+    if not found:
+        return UNKNOWN
+    base = 0 if name == "torch.aten.as_strided" else outer.offset
+    return strided(sizes_of(ref), found[0], None if base is None else base + found[1])
 
 
 def _view_strides(
-    step: Step, old: Sequence[int], strides: Sequence[int], new: Sequence[int]
-) -> tuple[Sequence[int], int | None] | None:
-    """The strides of a view with static sizes, and how far it moves the offset."""
-    name, operands = step.name.removeprefix("torch.aten."), step.operands
-    kept, rank = list(strides), len(old)
+    step: Step, old: Sequence[Dim], strides: Sequence[Dim], new: Sequence[Dim]
+) -> tuple[Sequence[Dim], Dim] | None:
+    """The strides of a view, and how far it moves the offset."""
+    name, kept, rank = step.name.removeprefix("torch.aten."), list(strides), len(old)
     if (order := permutation_of(step, rank)) is not None:
         return [strides[dim] for dim in order], 0
+    if name == "unsqueeze" and type(dim := step.operands[0]) is int:
+        dim %= rank + 1
+        return [*kept[:dim], strides[dim] * old[dim] if dim < rank else 1, *kept[dim:]], 0
+    if name == "squeeze.dim" and type(dim := step.operands[0]) is int:
+        return strides if len(new) == rank else replaced(strides, dim % rank), 0
     if has_trait(step.name, Trait.RESHAPE):
         reshaped = _reshaped_strides(old, strides, new)
         return None if reshaped is None else (reshaped, 0)
     if name in ("expand", "broadcast_to"):
         added = len(new) - rank
+        if any(a != b and type(a) is Size for a, b in zip(old, new[added:])):
+            return None
         found = [stride if a == b else 0 for stride, a, b in zip(strides, old, new[added:])]
         for dim in reversed(range(added)):  # a new dimension of size 1 steps over all that follows it
             found.insert(0, found[0] * new[dim + 1] if new[dim] == 1 and found else 0)
         return found, 0
-    if name == "select.int" and type(operands[0]) is int:
-        dim, index = operands
-        stride = kept.pop(dim)
-        return kept, index % old[dim] * stride if type(index) is int else None
-    if any(type(x) is Value for operand in operands for x in (operand if isinstance(operand, list) else [operand])):
+    if name not in ("as_strided", "select.int", "slice.Tensor", "diagonal", "unfold"):
         return None
-    if name == "slice.Tensor":
-        dim, start, end, stride = operands
-        kept[dim] *= stride
-        return kept, slice(start, end).indices(old[dim])[0] * strides[dim]
+    operands: Any = [
+        list(map(size_of, x)) if isinstance(x, list) else x if x is None else size_of(x) for x in step.operands
+    ]
+    if name == "as_strided":
+        return operands[1], operands[2]
+    if not _are_static(*(operands if name == "diagonal" else operands[:1])) or not rank:
+        return None
     if name == "diagonal":
         shift, a, b = operands[0], operands[1] % rank, operands[2] % rank
         rest = [stride for dim, stride in enumerate(strides) if dim not in (a, b)]
         return [*rest, strides[a] + strides[b]], shift * strides[b] if shift >= 0 else -shift * strides[a]
-    if name == "unfold" and rank:
-        kept[operands[0]] *= operands[2]
-        return [*kept, strides[operands[0]]], 0
-    return (operands[1], operands[2]) if name == "as_strided" else None
+    dim = operands[0] % rank
+    if name == "select.int":
+        return replaced(strides, dim), from_the_start(operands[1], old[dim]) * strides[dim]
+    kept[dim] *= operands[-1]
+    if name == "unfold":
+        return [*kept, strides[dim]], 0
+    return kept, slice_bounds(old[dim], *operands[1:])[0] * strides[dim]
 
 
-def _reshaped_strides(old: Sequence[int], strides: Sequence[int], new: Sequence[int]) -> list[int] | None:
-    """Strides that show the same memory in the new shape, if there are any."""
+def _reshaped_strides(old: Sequence[Dim], strides: Sequence[Dim], new: Sequence[Dim]) -> Sequence[Dim] | None:
+    """Strides that show the same memory in the new shape, if there are any whatever the dynamic sizes are."""
     if 0 in old:
-        return list(contiguous_strides(new))
-    runs: list[list[int]] = []  # [length, stride] of each evenly spaced run of elements, innermost first
+        return _dense_strides(new, range(len(new)))
+    runs: list[list[Dim]] = []  # [length, stride] of each evenly spaced run of elements, innermost first
     for size, stride in zip(reversed(old), reversed(strides)):
         if size != 1 and runs and stride == runs[-1][0] * runs[-1][1]:
             runs[-1][0] *= size
         elif size != 1:
             runs.append([size, stride])
-    found, following = [], 1
+    found: list[Dim] = []
+    following: Dim = runs[0][1] if runs else 1
     for size in reversed(new):
         if size == 1:
             found.append(following)
             continue
-        if not runs or runs[0][0] % size:
+        if not runs or size == 0 or (len(runs) > 1 and runs[0][0] % size != 0):
             return None
         length, stride = runs[0]
         found.append(stride)

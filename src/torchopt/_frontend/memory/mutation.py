@@ -18,7 +18,7 @@ from torchopt._frontend.memory.aliasing import current, decide_views, operand_of
 from torchopt._frontend.memory.views import view
 from torchopt._frontend.result_types import checked
 from torchopt._frontend.tensors import emit_call, evaluate_functional, with_defaults
-from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal
+from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal, Step
 from torchopt._ir.graph import Op, Value
 from torchopt._rewrite.handles import Tensor
 
@@ -152,8 +152,10 @@ def _turn_into(ev: Evaluator, ref: Ref, new: Ref) -> Ref:
 def _reshape_in_place(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     swaps = op.name.endswith(("transpose_", "swapaxes_", "swapdims_"))
     name = "torch.aten.transpose.int" if swaps else op.name.replace("_", "")
-    target = _target(ev, op, 0, args[0])
-    return _turn_into(ev, target, view(ev, name, target, operand_of(ev, args[1:])))
+    target, operands = _target(ev, op, 0, args[0]), operand_of(ev, args[1:])
+    if layouts.permutation_of(Step(name, operands), target.type.rank) == list(range(target.type.rank)):
+        return target
+    return _turn_into(ev, target, view(ev, name, target, operands))
 
 
 @handles("aten.resize_")

@@ -34,6 +34,7 @@ from torchopt._frontend.tensors import (
 )
 from torchopt._frontend.values import NO_CELLS, Abstract, ListCell, Ref, Refusal, Step
 from torchopt._ir.graph import Op, Operand, Value
+from torchopt._rewrite.numbers import build_size
 
 _MAY_COPY = ("torch.aten.reshape", "torch.aten.flatten.using_ints")
 _TAKE_SIZES = ("torch.aten.view", "torch.aten.reshape", "torch.aten._unsafe_view")
@@ -59,7 +60,13 @@ def view(ev: Evaluator, name: str, source: Abstract, operands: list[Operand], de
     result = emit_typed(ev, name, [value, *operands], () if declared is None else (declared,))[0]
     if type(source) is not Ref or (declared is not None and not is_mutable(declared)):
         return result if declared is None else as_result(ev, result, declared, None)
-    return new_view(ev, current(source), Step(name, operands), result, may_copy=name in _MAY_COPY)
+    parent, step = current(source), Step(name, operands)
+    # Reorderings of a reordering are one, which keeps the chain that each write climbs short.
+    if parent.parent is not None and parent.undecided is None:
+        outer, inner = (layouts.permutation_of(each, parent.type.rank) for each in (parent.step, step))
+        if outer is not None and inner is not None:
+            parent, step = parent.parent, Step("torch.aten.permute", [[outer[dim] for dim in inner]])
+    return new_view(ev, parent, step, result, may_copy=name in _MAY_COPY)
 
 
 def evaluate_view(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
@@ -228,7 +235,8 @@ def _as_strided(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     decide_views(ev, source)
     root = root_of(source)
     order = None if root.bases else layouts.memory_order(root)
-    offset = layouts.layout_of(source).offset if offset is None else offset
+    if offset is None and (own := layouts.layout_of(source).offset) is not None:
+        offset = build_size(ev.emit_once, own)
     if order is None or offset is None:
         message = f"`{spelling(op)}` addresses memory whose layout is known only at run time"
         advice = "give static sizes, or apply it to `clone(memory_format=torch.contiguous_format)` of the tensor"

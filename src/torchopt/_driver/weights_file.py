@@ -11,14 +11,16 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from torchopt._diagnostics import codes
-from torchopt._driver.files import AtomicFile
+from torchopt._driver import files
+from torchopt._driver.plan.context import PassContext
+from torchopt._ir.module import Module
 from torchopt._ir.stored_tensors import StoredTensor
-from torchopt.api import Module, PassContext
 
 _DTYPES = {
     "i1": "BOOL", "ui8": "U8", "si8": "I8", "ui16": "U16", "si16": "I16", "ui32": "U32", "si32": "I32", "ui64": "U64",
     "si64": "I64", "f16": "F16", "bf16": "BF16", "f32": "F32", "f64": "F64", "f8E5M2": "F8_E5M2",
-    "f8E4M3FN": "F8_E4M3", "complex<f32>": "C64",
+    "f8E4M3FN": "F8_E4M3", "f8E4M3FNUZ": "F8_E4M3FNUZ", "f8E5M2FNUZ": "F8_E5M2FNUZ", "f8E8M0FNU": "F8_E8M0",
+    "complex<f32>": "C64",
 }  # fmt: skip
 _METADATA = "__metadata__"
 _MAX_HEADER = 100_000_000  # as the format has it
@@ -41,7 +43,9 @@ class Layout(NamedTuple):
         return cls("U8", (*tensor.shape, tensor.element_bytes), tensor.size)
 
     def fits(self, wanted: Layout) -> bool:
-        """Lowering drops the sign of an integer type, so either sign will do."""
+        """Lowering drops the sign of an integer type, so either sign will do. Format 1 had some float8 as bytes."""
+        if wanted.dtype.startswith("F8") and self == ("U8", (*wanted.shape, 1), wanted.size):
+            return True
         return self[1:] == wanted[1:] and self.dtype.replace("U", "I") == wanted.dtype.replace("U", "I")
 
     def __str__(self) -> str:
@@ -78,14 +82,15 @@ def reporting(module: Module, ctx: PassContext, verb: str, path: str) -> Iterato
         ctx.error(module.root, f"cannot {verb} the weights file{where}: {reason}", code=codes.WEIGHTS_FILE)
 
 
-def read_entries(path: str, must_exist: bool) -> dict[str, Entry]:
-    """Reads only the header. Each entry reads its data when asked."""
+def read_entries(path: str, must_exist: bool) -> tuple[dict[str, Entry], dict[str, str]]:
+    """The tensors, and the notes of other tools. It reads only the header; each entry reads its data when asked."""
     if path in ("", "-"):
         raise WeightsError("name the file with the option `file=`")
+    path = files.current(path)
     if os.path.exists(path) and not os.path.isfile(path):
         raise WeightsError("it is not a regular file")
     if not must_exist and not (os.path.exists(path) and os.path.getsize(path)):
-        return {}
+        return {}, {}
     with open(path, "rb") as file:
         length, total = int.from_bytes(file.read(8), "little"), os.path.getsize(path)
         if length > min(_MAX_HEADER, total - 8):
@@ -94,9 +99,10 @@ def read_entries(path: str, must_exist: bool) -> dict[str, Entry]:
     try:
         header = json.loads(text)
         notes = header.pop(_METADATA, None) or {}
-        return {
+        entries = {
             name: _entry(path, 8 + length, fields, notes.get("torchopt." + name)) for name, fields in header.items()
         }
+        return entries, {key: note for key, note in notes.items() if not key.startswith("torchopt.")}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise WeightsError("its header is not that of a safetensors file") from None
 
@@ -118,11 +124,11 @@ def _entry(path: str, base: int, fields: dict[str, Any], note: str | None) -> En
     return Entry(Layout(str(fields["dtype"]), tuple(fields["shape"]), end - start), origin, read)
 
 
-def write_entries(path: str, entries: dict[str, Entry]) -> None:
-    """Replaces the file at once, or not at all."""
+def write_entries(path: str, entries: dict[str, Entry], foreign_notes: dict[str, str]) -> None:
+    """The file changes when the whole run has succeeded."""
     # The widest elements come first, so that each tensor is aligned.
     names = sorted(entries, key=lambda name: -entries[name].layout.size // (math.prod(entries[name].layout.shape) or 1))
-    notes: dict[str, str] = {}
+    notes = dict(foreign_notes)
     header: dict[str, Any] = {_METADATA: notes}
     offset = 0
     for name in names:
@@ -133,8 +139,8 @@ def write_entries(path: str, entries: dict[str, Entry]) -> None:
             notes["torchopt." + name] = " ".join(part for part in origin if part is not None)
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with AtomicFile(path) as file:
+    with open(temporary := files.stage(path), "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for name in names:
             file.write(entries[name].read())
-        file.commit()
+    files.staged[os.path.realpath(path)] = temporary
