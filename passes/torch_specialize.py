@@ -24,6 +24,7 @@ class TorchSpecialize(Pass, name="torch-specialize"):
     return_mutated_inputs: bool = option(False, "Append the new values of written arguments to the results.")
     unroll_trips: int = option(64, "Unroll static loops of up to this many trips. Longer ones only if they need it.")
     max_ops: int = option(1_000_000, "Stop after evaluating this many ops more than the input has.")
+    onnx: bool = option(False, "Turn ONNX operators into Torch ops on the way.")
 
     def _files(self) -> dict[str, str]:
         return {self.extra_library: "read"}
@@ -34,6 +35,8 @@ class TorchSpecialize(Pass, name="torch-specialize"):
         from torchopt._frontend.evaluator import Settings
         from torchopt._frontend.specialize import specialize
 
+        if self.onnx:
+            from torchopt._onnx.evaluation import classify
         self._check_legal_ops(module, ctx)
         library = None
         if self.extra_library and (library := self._load_library(module, ctx)) is None:

@@ -1,4 +1,4 @@
-"""From any Torch IR to backend form. The three names differ only in what users are used to."""
+"""From any Torch IR to backend form. The first three names differ only in what users are used to."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ class _FrontendPipeline(Pipeline):
     return_mutated_inputs: bool = option(False, "Append the new values of written arguments to the results.")
     unroll_trips: int = option(64, "Unroll static loops of up to this many trips. Longer ones only if they need it.")
     max_ops: int = option(1_000_000, "Stop after evaluating this many ops more than the input has.")
+    _is_onnx = False
 
     def steps(self) -> Sequence[Pass]:
         from ..torch_check_contract import TorchCheckContract
@@ -28,7 +29,7 @@ class _FrontendPipeline(Pipeline):
         legal = self.backend_legal_ops
         shared = {name: getattr(self, name) for name in TorchSpecialize.options if name in self.options}
         return [
-            TorchSpecialize(legal_ops=legal, **shared),
+            TorchSpecialize(legal_ops=legal, onnx=self._is_onnx, **shared),
             TorchDecompose(legal_ops=legal, complex_ops=self.decompose_complex_ops),
             TorchCheckContract(legal_ops=legal),
         ]
@@ -44,3 +45,9 @@ class FunctionPipeline(_FrontendPipeline, name="torch-function-to-torch-backend-
 
 class ExportPipeline(_FrontendPipeline, name="torchdynamo-export-to-torch-backend-pipeline"):
     """Lower an exported program to backend form."""
+
+
+class OnnxPipeline(_FrontendPipeline, name="torch-onnx-to-torch-backend-pipeline"):
+    """Lower ONNX operators to backend form."""
+
+    _is_onnx = True

@@ -11,12 +11,13 @@ from torchopt._ir.module import Module
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.handles import Scalar, Tensor
+from torchopt._rewrite.onnx_table import onnx_op
 from torchopt._rewrite.rewriter import Decline, Rewriter, pattern
 from torchopt._rules.registry import Trait, declare, decomposition, op, type_rule
 
 __all__ = [
     "Attr", "Block", "Builder", "DType", "Decline", "Declined", "IRError", "Module", "Op", "Pass", "PassContext",
     "Pipeline", "Rewriter", "Scalar", "Tensor", "TensorType", "Trait", "Type", "TypeConflict", "Undecidable",
-    "Value", "declare", "decomposition", "dtypes", "op", "option", "parse_type", "pattern", "tensor_type",
-    "type_rule",
+    "Value", "declare", "decomposition", "dtypes", "onnx_op", "op", "option", "parse_type", "pattern",
+    "tensor_type", "type_rule",
 ]  # fmt: skip

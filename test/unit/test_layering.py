@@ -20,7 +20,9 @@ LAYERS = [
     ["_driver"],
     ["_frontend", "_backends"],
     ["api", "_debug", "_importers"],
-    ["_ops", "_compile"],
+    ["_ops"],
+    ["_onnx"],
+    ["_compile"],
     ["_cli", "__init__", "__main__"],
 ]
 LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names}

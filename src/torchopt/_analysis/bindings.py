@@ -10,7 +10,8 @@ from typing import Any
 from torchopt._facts import sizes
 from torchopt._facts.conditions import Condition, Facts, compare
 from torchopt._facts.sizes import Atom, Dim, Size, Source
-from torchopt._ir.graph import Block, Op, Value
+from torchopt._facts.types import INT
+from torchopt._ir.graph import Attr, Block, Location, Op, Value
 
 BIND, SYMBOL = "torch.bind_symbolic_shape", "torch.symbolic_int"
 ASSERT = "torch.runtime.assert"
@@ -121,3 +122,21 @@ def assume_bindings(body: Block) -> None:
     bindings, facts = Bindings(), Facts()
     for op in argument_bindings(body):
         bindings.assume(op, facts)
+
+
+def bind_symbols(
+    block: Block,
+    argument: Value,
+    shape: Sequence[int | str],
+    symbols: dict[str, Value],
+    range_of: Callable[[str], tuple[int, int]],
+    loc: Location,
+) -> None:
+    """Appends the binding of an argument whose dynamic sizes have names. `symbols` keeps the value of each."""
+    names = list(dict.fromkeys(size for size in shape if isinstance(size, str)))
+    for name in (name for name in names if name not in symbols):
+        attributes = {"symbol_name": name, **dict(zip(("min_val", "max_val"), range_of(name)))}
+        symbols[name] = block.insert(Op(SYMBOL, [], [INT], loc, attributes)).result
+    sizes_text = ", ".join(f"s{names.index(size)}" if isinstance(size, str) else str(size) for size in shape)
+    affine = Attr(f"affine_map<()[{', '.join(f's{at}' for at in range(len(names)))}] -> ({sizes_text})>")
+    block.insert(Op(BIND, [argument, *map(symbols.get, names)], (), loc, {"shape_expressions": affine}))

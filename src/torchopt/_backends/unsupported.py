@@ -37,6 +37,8 @@ def _to_backend_form(module: Module, run: RunPipeline) -> tuple[Module, list[Dia
     """The module in backend form, the errors on its unknown operators, and all other errors."""
     is_object_graph = any(op.name == "torch.nn_module" for op in module.root.regions[0])
     frontend = ("torchscript-module" if is_object_graph else "torchdynamo-export") + "-to-torch-backend-pipeline"
+    if any(op.name.startswith("torch.onnx.") for op in module.walk()):
+        frontend = "torch-onnx-to-torch-backend-pipeline"
     prepared = _copy(module)
     errors = _errors(run, prepared, frontend) if violations(module, strict=True) or _has_calls(module) else []
     unknown = [error for error in errors if error.code == codes.UNKNOWN_OPERATOR]

@@ -13,12 +13,14 @@ import click
 
 from torchopt._cli.flags import UsageError
 from torchopt._cli.paths import Use, check_paths
-from torchopt._compile.errors import CompileError, rendered
+from torchopt._compile.errors import CompileError, failure, rendered
 from torchopt._compile.models import compile
 from torchopt._compile.stages import OutputType
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.render import printable
 from torchopt._driver.files import write_atomically
+from torchopt._driver.plan.plugins import load_plugins
+from torchopt._driver.plan.syntax import PipelineError
 from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, SUCCESS, WRONG_USAGE
 from torchopt._facts import dtypes
 from torchopt._version import VERSION
@@ -65,7 +67,7 @@ class _Answer(NamedTuple):
     "inputs",
     type=_Input(),
     multiple=True,
-    help="An argument of a TorchScript file's `forward`, once for each: a tensor type such as 1x3x?x?xf32, where ? is "
+    help="An argument of a TorchScript or ONNX file, once for each: a tensor type such as 1x3x?x?xf32, where ? is "
     "a dynamic size, or a constant such as 2, True or None.",
 )
 @click.option(
@@ -75,29 +77,35 @@ class _Answer(NamedTuple):
     show_default=True,
     help="How far to lower the program.",
 )
+@click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="Fix a named dimension of an ONNX model.")
+@click.option(
+    "--backend-option",
+    "backend_options",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An option of the backend's pipeline.",
+)
+@click.option("--optimize", is_flag=True, help="Run the optimizer on backend form.")
+@click.option("--passes", multiple=True, metavar="PIPELINE", help="More passes to run on backend form.")
+@click.option(
+    "--load-pass-plugin", "plugins", multiple=True, metavar="PLUGIN", help="A Python file or module to load first."
+)
 @click.option("--backend-legal-ops", default="", metavar="OP,...", help="Ops that are not to be decomposed.")
 @click.option("--check-numerics", is_flag=True, help="Compare the IR's results with the program's.")
 @click.option("--emit-bytecode", is_flag=True, help="Write MLIR bytecode, which is smaller and faster to read.")
 @click.option("--locations/--no-locations", default=True, help="Print each op's Python line.  [default: on]")
 @click.version_option(VERSION, prog_name="torchopt-import")
 def main(file: str, output: str, **options: Any) -> None:
-    """Import a program that `torch.export.save` (.pt2) or `torch.jit.save` (.pt) wrote.
+    """Import an ONNX model (.onnx), or a program that `torch.export.save` (.pt2) or `torch.jit.save` (.pt) wrote.
 
-    Loading FILE can run code that it contains. Import only files that you trust.
+    Loading one of PyTorch's files can run code that it contains. Import only files that you trust.
     """
-    from torchopt._interp.errors import CannotRun
-    from torchopt._interp.isolation import isolated
-
     try:
         check_paths([Use("the model", file), Use("`-o`", output, True)])
     except UsageError as error:
         click.echo(printable(f"torchopt-import: error: {error}"), err=True)
         sys.exit(WRONG_USAGE)
-    try:
-        answer = isolated(lambda: _answer(file, **options))  # a damaged file can crash PyTorch's loader
-    except CannotRun as error:
-        cause = error.message.replace("the interpreter", "the importer").replace(" before the compiled code ran", "")
-        answer = _Answer(INTERNAL_FAILURE, [f"{file}: error: {cause}"])
+    answer = _answer(file, **options) if _is_onnx(file) else _answer_in_isolation(file, options)
     for message in answer.messages:
         click.echo(printable(message), err=True)
     if answer.status:
@@ -111,22 +119,37 @@ def main(file: str, output: str, **options: Any) -> None:
         sys.exit(REFUSED)
 
 
-def _answer(file: str, emit_bytecode: bool, locations: bool, **options: Any) -> _Answer:
-    from torchopt._importers.refusal import CannotImport
+def _is_onnx(file: str) -> bool:
+    """PyTorch's files are zip archives. ONNX has no signature, but it starts with the field of its version."""
+    with open(file, "rb") as stream:
+        start = stream.read(2)
+    return start != b"PK" and (start.startswith(b"\x08") or file.lower().endswith(".onnx"))
 
+
+def _answer_in_isolation(file: str, options: dict[str, Any]) -> _Answer:
+    """A damaged file can crash PyTorch's loader."""
+    from torchopt._interp.errors import CannotRun
+    from torchopt._interp.isolation import isolated
+
+    try:
+        return isolated(lambda: _answer(file, **options))
+    except CannotRun as error:
+        cause = error.message.replace("the interpreter", "the importer").replace(" before the compiled code ran", "")
+        return _Answer(INTERNAL_FAILURE, [f"{file}: error: {cause}"])
+
+
+def _answer(file: str, emit_bytecode: bool, locations: bool, **options: Any) -> _Answer:
     with warnings.catch_warnings(record=True) as caught:
         try:
             module = _compile_file(file, **options)
-        except CannotImport as refusal:
-            return _Answer(REFUSED, [rendered(refusal.diagnostic, file)])
-        except ValueError as error:
+        except (ValueError, PipelineError) as error:
             return _Answer(WRONG_USAGE, [f"torchopt-import: error: {error}"])
         except CompileError as error:
             crashed = any(each.code == codes.INTERNAL_FAILURE for each in error.diagnostics)
             messages = [rendered(each, file) for each in error.diagnostics]
             ending = [str(error).splitlines()[-1]] if error.reproducer else []
             return _Answer(INTERNAL_FAILURE if crashed else REFUSED, messages + ending)
-    messages = [str(warning.message) for warning in caught if ": warning: " in str(warning.message)]
+    messages = [str(warning.message) for warning in caught if re.search(": (warning|remark): ", str(warning.message))]
     if not emit_bytecode:
         return _Answer(SUCCESS, messages, module.operation.get_asm(binary=True, enable_debug_info=locations))
     stream = io.BytesIO()
@@ -134,14 +157,47 @@ def _answer(file: str, emit_bytecode: bool, locations: bool, **options: Any) -> 
     return _Answer(SUCCESS, messages, stream.getvalue())
 
 
-def _compile_file(file: str, inputs: tuple[Any, ...], backend_legal_ops: str, **options: Any) -> Any:
+def _pairs(flag: str, words: tuple[str, ...]) -> dict[str, str]:
+    if bad := [word for word in words if "=" not in word]:
+        raise ValueError(f"{flag} takes NAME=VALUE, not `{bad[0]}`")
+    return dict(word.split("=", 1) for word in words)
+
+
+def _compile_file(
+    file: str,
+    inputs: tuple[Any, ...],
+    backend_legal_ops: str,
+    dims: Any,
+    backend_options: Any,
+    plugins: Any,
+    **options: Any,
+) -> Any:
+    load_plugins(plugins)
+    sizes = _pairs("--dim", dims)
+    if not all(size.isdecimal() and len(size) < 19 for size in sizes.values()):
+        raise ValueError("--dim takes sizes that are whole numbers")
+    options["dims"] = {name: int(size) for name, size in sizes.items()}
+    options["backend_options"] = _pairs("--backend-option", backend_options)
+    options["backend_legal_ops"] = list(filter(None, backend_legal_ops.split(",")))
+    if not _is_onnx(file):
+        return compile(*_pytorch_program(file, inputs), **options)
+    if not all(isinstance(spec, _TensorSpec) for spec in inputs):
+        raise ValueError("the inputs of an ONNX model are tensors, such as 1x3x?x?xf32")
+    return compile(file, inputs, **options)
+
+
+def _pytorch_program(file: str, inputs: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
     import torch
 
     from torchopt._compat.pytorch import has_script_method
     from torchopt._importers.files import load_program, nest_arguments
     from torchopt._importers.placeholders import TensorPlaceholder
+    from torchopt._importers.refusal import CannotImport
 
-    program = load_program(file)
+    try:
+        program = load_program(file)
+    except CannotImport as refusal:
+        raise failure("Importing the model", [refusal.diagnostic]) from None
     flat = [TensorPlaceholder(x.shape, getattr(torch, x.dtype)) if isinstance(x, _TensorSpec) else x for x in inputs]
     arguments: tuple[Any, ...] = ()
     if isinstance(program, torch.jit.ScriptModule):
@@ -151,4 +207,4 @@ def _compile_file(file: str, inputs: tuple[Any, ...], backend_legal_ops: str, **
             raise ValueError(f"a TorchScript file has no input types: give `{missing[0]}` one, as in --input 1x3xf32")
     elif inputs:
         raise ValueError("--input is for TorchScript files: an exported program has its input types")
-    return compile(program, arguments, backend_legal_ops=list(filter(None, backend_legal_ops.split(","))), **options)
+    return program, arguments

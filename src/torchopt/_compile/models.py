@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from torchopt._compile.errors import failure, warn
 from torchopt._compile.stages import OutputType, Step, legal_op_names, plan_stages
+from torchopt._diagnostics import codes
+from torchopt._diagnostics.records import Diagnostic
 
 if TYPE_CHECKING:
     from torchopt._importers.examples import Call
 
+ONNX_FRONTEND = "torch-onnx-to-torch-backend-pipeline"
 _CAPTURES = ("export", "script", "trace")
 
 
@@ -23,6 +28,7 @@ def compile(
     use_tracing: bool | None = None,
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    dims: Mapping[str, int] | None = None,
     methods: Mapping[str, Any] | None = None,
     backend_legal_ops: Iterable[str] | None = None,
     return_mutated_inputs: bool = False,
@@ -33,52 +39,92 @@ def compile(
     check_numerics: bool = False,
     verbose: bool = False,
 ) -> Any:
-    """Compiles a module, a function, a TorchScript program or an ExportedProgram to a `torch_mlir.ir.Module`.
+    """Compiles a module, a function, a TorchScript program, an ExportedProgram or ONNX to a `torch_mlir.ir.Module`.
 
     The result's entry is `forward`. It takes the tensors in `example_args` and `example_kwargs`, depth first; any
     other value in them becomes a constant. `docs/python-api.md` describes every option.
 
     Raises `CompileError` if the model is refused, and ValueError or TypeError for a wrong call.
     """
+    output, names = OutputType.get(output_type), legal_op_names(backend_legal_ops)
+    frontend_options = {"backend-legal-ops": names or None, "return-mutated-inputs": return_mutated_inputs or None}
+    drops = {"drop-assertions": True} if drop_assertions and output in (OutputType.TOSA, OutputType.STABLEHLO) else {}
+    planned = plan_stages(output, frontend_options, passes, optimize, {**drops, **(backend_options or {})})
+    inputs = None
+    if _is_onnx(model):
+        if capture or use_tracing is not None or example_kwargs or dynamic_shapes is not None or methods:
+            raise ValueError("an ONNX model is taken as it is: only `example_args` and `dims` can fix its sizes")
+        module, frontend = _import_onnx(model, _as_arguments(example_args), dims), ONNX_FRONTEND
+    elif dims:
+        raise ValueError("`dims` names dimensions of an ONNX model")
+    else:
+        legal = {name.removeprefix("torch.").removesuffix(".default") for name in names}
+        calls: dict[str, Any] = {"forward": (example_args, example_kwargs or {})}
+        calls |= {name: (args, {}) for name, args in (methods or {}).items()}
+        module, frontend, inputs = _import_pytorch(
+            model,
+            calls,
+            _chosen_capture(capture, use_tracing),
+            dynamic_shapes,
+            lambda op: output is OutputType.RAW or op in legal,
+            check_numerics,
+        )
+    _show(verbose, OutputType.RAW, module)
+    if not check_numerics:
+        return _lower(module, planned.after(frontend), verbose, dict)
+    from torchopt._compile import numerics
+
+    with numerics.checking_passes(inputs) as settings:
+        return _lower(module, planned.after(frontend), verbose, settings)
+
+
+def _is_onnx(model: Any) -> bool:
+    return isinstance(model, (str | os.PathLike, getattr(sys.modules.get("onnx"), "ModelProto", ())))
+
+
+def _import_onnx(model: Any, examples: Iterable[Any], dims: Mapping[str, int] | None) -> Any:
+    from torchopt._onnx.models import import_onnx
+    from torchopt._onnx.protos import BadModel
+
+    try:
+        return import_onnx(model, [list(example.shape) for example in examples], dims)
+    except BadModel as error:
+        what = f"`{os.fspath(model)}`" if isinstance(model, str | os.PathLike) else "the ONNX model"
+        raise failure(
+            "Importing the model", [Diagnostic("error", codes.CANNOT_IMPORT, f"cannot import {what}: {error}")]
+        ) from None
+
+
+def _import_pytorch(
+    model: Any,
+    examples: Mapping[str, Any],
+    capture: str | None,
+    dynamic_shapes: Any,
+    keeps_whole: Callable[[str], bool],
+    checks: bool,
+) -> tuple[Any, str, Any]:
+    """The raw IR, its frontend, and with `checks` the inputs on which it agreed with the model."""
     from torchopt._compile.pipelines import ONE_AT_A_TIME
     from torchopt._importers.capture import import_model
     from torchopt._importers.containers import register_containers
     from torchopt._importers.examples import Call
     from torchopt._importers.refusal import CannotImport
 
-    register_containers()
-    output = OutputType.get(output_type)
-    calls = {"forward": Call(_as_arguments(example_args), example_kwargs or {})}
-    calls |= {name: Call(_as_arguments(arguments)) for name, arguments in (methods or {}).items()}
-    capture = _chosen_capture(capture, use_tracing)
-    _check_request(model, calls, capture, dynamic_shapes)
-    names = legal_op_names(backend_legal_ops)
-    legal = {name.removeprefix("torch.").removesuffix(".default") for name in names}
-    frontend_options = {
-        "backend-legal-ops": names or None,
-        "return-mutated-inputs": return_mutated_inputs or None,
-    }
-    drops = {"drop-assertions": True} if drop_assertions and output in (OutputType.TOSA, OutputType.STABLEHLO) else {}
-    planned = plan_stages(output, frontend_options, passes, optimize, {**drops, **(backend_options or {})})
-    try:
-        with ONE_AT_A_TIME:
-            imported = import_model(
-                model, calls, capture, dynamic_shapes, lambda op: output is OutputType.RAW or op in legal
-            )
-    except CannotImport as refusal:
-        raise failure("Importing the model", [refusal.diagnostic]) from refusal.__cause__
-    warn(imported.warnings)
-    _show(verbose, OutputType.RAW, imported.module)
-    stages = planned.after(imported.frontend)
-    if not check_numerics:
-        return _lower(imported.module, stages, verbose, dict)
-
-    from torchopt._compile import numerics
-
     with ONE_AT_A_TIME:
-        inputs = {name: numerics.compare_with_model(imported.module, model, name, call) for name, call in calls.items()}
-    with numerics.checking_passes(inputs["forward"]) as settings:
-        return _lower(imported.module, stages, verbose, settings)
+        register_containers()
+        calls = {name: Call(_as_arguments(args), kwargs) for name, (args, kwargs) in examples.items()}
+        _check_request(model, calls, capture, dynamic_shapes)
+        try:
+            imported = import_model(model, calls, capture, dynamic_shapes, keeps_whole)
+        except CannotImport as refusal:
+            raise failure("Importing the model", [refusal.diagnostic]) from refusal.__cause__
+        warn(imported.warnings)
+        if not checks:
+            return imported.module, imported.frontend, None
+        from torchopt._compile.numerics import compare_with_model
+
+        inputs = {name: compare_with_model(imported.module, model, name, call) for name, call in calls.items()}
+        return imported.module, imported.frontend, inputs["forward"]
 
 
 def _lower(module: Any, stages: dict[OutputType, str], verbose: bool, settings: Callable[[], dict[str, Any]]) -> Any:
@@ -120,7 +166,7 @@ def _check_request(model: Any, calls: Mapping[str, Call], capture: str | None, d
     uses_torchscript = is_scripted or capture in ("script", "trace")
     has_dynamic_sizes = any(map(dynamic_axes, calls["forward"].tensors()))
     if not (is_exported or callable(model)) or isinstance(model, type):
-        raise TypeError(f"the model must be a module, a function or an ExportedProgram, not {model!r:.80}")
+        raise TypeError(f"the model must be a module, a function, an ExportedProgram or ONNX, not {model!r:.80}")
     if is_exported and (uses_torchscript or has_dynamic_sizes or dynamic_shapes is not None):
         raise ValueError("an ExportedProgram is taken as it is: its capture and its dynamic sizes are settled")
     if is_scripted and capture == "export":

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+ONNX_NODE = "ONNX node "  # starts the "file" of a position that describes one
+
 
 class Position(NamedTuple):
     file: str
@@ -11,7 +13,7 @@ class Position(NamedTuple):
     column: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return self.file if self.file.startswith(ONNX_NODE) else f"{self.file}:{self.line}:{self.column}"
 
 
 # The positions of one op: its line in the `.mlir` file, its Python line, or both.

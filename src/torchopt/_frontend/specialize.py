@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Note
+from torchopt._facts.types import UNKNOWN_TENSOR
 from torchopt._frontend.evaluator import Evaluator, OutOfBudget, Settings
 from torchopt._frontend.memory.objects import CONSUMED, Attributes, Program, class_of
 from torchopt._frontend.memory.state import State
@@ -20,9 +21,10 @@ from torchopt._ir.graph import Block, Op, Operand, type_of
 from torchopt._ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES
 from torchopt._ir.locations import frames_of
 from torchopt._ir.module import Module
+from torchopt._ir.onnx_form import OPSET
 
 INITIAL_STATE = "initial_state"
-_SIGNATURE_ATTRIBUTES = ("function_type", "arg_attrs", "res_attrs", "sym_visibility")
+_CONSUMED_ATTRIBUTES = ("function_type", "arg_attrs", "res_attrs", "sym_visibility", "torch.onnx_meta.")
 # Python calls use no native stack, and the evaluator has a budget of its own.
 _RECURSION_LIMIT = 10_000_000
 
@@ -89,7 +91,9 @@ class _Specializer:
     def evaluate(self, entry: _Entry) -> Op:
         source, body = entry.source, Block()
         ev = self.evaluator(body, source)
-        attributes = {key: value for key, value in source.attributes.items() if key not in _SIGNATURE_ATTRIBUTES}
+        attributes = {
+            key: value for key, value in source.attributes.items() if not key.startswith(_CONSUMED_ATTRIBUTES)
+        }
         attributes["sym_name"] = entry.name
         try:
             self.run_body(ev, entry, body, attributes)
@@ -115,7 +119,10 @@ class _Specializer:
         ev.env.update(zip(source.arguments, arguments.values))
         results = ev.run_block(source)
         ev.op, ev.loc = source.terminator, source.terminator.loc
-        flat, structure = flatten_results(ev, results, [type_of(operand) for operand in source.terminator.operands])
+        declared = [type_of(operand) for operand in source.terminator.operands]
+        if OPSET in entry.source.attributes:  # ONNX's annotations are hints, and often stale
+            declared = [UNKNOWN_TENSOR] * len(declared)
+        flat, structure = flatten_results(ev, results, declared)
         if "res_attrs" in entry.source.attributes and structure is None:
             result_attributes = list(entry.source.attributes["res_attrs"])
         else:

@@ -20,7 +20,9 @@ def load_program(path: str) -> Any:
     """The ExportedProgram or ScriptModule in a file, whatever the file is called."""
     with refusing(f"cannot read `{path}`"), open(path, "rb") as file:
         if not zipfile.is_zipfile(file):
-            raise CannotImport(f"`{path}` is neither a .pt2 file nor a TorchScript file", help=_HOW_TO_SAVE)
+            raise CannotImport(
+                f"`{path}` is neither a .pt2 file nor a TorchScript file, nor an ONNX model", help=_HOW_TO_SAVE
+            )
         members = {name.rpartition("/")[2] for name in zipfile.ZipFile(file).namelist()}
         file.seek(0)
         if members & {"archive_format", "serialized_exported_program.json"}:

@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any
 
-from torchopt._diagnostics.records import Frame, Position
+from torchopt._diagnostics.records import ONNX_NODE, Frame, Position
 from torchopt._ir.bindings import ir
 from torchopt._ir.graph import Location
 
@@ -53,9 +53,11 @@ def _positions(whole: Any) -> list[Position]:
             continue
         seen.add(loc.attr)
         if file := cast(ir.FileLineColLoc, loc):
-            found.append(Position(_file_name(file), file.start_line, file.start_col))
+            found.append(Position(_quoted_text(file), file.start_line, file.start_col))
         elif name := cast(ir.NameLoc, loc):
             pending.append(name.child_loc)
+            if (text := _quoted_text(name)).startswith(ONNX_NODE):
+                found.append(Position(text, 0, 0))
         elif call := cast(ir.CallSiteLoc, loc):
             pending.append(call.callee)
         elif fused := cast(ir.FusedLoc, loc):
@@ -63,8 +65,10 @@ def _positions(whole: Any) -> list[Position]:
     return found
 
 
-def _file_name(loc: Any) -> str:
-    """From the printed form, since the bindings abort on a name that is not UTF-8."""
+def _quoted_text(loc: Any) -> str:
+    """A file's name or a location's. It comes from the printed form, since the bindings abort on what is not UTF-8."""
+    if (name := cast(ir.NameLoc, loc)) and not cast(ir.UnknownLoc, name.child_loc):
+        return ""
     escaped = str(loc).partition('"')[2].rpartition('"')[0].encode()
     return os.fsdecode(_ESCAPE.sub(lambda match: bytes.fromhex(match[1].decode()) if match[1] else b"\\", escaped))
 

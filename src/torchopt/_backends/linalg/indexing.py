@@ -103,8 +103,20 @@ class Indexing(Movement):
 
         if not self.use_tm_tensor:
             return self.count(index.numel, [x], step)[0]
-        coordinates = self.compute([*index.shape, x.rank], [], coordinate).reshape([index.numel, x.rank])
         block = self.body([x.dtype] * 2, "tm_tensor.yield", combine)[0]
+        line = self.broadcasts.get(index.value)
+        is_line = (
+            line is not None
+            and line.rank >= x.rank - dim
+            and line.numel == line.shape[dim - x.rank] == index.shape[dim]
+        )
+        if line is not None and is_line and replaced(index.shape, dim) == replaced(x.shape, dim):  # whole slices move
+            rows = self.map(lambda at: self.checked_index(at, limit).to(INT32), line.reshape([index.shape[dim], 1]))
+            settings = {"dimension_map": mixed_array([0]), "unique_indices": False}
+            return self._tm_tensor("scatter", [updates.move(dim, 0), rows], [x.move(dim, 0)], block, **settings)[
+                0
+            ].move(0, dim)
+        coordinates = self.compute([*index.shape, x.rank], [], coordinate).reshape([index.numel, x.rank])
         attributes = {"dimension_map": mixed_array(range(x.rank)), "unique_indices": False}
         return self._tm_tensor("scatter", [updates.reshape([index.numel]), coordinates], [x], block, **attributes)[0]
 

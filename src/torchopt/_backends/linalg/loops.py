@@ -54,6 +54,7 @@ class Loops(Scalars):
     def __init__(self, allow_non_finites: bool) -> None:
         super().__init__(allow_non_finites)
         self.strict_sizes = False  # whether a dynamic size is promised never to broadcast
+        self.broadcasts: dict[Value | None, Array] = {}  # what each was made from
         self.reusable: dict[tuple[Block, Hashable], Array] = {}
 
     def reused(self, key: Hashable, build: Callable[[], Array]) -> Array:
@@ -269,7 +270,9 @@ class Loops(Scalars):
     def emit_broadcast(self, x: Array, shape: Sequence[Dim]) -> Array:
         if is_scalar(x):
             return self.fill(shape, x)
-        return self.compute(shape, [self.spread(x, shape)], lambda value: value)
+        result = self.compute(shape, [self.spread(x, shape)], lambda value: value)
+        self.broadcasts[result.value] = x
+        return result
 
     def emit_iota(self, length: Dim, dtype: DType) -> Array:
         return self.compute([length], [], lambda: self.position([0])[0].to(dtype))

@@ -21,6 +21,8 @@ from torchopt._frontend.values import NO_CELLS, Abstract, Cell, Lost, Raises, Re
 from torchopt._ir.graph import Block, Op, Operand, Value
 
 _T = TypeVar("_T")
+# From the index and the carried values to the condition and the next ones.
+Trip = Callable[[Operand, list[Abstract]], list[Abstract]]
 _UNBOUNDED = 2**63 - 1
 _TRIAL_OPS = 20_000  # how many ops we evaluate to unroll a loop that need not be unrolled
 
@@ -31,18 +33,29 @@ class _GiveUp(Exception):
 
 @handles("prim.Loop", takes_lost=True)
 def _loop(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    trips, condition, initial = args[0], decided(ev, args[1]), args[2:]
+    def trip(index: Operand, carried: list[Abstract]) -> list[Abstract]:
+        ev.env.update(zip(op.regions[0].arguments, [index, *carried]))
+        return ev.run_block(op.regions[0])
+
+    results = run_loop(ev, op, args[0], args[1], args[2:], trip)
+    return results[0] if len(op.results) == 1 else results
+
+
+def run_loop(
+    ev: Evaluator, op: Op, trips: Operand, condition: Operand, initial: list[Abstract], trip: Trip
+) -> list[Abstract]:
+    condition = decided(ev, condition)
     for control in (trips, condition):
         if type(control) is Lost:
             raise control
-    loop = _Loop(ev, op, trips)
+    loop = _Loop(ev, op, trips, trip)
     try:
-        never_runs = condition is False or compute(ev, "le", trips, 0) is True
-        results = initial if never_runs else loop.evaluate(condition, initial)
+        return (
+            initial if condition is False or compute(ev, "le", trips, 0) is True else loop.evaluate(condition, initial)
+        )
     finally:
         if ev.memo.get("outermost loop", [None])[0] is loop:
             del ev.memo["outermost loop"]
-    return results[0] if len(op.results) == 1 else results
 
 
 def _trial(ev: Evaluator, attempt: Callable[[], _T]) -> _T | None:
@@ -70,8 +83,9 @@ def _forget(ev: Evaluator, saved: tuple[int, int, bool]) -> None:
 
 
 class _Loop:
-    def __init__(self, ev: Evaluator, op: Op, trips: Operand) -> None:
+    def __init__(self, ev: Evaluator, op: Op, trips: Operand, run_body: Trip) -> None:
         self.ev = ev
+        self.run_body = run_body
         self.op = op
         self.loc = ev.loc
         self.body = op.regions[0]
@@ -101,12 +115,11 @@ class _Loop:
 
     def trip(self, index: Operand, carried: list[Abstract]) -> tuple[Operand, list[Abstract]]:
         ev = self.ev
-        ev.env.update(zip(self.body.arguments, [index, *carried]))
         ev.steps_left -= 1
         if ev.steps_left < 0:
             raise OutOfBudget(self.op, self.loc, "unrolling this loop")
         try:
-            again, *following = ev.run_block(self.body)
+            again, *following = self.run_body(index, carried)
         finally:
             ev.op, ev.loc = self.op, self.loc
         return decided(ev, again), following

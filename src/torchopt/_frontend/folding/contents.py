@@ -6,7 +6,11 @@ through the output only when a scalar is asked for.
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Sequence
 from functools import partial, reduce
+from typing import Any
 
 from torchopt._facts import dtypes
 from torchopt._facts.types import TensorType
@@ -15,15 +19,16 @@ from torchopt._frontend.folding import element_ops
 from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.values import Raises
 from torchopt._ir import literals
-from torchopt._ir.graph import Op, Operand, Value, type_of
+from torchopt._ir.graph import Op, Operand, Value, type_of, values_in
 
 MAX_ELEMENTS = 256
 _SAME_ELEMENTS = frozenset(
     "view reshape unsqueeze squeeze flatten tensor_static_info_cast to _to_copy convert_element_type".split()
 )
+_MOVEMENTS = frozenset("select slice index_select permute transpose flip broadcast_to expand".split())
 _FROM_SCALAR = {"NumToTensor": 0, "scalar_tensor": 0, "tensor": 0, "full": 1, "full_like": 1, "fill": 1}
 _FILLED = {"zeros": 0, "zeros_like": 0, "new_zeros": 0, "ones": 1, "ones_like": 1, "new_ones": 1}
-_REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+_REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "amax": "max", "amin": "min"}
 
 
 def elements_of(ev: Evaluator, tensor: Value) -> list[Operand] | None:
@@ -35,7 +40,7 @@ def elements_of(ev: Evaluator, tensor: Value) -> list[Operand] | None:
     if found is None:
         try:
             found = _stored_as(ev, _computed(ev, tensor.producer, type_), type_)
-        except (Raises, ValueError, OverflowError):
+        except (Raises, ValueError, OverflowError, IndexError):
             found = None  # such as a division by zero or int(nan), which we leave to the run
         if found is None:
             ev.memo["opaque", tensor] = True
@@ -95,16 +100,55 @@ def _computed(ev: Evaluator, op: Op, type_: TensorType) -> list[Operand] | None:
         return found and found * count
     if base in _SAME_ELEMENTS and op.name != "torch.aten.view.dtype":
         return elements_of(ev, operands[0])
-    if base in ("select", "slice") and operands[0].type.rank == 1 and not any(type(x) is Value for x in operands[1:]):
-        source = elements_of(ev, operands[0])
-        return source and ([source[operands[2]]] if base == "select" else source[slice(*operands[2:])])
-    if base in ("cat", "stack") and operands[1] == 0 and isinstance(operands[0], list):
+    if base in ("cat", "stack") and type(operands[1]) is int and isinstance(operands[0], list):
         pieces = [elements_of(ev, piece) for piece in operands[0]]
-        return None if None in pieces else [element for piece in pieces for element in piece or ()]
-    if base in _REDUCTIONS and len(parts) == 3 and count == 1 and type_.dtype is operands[0].type.dtype is dtypes.INT64:
+        rows = math.prod(type_.sizes[: operands[1]]) or 1
+        if None in pieces:
+            return None
+        return [
+            x
+            for row in range(rows)
+            for piece in pieces
+            if piece
+            for x in piece[row * len(piece) // rows :][: len(piece) // rows]
+        ]
+    if base in _MOVEMENTS and (source := elements_of(ev, operands[0])) is not None:
+        settings = [elements_of(ev, x) if type_of(x).kind == "tensor" else x for x in operands[1:]]
+        if values_in(settings) or (base == "index_select" and settings[1] is None):
+            return None
+        return _moved(base, source, operands[0].type.shape, type_.sizes, settings)
+    if base == "arange" and len(parts) == 4 and parts[3] == "start_step" and all(type(x) is int for x in operands[:3]):
+        return list(range(*operands[:3]))
+    if (
+        base in _REDUCTIONS
+        and parts[3:] not in (["dim"], ["other"])
+        and count == 1
+        and type_.dtype is operands[0].type.dtype is dtypes.INT64
+    ):
         source = elements_of(ev, operands[0])
         return source and [reduce(partial(compute, ev, _REDUCTIONS[base]), source)]
     return _elementwise(ev, op, base, type_) if base in element_ops.NAMES else None
+
+
+def _moved(
+    base: str, source: list[Operand], old: Sequence[int], new: Sequence[int], settings: list[Any]
+) -> list[Operand]:
+    """The elements after an op that only picks and reorders them."""
+    rank = len(old)
+    steps = [[at * math.prod(old[dim + 1 :]) for at in range(size)] for dim, size in enumerate(old)]
+    if base in ("broadcast_to", "expand"):
+        steps = [own if len(own) == size else [0] * size for own, size in zip([[0]] * (len(new) - rank) + steps, new)]
+    elif base == "permute":
+        steps = [steps[dim] for dim in settings[0]]
+    elif base == "flip":
+        steps = [own[::-1] if dim in settings[0] or dim - rank in settings[0] else own for dim, own in enumerate(steps)]
+    elif base == "transpose" and rank:
+        steps[settings[0]], steps[settings[1]] = steps[settings[1]], steps[settings[0]]
+    elif rank:
+        dim, *which = settings
+        chosen = which[0] if base == "index_select" else which
+        steps[dim] = steps[dim][slice(*which)] if base == "slice" else [steps[dim][at] for at in chosen]
+    return [source[sum(offsets)] for offsets in itertools.product(*steps)]
 
 
 def _elementwise(ev: Evaluator, op: Op, base: str, type_: TensorType) -> list[Operand] | None:

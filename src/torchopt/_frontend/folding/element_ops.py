@@ -38,7 +38,8 @@ def apply(ev: Evaluator, name: str, operands: list[Operand], inputs: list[DType]
         return compute(ev, _LOGIC[name], *operands) if kinds == {"bool"} else None
     if name in COMPARISONS:
         in_f32 = "float" in kinds and dtypes.FLOAT64 not in inputs
-        return compute(ev, name, *operands) if all(d in _WIDEST for d in inputs) and not in_f32 else None
+        is_exact = all(d in _WIDEST for d in inputs) or (len(inputs) == 2 and all(d.is_integral for d in inputs))
+        return compute(ev, name, *operands) if is_exact and not in_f32 else None
     if name == "where":
         return select(ev, *operands) if type(operands[0]) is bool or result is dtypes.INT64 else None
     if name == "rsub":
@@ -50,9 +51,9 @@ def apply(ev: Evaluator, name: str, operands: list[Operand], inputs: list[DType]
     elif name == "div" and len(operands) == 3:
         name, operands = {None: "div", "floor": "floor_divide", "trunc": "trunc_divide"}[operands[2]], operands[:2]
     name = _SCALAR_NAMES.get(name, name)
-    if result is dtypes.INT64 and kinds <= {"int", "bool", "none", "str"}:
-        return _on_ints(ev, name, operands)
     is_constant = not any(type(operand) is Value for operand in operands)
+    if (result is dtypes.INT64 or (result is dtypes.INT32 and is_constant)) and kinds <= {"int", "bool", "none", "str"}:
+        return _on_ints(ev, name, operands)
     if result is dtypes.FLOAT64 or (result is dtypes.FLOAT32 and is_constant):
         return _on_floats(ev, name, operands, result)
     return None

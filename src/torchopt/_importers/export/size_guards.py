@@ -16,18 +16,17 @@ import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torchopt._analysis.bindings import ASSERT, BIND, LOWEST_REAL_BOUND, SYMBOL, guard_attributes
+from torchopt._analysis.bindings import ASSERT, LOWEST_REAL_BOUND, bind_symbols, guard_attributes
 from torchopt._compat.export import PythonPrinter, detect_fake_mode, own_symbol
 from torchopt._compat.pytorch import pytree
 from torchopt._diagnostics.records import Diagnostic, Position
-from torchopt._facts import types
 from torchopt._facts.sizes import INT64_RANGE
 from torchopt._importers.export.fx_nodes import NodeImporter
 from torchopt._importers.export.fx_scalars import converted, import_python_call
 from torchopt._importers.export.program import Program
 from torchopt._importers.refusal import CannotImport, finding
 from torchopt._importers.source_lines import is_users, location_of
-from torchopt._ir.graph import Attr, Operand, Value
+from torchopt._ir.graph import Operand, Value
 
 _OPERATORS = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -182,15 +181,11 @@ class GuardImporter:
             bound |= {(node, dim) for dim in own}
             if not any(uses[symbol] > 1 or self.range_of(sympy.Dummy(), symbol, 0) for symbol in own.values()):
                 continue
-            used = list(dict.fromkeys(own.values()))
-            for symbol in (symbol for symbol in used if symbol not in symbols):
-                low, high = self.bounds(symbol)
-                attributes = {"symbol_name": symbol.name, "min_val": max(low, 0), "max_val": high}
-                symbols[symbol] = self.nodes.create(SYMBOL, [], [types.INT], attributes).result
-            shape = [f"s{used.index(own[dim])}" if dim in own else str(n) for dim, n in enumerate(argument.type.shape)]
-            names = ", ".join(f"s{at}" for at in range(len(used)))
-            affine = Attr(f"affine_map<()[{names}] -> ({', '.join(shape)})>")
-            self.nodes.create(BIND, [argument, *map(symbols.get, used)], (), {"shape_expressions": affine})
+            shape = [own[dim].name if dim in own else size for dim, size in enumerate(argument.type.shape)]
+            ranges = {
+                symbol.name: (max(low, 0), high) for symbol in own.values() for low, high in [self.bounds(symbol)]
+            }
+            bind_symbols(self.nodes.block, argument, shape, symbols, ranges.__getitem__, self.nodes.loc)
         for node, dim, size in sizes:  # a symbol's first reading must be one that the bindings relate
             if (node, dim) in bound and size.node.expr.name not in self.scope:
                 self.scope[size.node.expr.name] = self.nodes.emit("aten.size.int", [self.arguments[node], dim], "int")

@@ -1,0 +1,1 @@
+"""Each ONNX op in terms of Torch ops, by family."""
