@@ -51,6 +51,8 @@ def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequen
             op.erase()
     erase_dead_ops(module.root)
     target.prepare(module, ctx)
+    if ctx._failed:
+        return
     sweep = _Sweep(module, target, legal, drop_assertions, ctx)
     for op in module.walk():
         sweep.visit(op, op, 0)

@@ -151,6 +151,12 @@ def array_attribute(array: np.ndarray, dtype: DType, context: Any) -> Any:
         return ir.DenseElementsAttr.get(stored.reshape(-1), type=type_)
 
 
+def bytes_attribute(data: bytes, type_text: str, context: Any) -> Any:
+    """A dense attribute of a builtin tensor type, whose elements take whole bytes."""
+    with context, ir.Location.unknown():
+        return ir.DenseElementsAttr.get(memoryview(data), type=ir.Type.parse(type_text))
+
+
 def _holder(attribute: Any) -> Any:
     """An empty module that carries the attribute, since only printing reveals some data."""
     holder = ir.Module.create(ir.Location.unknown(attribute.context))

@@ -8,7 +8,7 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._facts.dtypes import BOOL
 from torchopt._ir import literals
-from torchopt._ir.graph import Attr, Op
+from torchopt._ir.graph import Op
 
 
 def read_literal(emit: Emitter, literal: Op, attributes: dict[Op, Any]) -> Array | None:
@@ -22,23 +22,26 @@ def read_literal(emit: Emitter, literal: Op, attributes: dict[Op, Any]) -> Array
     found = attributes[literal]
     if isinstance(found, int | float):
         return emit.full(shape, found, type_.dtype)
+    if isinstance(found, list):
+        return emit.constant(found, shape, type_.dtype)
     return None if found is None else emit.emit_constant(found, shape, type_.dtype)
 
 
 def _convert(emit: Emitter, literal: Op) -> Any:
-    """The one value that fills the literal, or else an attribute of the builtin type, or None."""
+    """The one value that fills the literal, or an attribute of the builtin type, or its values, or None."""
     type_, context = literal.result.tensor_type, emit.builder._context
     attribute = literals.native_attribute(literal, context)
     is_uniform = type_.numel == 1 or literals.is_splat(attribute)
     if is_uniform and (values := literals.read_values(attribute, type_.with_shape([1]))):
         return values[0]
+    if emit.stored(type_.dtype) is not type_.dtype:
+        return literals.read_values(attribute, type_)
     wanted = emit.type_of(type_.shape, type_.dtype).text
-    if str(attribute.type) == wanted and not (type_.dtype is BOOL and literals.is_resource(attribute)):
+    needs_inlining = (type_.dtype is BOOL or not emit.takes_resources) and literals.is_resource(attribute)
+    if str(attribute.type) == wanted and not needs_inlining:
         return attribute
     data = literals.read_bytes(attribute, type_)
     if data is None:
         # Only the library can give a resource another type and keep its name, by which its data is found later.
         return attribute if str(attribute.type) == wanted else None
-    if type_.dtype is BOOL:
-        return literals.dense_attribute(list(data), type_.shape, BOOL)  # type: ignore[arg-type]
-    return Attr(f'dense<"0x{data.hex()}"> : {wanted}')
+    return list(data) if type_.dtype is BOOL else literals.bytes_attribute(data, wanted, context)

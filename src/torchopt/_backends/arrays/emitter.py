@@ -71,7 +71,9 @@ class Emitter:
     has_empty_tensors: bool
     has_dynamic_kernels: bool
     has_dynamic_windows = False
+    has_dynamic_padding = False
     has_assertions = False
+    takes_resources = True
     size_dtype = INT64
     terminator: str
     builder: Builder
@@ -151,8 +153,12 @@ class Emitter:
 
     # Ops and values
 
+    def stored(self, dtype: DType) -> DType:
+        """The dtype that holds values of `dtype` on this target."""
+        return dtype
+
     def type_of(self, shape: Sequence[Dim | None], dtype: DType) -> Type:
-        return builtin_tensor(static_shape(shape), dtype, self.keeps_unsigned)
+        return builtin_tensor(static_shape(shape), self.stored(dtype), self.keeps_unsigned)
 
     def wrap(self, value: Value, shape: Sequence[Dim | None], dtype: DType) -> Array:
         """`value` as an array. A size of None is new, and equal to no other."""
@@ -424,7 +430,7 @@ class Emitter:
             return x
         if x.is_empty:
             return self.full(shape, fill, x.dtype)
-        if self.has_dynamic_windows or all(type(amount) is int for pair in padding for amount in pair):
+        if self.has_dynamic_padding or all(type(amount) is int for pair in padding for amount in pair):
             return self.emit_pad(x, padding, self.array(fill, x.dtype), shape)
         for dim, amounts in enumerate(padding):
             before, after = (self.full(replaced(x.shape, dim, amount), fill, x.dtype) for amount in amounts)

@@ -67,22 +67,26 @@ class TensorsOnlyTarget(ArrayTarget):
         for function in _entry_points(module):
             self._convert_signature(module, function.regions[0])
         self.cancel_casts(module)
-        self.tidy(module)
         self.erase_unused(module)
+        self.tidy(module, ctx)
 
-    def tidy(self, module: Module) -> None:
+    def tidy(self, module: Module, ctx: PassContext) -> None:
         """The target's last changes, when every op is lowered."""
 
     def _convert_signature(self, module: Module, body: Block) -> None:
         """The library could do this, but it folds a returned uint8 constant back into a Torch literal and fails."""
-        unsigned, end = self.emit.keeps_unsigned, body.terminator
+        end = body.terminator
         rewriter = Rewriter(module, end)
-        end.set_operands([to_builtin(rewriter, x, unsigned) if _is_plain(type_of(x)) else x for x in end.operands])
+        end.set_operands([self._leaving(rewriter, x) if _is_plain(type_of(x)) else x for x in end.operands])
         for argument in body.arguments:
             if _is_plain(type_ := argument.type):
                 with rewriter.inside(body, body.first):
                     argument.replace_uses(from_builtin(rewriter, argument, type_))
-                argument.type = builtin_type(type_, unsigned)
+                argument.type = self.emit.type_of(type_.shape, type_.dtype)  # type: ignore[attr-defined]
+
+    def _leaving(self, rewriter: Rewriter, result: Value) -> Value:
+        type_ = self.emit.type_of(result.tensor_type.shape, result.tensor_type.dtype)
+        return rewriter.create("torch_c.to_builtin_tensor", [result], [type_]).result
 
     def _held(self, scalar: Value) -> Array:
         """The tensor of rank 0 behind a lowered scalar."""

@@ -67,6 +67,7 @@ class Scalars(Emitter):
     has_empty_tensors = True
     has_dynamic_kernels = True
     has_dynamic_windows = True
+    has_dynamic_padding = True
     has_assertions = True
 
     def scalar(self, x: Any, dtype: DType | None = None) -> Value:

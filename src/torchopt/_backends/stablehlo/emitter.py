@@ -8,6 +8,7 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter, Padding, int_array
 from torchopt._backends.stablehlo.erf import erf
+from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim, larger
@@ -34,10 +35,11 @@ class BasicOps(Emitter):
     while_op = "stablehlo.while"
     if_op = "stablehlo.if"
 
-    def __init__(self, allow_non_finites: bool, use_tensor_ops: bool) -> None:
-        super().__init__(allow_non_finites)
+    def __init__(self, options: StablehloOptions) -> None:
+        super().__init__(options.allow_non_finites)
+        self.is_portable, self.takes_resources = options.portable, not options.portable
         # Neither MLIR's lowering to linalg nor IREE takes all of StableHLO's own ops for dynamic shapes.
-        self.use_tensor_ops = use_tensor_ops
+        self.use_tensor_ops = options.use_tensor_ops and not options.portable
         self.broadcasts: dict[Value | None, tuple[Array, Sequence[int]]] = {}
 
     def vector(self, sizes: Sequence[Dim]) -> Array:

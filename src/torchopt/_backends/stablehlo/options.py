@@ -10,6 +10,7 @@ from torchopt._driver.plan.passes import option
 class StablehloOptions(Backend):
     allow_non_finites: bool = option(True, NON_FINITES)
     drop_assertions: bool = option(False, DROP_ASSERTIONS)
+    portable: bool = option(False, "Give only StableHLO ops and inline constants, as XLA needs them.")
     use_tensor_ops: bool = option(True, "Use the tensor dialect for dynamic shapes. If false, only StableHLO is used.")
     enable_i32_index: bool = option(False, "Let the library's patterns truncate indices to i32, which is unsafe.")
     enable_static_shape: bool = option(False, "Let the library's patterns assume static shapes.")

@@ -16,7 +16,7 @@ class StablehloTarget(TensorsOnlyTarget):
     postponed = (*TensorsOnlyTarget.postponed, "torch.aten.complex")
 
     def __init__(self, options: StablehloOptions) -> None:
-        super().__init__(StablehloEmitter(options.allow_non_finites, options.use_tensor_ops), lowers)
+        super().__init__(StablehloEmitter(options), lowers)
 
     def library_takes(self, op: Op) -> bool:
         return super().library_takes(op) and op.result.tensor_type.dtype is not dtypes.COMPLEX32

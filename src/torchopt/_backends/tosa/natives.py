@@ -8,7 +8,7 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Lowerings, Site, known
-from torchopt._backends.tosa.movement import Movement
+from torchopt._backends.tosa.emit.movement import Movement
 from torchopt._facts.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from torchopt._ir.graph import Attr
 from torchopt._rewrite.decompositions import Declined

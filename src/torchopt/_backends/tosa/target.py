@@ -5,31 +5,46 @@ from __future__ import annotations
 from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.lowerings.elementwise import needs_precise_quotient
 from torchopt._backends.support import library_supports
+from torchopt._backends.tosa.conform import isolate, merge_equal_ops, outside_version_1
+from torchopt._backends.tosa.emit.layout import TosaEmitter
+from torchopt._backends.tosa.emit.shapes import WithShapeOps
 from torchopt._backends.tosa.natives import NO_COMPLEX_NUMBERS, lowers
 from torchopt._backends.tosa.options import TosaOptions
+from torchopt._backends.tosa.types import check_signatures, narrowed_types
 from torchopt._backends.tosa.unnest import needs_unnesting, unnest
-from torchopt._backends.tosa.windows import TosaEmitter
+from torchopt._diagnostics import codes
 from torchopt._driver.plan.context import PassContext
-from torchopt._facts.dtypes import FLOAT32
+from torchopt._facts.dtypes import FLOAT32, INT32
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Op, Value
 from torchopt._ir.literals import is_splat, literal_op, native_attribute
 from torchopt._ir.module import Module
 from torchopt._rewrite.decompositions import Declined
-from torchopt._rewrite.rewriter import Rewriter
+from torchopt._rewrite.rewriter import Decline, Rewriter
 
 
 class TosaTarget(TensorsOnlyTarget):
+    emit: TosaEmitter
+
     def __init__(self, options: TosaOptions) -> None:
-        super().__init__(TosaEmitter(options.allow_non_finites), lowers)
+        super().__init__((WithShapeOps if "shape" in options.extensions else TosaEmitter)(options), lowers)
+        self.options = options
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
         self.context = module._context
+        if self.emit.conforms:
+            check_signatures(module, self.options, ctx)
+        self.emit.narrowed = narrowed_types(module, self.options, ctx)
         super().prepare(module, ctx)
+
+    def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
+        types = [value.type for value in op.inputs()]
+        self.emit.wraps = self.emit.conforms and any(getattr(type_, "dtype", None) is INT32 for type_ in types)
+        return super().lower(op, rewriter)
 
     def library_takes(self, op: Op) -> bool:
         """The library's patterns are faster than ours, so they get the plain f32 ops that are the bulk of a model."""
-        if not library_supports("tosa", op):
+        if self.emit.conforms or not library_supports("tosa", op):
             return super().library_takes(op)
         in_the_open = op.parent is not None and op.parent.name == "func.func"  # `unnest` moves only TOSA ops
         return in_the_open and op.result.tensor_type.dtype is FLOAT32 and not self._needs_care(op)
@@ -55,11 +70,22 @@ class TosaTarget(TensorsOnlyTarget):
             return value.tensor_type.numel == 1 or is_splat(native_attribute(literal, self.context))
         return value in self.lowered and self.lowered[value].value is None
 
-    def tidy(self, module: Module) -> None:
-        for function in module.functions():
-            for op in filter(needs_unnesting, function.regions[0]):
-                self.emit.insert_with(Rewriter(module, op))
-                unnest(op, self.emit)
+    def tidy(self, module: Module, ctx: PassContext) -> None:
+        bodies = [function.regions[0] for function in module.functions()]
+        if self.emit.conforms:
+            for body in bodies:
+                merge_equal_ops(body, {})
+                isolate(body)
+            self.erase_unused(module)
+            return
+        for op in [op for body in bodies for op in body if needs_unnesting(op)]:
+            self.emit.insert_with(Rewriter(module, op))
+            unnest(op, self.emit)
+        self.erase_unused(module)
+        if found := outside_version_1(module):
+            help = "set profiles=pro_int,pro_fp on the pipeline, for output that conforms or an error that says why not"
+            message = f"the output lies outside TOSA 1.0: it has {', '.join(found)}"
+            ctx.warn(next(iter(found.values())), message, code=codes.OUTSIDE_TOSA, help=help)
 
     def check_dtype(self, type_: TensorType) -> None:
         if type_.dtype.kind == "quant":

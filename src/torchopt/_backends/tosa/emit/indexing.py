@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.tosa.elementwise import Elementwise
-from torchopt._facts.dtypes import INT32, INT64
+from torchopt._backends.tosa.emit.elementwise import Elementwise
+from torchopt._facts.dtypes import BOOL, INT8, INT32, INT64
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import at_most, product
+
+_MOST_PAIRS = 1 << 20
 
 
 def _as_rows(x: Array, dim: int) -> Array:
@@ -22,6 +24,8 @@ def _from_rows(rows: Array, like: Array, dim: int) -> Array:
 
 class Indexing(Elementwise):
     def _gather(self, values: Array, index: Array) -> Array:
+        if values.dtype is BOOL:
+            return self._gather(values.to(INT8), index).to(BOOL)
         return self.op("tosa.gather", [values, index.to(INT32)], [*index.shape, values.shape[2]], values.dtype)
 
     def take(self, x: Array, dim: int, index: Array) -> Array:
@@ -45,13 +49,17 @@ class Indexing(Elementwise):
         return _from_rows(self._gather_rows(_as_rows(x, dim), _as_rows(index, dim)), index, dim)
 
     def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
+        if x.dtype is BOOL:
+            return self.scatter(kind and {"add": "max"}.get(kind, kind), x.to(INT8), dim, index, updates.to(INT8)).to(
+                BOOL
+            )
         for other, size in enumerate(index.shape):
             if other != dim and size != x.shape[other]:  # the index covers only a corner of `x`
                 corner = self.scatter(kind, x.narrow(other, 0, size), dim, index, updates)
                 return self.overwrite(x, other, 0, corner)
         rows, at, new = _as_rows(x, dim), _as_rows(index.to(INT32), dim), _as_rows(updates, dim)
         length, count = rows.shape[1], at.shape[1]
-        if count != 1 and (kind is not None or not at_most(count, length)):
+        if count != 1 and (kind is not None or self.conforms or not at_most(count, length)):
             at, new, is_last = self._merge_duplicates(kind, at, new)
         else:
             is_last = None
@@ -65,12 +73,22 @@ class Indexing(Elementwise):
 
     def _merge_duplicates(self, kind: str | None, at: Array, new: Array) -> tuple[Array, Array, Array]:
         """Sorts each row of writes by place. The last write to a place, which is marked, then stands for them all."""
+        if at.is_static and at.numel * at.shape[1] <= _MOST_PAIRS:  # type: ignore[operator]
+            return self._merge_by_pairs(kind, at, new)
         at, order = self.sort_by_network(at, 1, descending=False)
         new = self._gather_rows(new, order)
         if kind is not None:
             new = self.scan_by_doubling(kind, new, 1, segments=at)
         following = at.pad(1, 0, 1, -1).narrow(1, 1, at.shape[1])
         return at, new, at.ne(following)
+
+    def _merge_by_pairs(self, kind: str | None, at: Array, new: Array) -> tuple[Array, Array, Array]:
+        """The same without a loop, by comparing each write with every other."""
+        is_same, order = at.unsqueeze(2).eq(at.unsqueeze(1)), self.iota(at.shape[1], INT32)
+        is_overwritten = self.reduce("max", is_same & (order.along(2, 3) > order.along(1, 3)), [2], keep=False)
+        if kind is not None:
+            new = self.reduce(kind, is_same.where(new.unsqueeze(1), self.identity(kind, new.dtype)), [2], keep=False)
+        return at, new, ~is_overwritten
 
     def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
         values, order = self.sort_by_network(_as_rows(x, dim), 1, descending)

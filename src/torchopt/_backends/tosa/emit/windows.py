@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Window, int_array, widened
 from torchopt._backends.lowerings.windows import add_bias, as_direct_convolution
-from torchopt._backends.tosa.elementwise import roomy
-from torchopt._backends.tosa.indexing import Indexing
-from torchopt._facts.dtypes import FLOAT64, INT8, INT32
+from torchopt._backends.tosa.emit.elementwise import roomy
+from torchopt._backends.tosa.emit.indexing import Indexing
+from torchopt._facts.dtypes import FLOAT64, INT8, INT32, DType
 from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import product
+from torchopt._facts.sizes import Dim, product
 from torchopt._ir.graph import Attr
 from torchopt._rewrite.decompositions import Declined
 
 _MOST_SEPARATE_GROUPS = 8
+_LARGEST_WINDOW = 8192
 
 
 def _in_2d(window: Window) -> Window:
@@ -27,28 +29,38 @@ def _flat_padding(window: Window) -> Attr:
     return int_array([amount for pair in window.padding for amount in pair])
 
 
-def _fitted(x: Array, window: Window) -> tuple[Array, Window]:
-    """Drops what no window reaches, since TOSA wants the last one to end at the edge. No padding stays negative."""
-    padding = []
-    leading = x.rank - len(window.kernel)
-    for dim, (count, k, s, d, (before, after)) in enumerate(zip(window.output_shape(x.shape), *window), leading):
-        size = x.shape[dim]
-        if isinstance(size, int):
-            after = (count - 1) * s + d * (k - 1) + 1 - size - before
-        elif s > 1:
-            raise Declined("TOSA needs a static height and width for a stride above 1; leave only the batch dynamic")
-        if min(before, after) < 0 and isinstance(size, int) and size + min(before, 0) + min(after, 0) <= 0:
-            x, before, after = x.pad(dim, max(before, 0), max(after, 0)), min(before, 0), min(after, 0)
-        x = x.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
-        padding.append((max(before, 0), max(after, 0)))
-    return x, window._replace(padding=padding)
+class Windows(Indexing):
+    def _fitted(self, x: Array, window: Window, fill: Any) -> tuple[Array, Window]:
+        """Drops what no window reaches, since TOSA wants the last one to end at the edge. No padding stays negative."""
+        padding = []
+        leading = x.rank - len(window.kernel)
+        for dim, (count, k, s, d, (before, after)) in enumerate(zip(window.output_shape(x.shape), *window), leading):
+            size, reach = x.shape[dim], (count - 1) * s + d * (k - 1) + 1
+            if isinstance(size, int):
+                after = reach - size - before
+            elif s > 1:
+                x, after = self.cut_to_stride(x, dim, reach - before, max(after, 0), fill), 0
+            if min(before, after) < 0 and isinstance(size, int) and size + min(before, 0) + min(after, 0) <= 0:
+                x, before, after = x.pad(dim, max(before, 0), max(after, 0)), min(before, 0), min(after, 0)
+            x = x.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
+            padding.append((max(before, 0), max(after, 0)))
+        return x, window._replace(padding=padding)
 
+    def cut_to_stride(self, x: Array, dim: int, length: Dim, after: int, fill: Any) -> Array:
+        """The first `length` elements of `x` and its padding. With `fill` None, padding cannot be made explicit."""
+        raise Declined("TOSA needs a static height and width for a stride above 1; leave only the batch dynamic")
 
-class TosaEmitter(Indexing):
+    def _is_above_the_level(self, window: Window) -> bool:
+        amounts = [*map(operator.mul, window.kernel, window.dilation), *window.stride, *map(max, window.padding)]
+        return self.options.has_limits and max(amounts) > _LARGEST_WINDOW
+
     def matmul(self, a: Array, b: Array) -> Array:
         shape = [*a.shape[:-1], b.shape[-1]]
         stored = a.dtype if a.dtype is INT8 else roomy(a.dtype)
         a, b = a.to(stored), b.to(stored)
+        if self.conforms and stored.is_integral and stored is not INT8:  # MATMUL takes no wider integers
+            b = b.reshape([*b.shape[:-2], *[1] * (a.rank - b.rank + 1), *b.shape[-2:]])
+            return self.reduce("add", a.unsqueeze(a.rank) * b, [a.rank - 1], keep=False)
         if b.rank == 2 and a.rank == 3 and not any(type(size) is int for size in a.shape[:2]):
             b = b.broadcast([a.shape[0], *b.shape])  # it spares a reshape with two dynamic sizes
         batches = product(b.shape[:-2])
@@ -58,8 +70,8 @@ class TosaEmitter(Indexing):
         return self.op("tosa.matmul", [left, right, zero, zero], [*left.shape[:2], shape[-1]], total).reshape(shape)
 
     def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        x, window = _fitted(x, window)
-        is_native = x.dtype.is_float and x.dtype is not FLOAT64
+        x, window = self._fitted(x, window, 0)
+        is_native = self.convolves(x.dtype) and not self._is_above_the_level(window)
         if not is_native or (x.rank == 5 and groups > _MOST_SEPARATE_GROUPS):
             return add_bias(self._convolve_as_product(x, weight, window, groups), bias)
         if x.rank == 3:
@@ -81,6 +93,9 @@ class TosaEmitter(Indexing):
             for group in range(groups)
         ]
         return self.concat(parts, last).move(last, 1)
+
+    def convolves(self, dtype: DType) -> bool:
+        return dtype.is_float and self.stored(dtype) is not FLOAT64
 
     def _convolution(self, name: str, x: Array, weight: Array, bias: Array, window: Window) -> Array:
         """Channels come last."""
@@ -131,7 +146,7 @@ class TosaEmitter(Indexing):
 
     def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
         is_plain = groups == 1 and set(window.dilation) == {1} and all(type(size) is int for size in x.shape[1:])
-        if not (is_plain and x.rank <= 4 and x.dtype.is_float and x.dtype is not FLOAT64):
+        if not (is_plain and x.rank <= 4 and self.convolves(x.dtype)) or self._is_above_the_level(window):
             for dim, step in enumerate(window.stride, 2):
                 x = self.dilate(x, dim, step)
             direct_weight, direct = as_direct_convolution(weight, window, groups)
@@ -155,12 +170,15 @@ class TosaEmitter(Indexing):
             planes = self.pool(kind, x, Window(*(part[1:] for part in window)))  # type: ignore[arg-type]
             lines = self.pool(kind, planes.move(x.rank - 3, -1), Window(*(part[:1] for part in window)))  # type: ignore[arg-type]
             return lines.move(x.rank - 1, x.rank - 3)
-        if set(window.dilation) != {1} or x.dtype is FLOAT64:
+        is_native = self.convolves(x.dtype) or (x.dtype.is_integral and not self.conforms) or x.dtype is INT8
+        if set(window.dilation) != {1} or not is_native:
             raise Declined("")
-        x, window = _fitted(x, window)
+        x, window = self._fitted(x, window, self.extreme(kind, x.dtype) if kind == "max" else None)
+        if self._is_above_the_level(window):
+            raise Declined("")
         shape = [*x.shape[:-2], *window.output_shape(x.shape)]
         images = x.reshape([product(x.shape[:-3]), *(x.shape[-3:] if x.rank > 2 else (1, *x.shape))]).move(1, -1)
-        images = images.to(roomy(x.dtype))
+        images = images if x.dtype is INT8 else images.to(roomy(x.dtype))
         attributes = {
             "kernel": int_array(window.kernel),
             "stride": int_array(window.stride),

@@ -30,7 +30,8 @@ def _is_odd(whole: Array) -> Array:
 
 
 def _sqrt(x: Array) -> Array:
-    return (x < 0).where(math.nan, _native("pow", abs(x), 0.5))
+    is_plain = (x > 0) & (x < math.inf)
+    return is_plain.where(_native("pow", is_plain.where(x, 1), 0.5), (x < 0).where(math.nan, x))
 
 
 def _expm1(x: Array) -> Array:
@@ -56,11 +57,20 @@ def _divide(a: Array, b: Array) -> Array:
     return b.apply("reciprocal") * a
 
 
+def _power_of_magnitude(base: Array, exponent: Array) -> Array:
+    """TOSA's `pow` is undefined for infinities and NaN, and for most powers of zero."""
+    is_plain = (base > 0) & (base < math.inf) & (exponent > -math.inf) & (exponent < math.inf)
+    is_finite = exponent.value is None and math.isfinite(exponent.splat)
+    power = _native("pow", is_plain.where(base, 1), exponent if is_finite else is_plain.where(exponent, 1))
+    limit = (exponent.eq(0) | base.eq(1)).where(1, (base.apply("log") * exponent).apply("exp"))
+    return is_plain.where(power, limit)
+
+
 def _power(base: Array, exponent: Array) -> Array:
     """TOSA's `pow` takes no negative base."""
+    result = _power_of_magnitude(base if base.value is None and base.splat > 0 else abs(base), exponent)
     if base.value is None and base.splat > 0:
-        return _native("pow", base, exponent)
-    result = _native("pow", abs(base), exponent)
+        return result
     has_no_root = (base < 0) & (base > -math.inf)
     if exponent.value is None and math.isfinite(exponent.splat):
         if not exponent.splat.is_integer():
@@ -110,7 +120,7 @@ def _float_remainder(a: Array, b: Array) -> Array:
 
 
 def _integer_remainder(a: Array, b: Array) -> Array:
-    return a - a / b * b
+    return _native("sub", a, a / b * b)
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:

@@ -6,14 +6,15 @@ TOSA's integers have no sign, and most of its ops take none narrower than 32 bit
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.builtin import element_text
-from torchopt._backends.tosa import functions
-from torchopt._backends.tosa.movement import Movement, axis_attribute
+from torchopt._backends.tosa.emit import functions
+from torchopt._backends.tosa.emit.movement import NEEDS_INT64, Movement, axis_attribute
+from torchopt._facts import dtypes
 from torchopt._facts.dtypes import BOOL, INT8, INT32, INT64, DType
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim, broadcast_shapes
@@ -35,6 +36,8 @@ def roomy(dtype: DType) -> DType:
 
 
 class Elementwise(Movement):
+    wraps = False  # set while an op on the user's int32 is lowered: PyTorch wraps around, and TOSA forbids it
+
     def _broadcasting(
         self, name: str, operands: Sequence[Array], shape: Sequence[Dim], dtype: DType, *extra: Array, **attributes: Any
     ) -> Array:
@@ -44,14 +47,33 @@ class Elementwise(Movement):
         return self.op("tosa." + name, [*aligned, *extra], shape, dtype, attributes)
 
     def _cast(self, x: Array, dtype: DType) -> Array:
-        if element_text(x.dtype) == element_text(dtype):
+        source, wanted = self.stored(x.dtype), self.stored(dtype)
+        if element_text(source) == element_text(wanted):
             return self.wrap(self.value_of(x), x.shape, dtype)
+        if self.conforms and INT64 in (source, wanted) and INT32 not in (source, wanted):
+            return self._cast_in_pieces(x, dtype)
         return self.op("tosa.cast", [x], x.shape, dtype)
+
+    def _cast_in_pieces(self, x: Array, dtype: DType) -> Array:
+        """The int64 extension casts only to and from int32."""
+        if x.dtype.is_float:  # it is whole
+            high = self.truncate(x * 2.0**-31)
+            upper, lower = (self._cast(self._cast(part, INT32), dtype) for part in (high, x - high * 2.0**31))
+            return upper * 2**31 + lower
+        if not dtype.is_float:
+            return self._cast(self._cast(x, INT32), dtype)
+        pieces = [self.binary("shr", x, 32), self.binary("shr", x, 16) & 0xFFFF, x & 0xFFFF]
+        high, middle, low = (piece.to(INT32).to(widened(dtype)) for piece in pieces)
+        return ((high * 65536 + middle) * 65536 + low).to(dtype)
 
     def emit_convert(self, x: Array, dtype: DType) -> Array:
         source = x.dtype
+        if dtype is dtypes.UINT32 and INT64 in self.narrowed:
+            raise Declined(f"uint32 is computed in int64, and {NEEDS_INT64}")
         if source is BOOL:
             return x.where(self.array(1, dtype), 0)
+        if source is dtypes.UINT32 and INT64 in self.narrowed:
+            raise Declined(f"uint32 is computed in int64, and {NEEDS_INT64}")
         if source.kind == "int" and not source.signed and (dtype.is_float or dtype.bits > source.bits):
             return (self._cast(x, roomy(source)) & (1 << source.bits) - 1).to(dtype)
         if source.is_float and dtype.kind == "int":  # TOSA's cast rounds and saturates, PyTorch's truncates and wraps
@@ -65,6 +87,8 @@ class Elementwise(Movement):
             return self.op("tosa.logical_not" if x.dtype is BOOL else "tosa.bitwise_not", [x], x.shape, x.dtype)
         if kind == "neg" and x.dtype.is_integral:
             return 0 - x
+        if kind == "abs" and x.dtype.is_integral and (self.wraps or not self.options.allows("pro_int")):
+            return (x < 0).where(0 - x, x)
         if kind == "neg":
             zero = self.full([1], 0, x.dtype)
             return self.op("tosa.negate", [x, zero, zero], x.shape, x.dtype)
@@ -78,6 +102,12 @@ class Elementwise(Movement):
             return self._broadcasting(("logical_" if dtype is BOOL else "bitwise_") + kind, [a, b], shape, dtype)
         if kind in ("shl", "shr"):
             return self._shift(kind, a.to(roomy(dtype)), b.to(roomy(dtype)), dtype.bits).to(dtype)
+        if kind == "div" and dtype.is_integral and a.value is None and b.value is None and a.splat >= 0 < b.splat:
+            return self.full(shape, a.splat // b.splat, dtype)
+        if kind in ("min", "max") and dtype.is_integral and not self.options.allows("pro_int"):
+            return (a < b if kind == "min" else a > b).where(a, b)
+        if kind in ("add", "sub") and dtype is INT32 and self.wraps:
+            return self._wrapping(kind, a, b)
         built = (functions.ON_FLOATS if dtype.is_float else functions.ON_INTEGERS).get(kind)
         if (wide := widened(dtype) if built and dtype.is_float else roomy(dtype)) is not dtype:
             return self.emit_binary(kind, a.to(wide), b.to(wide), shape).to(dtype)
@@ -94,10 +124,19 @@ class Elementwise(Movement):
         shape = broadcast_shapes(a.shape, b.shape) if shape is None else shape
         return self._broadcasting(name, [a, b], shape, a.dtype, **attributes)
 
+    def _wrapping(self, kind: str, a: Array, b: Array) -> Array:
+        """Fixes the sign bits so that nothing can overflow, and puts the true one back afterwards."""
+        sign, rest = -(2**31), 2**31 - 1
+        if kind == "add":
+            return self.native(kind, a | sign, b & rest) ^ (~(a ^ b) & sign)
+        return self.native(kind, a & rest, b & rest) ^ ((a ^ b) & sign)
+
     def _shift(self, kind: str, x: Array, by: Array, bits: int) -> Array:
         """PyTorch shifts everything out where the amount is out of range; TOSA leaves that undefined."""
-        last = x.dtype.bits - 1
-        in_range = (by >= 0) & (by < bits)
+        last = self.stored(x.dtype).bits - 1
+        if kind == "shl" and by.value is None and last <= by.splat < bits and bits > last + 1:
+            raise Declined(f"a shift by {by.splat} needs 64 bits; {NEEDS_INT64}")
+        in_range = (by >= 0) & (by < min(bits, last + 1))
         by = in_range.where(by, last)
         if kind == "shl":
             return in_range.where(self.native("logical_left_shift", x, by), 0)
@@ -107,10 +146,15 @@ class Elementwise(Movement):
         if kind == "ne":
             return ~self.emit_compare("eq", a, b, shape)
         operands = [x.to(roomy(x.dtype)) for x in ((b, a) if kind in ("lt", "le") else (a, b))]
+        if a.dtype.is_integral and not self.options.allows("pro_int"):  # pro_fp subtracts integers, and casts them
+            operands = [(operands[0] - operands[1]).to(dtypes.FLOAT32), self.array(0, dtypes.FLOAT32)]
         name = "equal" if kind == "eq" else "greater" if kind in ("lt", "gt") else "greater_equal"
         return self._broadcasting(name, operands, shape, BOOL)
 
     def emit_select(self, condition: Array, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        if a.dtype.kind == "int" and not self.options.allows("pro_int"):
+            is_a = self._cast(condition.where(self.array(1, dtypes.FLOAT32), 0), roomy(a.dtype)).to(a.dtype)
+            return (is_a * a + (1 - is_a) * b).broadcast(shape)
         return self._broadcasting("select", [condition, a, b], shape, a.dtype)
 
     def clamp(self, x: Array, low: Array | None, high: Array | None) -> Array:
@@ -133,7 +177,9 @@ class Elementwise(Movement):
     def emit_reduce(self, kind: str, x: Array, dims: Sequence[int]) -> Array:
         result = x if x.dtype is BOOL else x.to(roomy(x.dtype))
         for dim in reversed(dims):
-            if result.shape[dim] != 1:
+            if kind == "mul" and x.dtype.is_integral and self.conforms:  # only floats have a product
+                result = self.scan(kind, result, dim).narrow(dim, result.shape[dim] - 1, 1)
+            elif result.shape[dim] != 1:
                 shape = replaced(result.shape, dim, 1)
                 result = self.op("tosa.reduce_" + _REDUCTIONS[kind], [result], shape, result.dtype, axis_attribute(dim))
         if kind in ("max", "min") and x.dtype.is_float and self.allow_non_finites:
@@ -146,7 +192,32 @@ class Elementwise(Movement):
         x = x.to(roomy(x.dtype))
         if kind == "min":
             x = -x if x.dtype.is_float else ~x
+        if x.dtype.is_integral:  # ARGMAX takes no int32
+            x = x.eq(self.reduce("max", x, [dim], keep=True)).to(
+                INT8 if self.options.allows("pro_int") else dtypes.FLOAT32
+            )
         return self.op("tosa.argmax", [x], replaced(x.shape, dim), INT32, axis_attribute(dim)).to(INT64)
+
+    def scan_by_doubling(self, kind: str, x: Array, dim: int, segments: Array | None = None) -> Array:
+        """A static length needs no loop."""
+        length, distance = x.shape[dim], 1
+        if not isinstance(length, int) or segments is not None:
+            return super().scan_by_doubling(kind, x, dim, segments)
+        while distance < length:
+            later = self.binary(kind, x.narrow(dim, 0, length - distance), x.narrow(dim, distance, length - distance))
+            x, distance = self.concat([x.narrow(dim, 0, distance), later], dim), 2 * distance
+        return x
+
+    def repeat(
+        self, test: Callable[..., Array], step: Callable[..., Sequence[Array]], initial: Sequence[Array]
+    ) -> list[Array]:
+        if self.options.allows("controlflow"):
+            return super().repeat(test, step, initial)
+        while (goes_on := test(*initial)).value is None and goes_on.splat:
+            initial = step(*initial)
+        if goes_on.value is not None:
+            raise Declined("it needs a loop, and so the extension controlflow")
+        return list(initial)
 
 
 def _float_attribute(value: float, dtype: DType) -> Attr:

@@ -11,15 +11,26 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.emitter import Emitter, Padding
+from torchopt._backends.tosa.options import TosaOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Atom, Dim, Size, Source, larger, product
+from torchopt._facts.sizes import INT64_RANGE, Atom, Dim, Size, Source, larger, product
 from torchopt._facts.types import format_shape, parse_type
 from torchopt._ir.graph import Attr, Value
 from torchopt._rewrite.decompositions import Declined
 
-_LONGEST_IOTA_CONSTANT = 256
+LONGEST_IOTA_CONSTANT = 256
+_MOST_OPERANDS = 64
+NEEDS_INT64 = "int64 needs version=1.1 and the extension int64"
 NEEDS_STATIC_SIZES = "give the inputs static sizes, or use another target"
+
+
+def _in_32_bits(value: int) -> int:
+    if value in INT64_RANGE:  # the ends of the range stand for "no limit"
+        return value >> 32
+    if not -(2**31) <= value < 2**31:
+        raise Declined(f"the constant {value} needs 64 bits; {NEEDS_INT64}")
+    return value
 
 
 def axis_attribute(dim: int) -> dict[str, Any]:
@@ -34,6 +45,27 @@ class Movement(Emitter):
     terminator = "tosa.yield"
     while_op = "tosa.while_loop"
     if_op = "tosa.cond_if"
+
+    def __init__(self, options: TosaOptions) -> None:
+        super().__init__(options.allow_non_finites)
+        self.options = options
+        self.conforms = bool(options.profiles)
+        self.narrowed: dict[DType, DType] = {}
+
+    def stored(self, dtype: DType) -> DType:
+        return self.narrowed.get(dtype, dtype)
+
+    def stored_shape(self, shape: Sequence[Any]) -> Sequence[Any]:
+        return shape
+
+    def extreme(self, kind: str, dtype: DType) -> Any:
+        return super().extreme(kind, self.stored(dtype))
+
+    def constant(self, values: Sequence[Any], shape: Sequence[Any], dtype: DType) -> Array:
+        if (stored := self.stored(dtype)) is dtype:
+            return super().constant(values, shape, dtype)
+        values = list(map(_in_32_bits, values)) if dtype is INT64 else values
+        return self.wrap(self.value_of(super().constant(values, shape, stored)), shape, dtype)
 
     def shape_operand(self, sizes: Sequence[Any]) -> Value:
         """A dynamic size becomes -1."""
@@ -55,14 +87,19 @@ class Movement(Emitter):
     def result_value(self, x: Array) -> Value:
         if not (x.is_empty and x.is_static):
             return self.value_of(x)
+        if self.conforms:
+            raise Declined("TOSA has no empty tensors")
         # No TOSA op gives an empty tensor, but the contract allows this constant.
         empty = Attr(f"dense<> : {self.type_of(x.shape, x.dtype)}")
         return self.value_of(self.op("arith.constant", [], x.shape, x.dtype, {"value": empty}))
 
     def emit_retype(self, x: Array, shape: Sequence[Dim | None]) -> Array:
+        if self.conforms:
+            sizes = [new if type(new) is int else own for own, new in zip(x.shape, shape)]
+            return self.op("tosa.reshape", [x, self.shape_operand(self.stored_shape(sizes))], shape, x.dtype)
         return self.op("tensor.cast", [self.result_value(x)], shape, x.dtype)
 
-    def emit_reshape(self, x: Array, shape: Sequence[Dim]) -> Array:
+    def reshape_as_stored(self, x: Array, shape: Sequence[Dim]) -> Array:
         static = static_shape(shape)
         if static.count(None) == 1 and static == static_shape(x.shape):
             return self.assume(x, shape)
@@ -73,7 +110,7 @@ class Movement(Emitter):
         if None in static and x.is_static:  # the open size follows from the others
             open_ = static.index(None)
             shape = replaced(shape, open_, x.numel // product(replaced(shape, open_)))
-        return self.op("tosa.reshape", [x, self.shape_operand(shape)], shape, x.dtype)
+        return self.op("tosa.reshape", [x, self.shape_operand(self.stored_shape(shape))], shape, x.dtype)
 
     def with_rank(self, x: Array, rank: int) -> Array:
         return x.reshape([1] * (rank - x.rank) + list(x.shape))
@@ -81,8 +118,7 @@ class Movement(Emitter):
     def emit_permute(self, x: Array, order: Sequence[int], shape: Sequence[Dim]) -> Array:
         return self.op("tosa.transpose", [x], shape, x.dtype, {"perms": Attr(f"array<i32: {str(list(order))[1:-1]}>")})
 
-    def emit_broadcast(self, x: Array, shape: Sequence[Dim]) -> Array:
-        x = self.with_rank(x, len(shape))
+    def tile(self, x: Array, shape: Sequence[Dim]) -> Array:
         if x.is_static:
             tiled = [want if type(want) is int else have for have, want in zip(x.shape, shape)]
             if tiled != list(x.shape):
@@ -144,7 +180,7 @@ class Movement(Emitter):
     def emit_size(self, x: Array, dim: Any) -> Array:
         return self.reduce("add", (~self._ruler_of(Source(x, dim))).to(INT32), [0], keep=False).to(INT64)
 
-    def emit_narrow(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
+    def slice(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
         size = x.shape[dim]
         if step == 1 and type(start) is int and (type(length) is int or length == size - start):
             starts, shape = replaced([0] * x.rank, dim, start), replaced(x.shape, dim, length)
@@ -160,6 +196,11 @@ class Movement(Emitter):
         return self.take(x, dim, self.iota(length, INT32) * step + start)
 
     def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
+        if len(parts) > _MOST_OPERANDS:
+            starts = range(0, len(parts), _MOST_OPERANDS)
+            return self.concat([self.concat(parts[at : at + _MOST_OPERANDS], dim) for at in starts], dim)
+        if self.stored(parts[0].dtype).bits == 16 and not (parts[0].dtype.is_float or self.options.allows("int16")):
+            return self.concat([x.to(INT32) for x in parts], dim).to(parts[0].dtype)
         inferred = shape if all(type(x.shape[dim]) is int for x in parts) else replaced(shape, dim, None)
         return self.assume(self.op("tosa.concat", parts, inferred, parts[0].dtype, axis_attribute(dim)), shape)
 
@@ -175,17 +216,17 @@ class Movement(Emitter):
     def emit_iota(self, length: Dim, dtype: DType) -> Array:
         if isinstance(length, Size):
             return self._count_along(length).to(dtype)
-        if length <= _LONGEST_IOTA_CONSTANT:
+        if length <= LONGEST_IOTA_CONSTANT:
             return self.constant(range(length), [length], dtype)
         # A longer one is put together from its digits, so that the IR does not grow with it.
-        base = _LONGEST_IOTA_CONSTANT
+        base = LONGEST_IOTA_CONSTANT
         rows = -(-length // base)
         grid = self.iota(rows, INT32).along(0, 2) * base + self.iota(base, INT32).along(1, 2)
         return grid.reshape([rows * base]).narrow(0, 0, length).to(dtype)
 
     def _count_along(self, length: Size) -> Array:
         """Each trip shifts the counts along by a block, because TOSA can shift only by a constant."""
-        base = _LONGEST_IOTA_CONSTANT
+        base = LONGEST_IOTA_CONSTANT
         zeros = self.ruler(length).to(INT32)
         total = self.array(length, INT32)
 

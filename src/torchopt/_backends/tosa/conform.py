@@ -1,0 +1,107 @@
+"""What the specification asks of a whole graph, and a list of what a graph has that TOSA 1.0 lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from torchopt._backends.tosa.emit.ranks import LARGEST_RANK
+from torchopt._facts.types import TensorType, Type
+from torchopt._ir.graph import Attr, Block, Op, Value
+from torchopt._ir.module import Module
+
+
+def merge_equal_ops(block: Block, known: dict[Any, Op]) -> None:
+    """`known` has the ops that are visible from the blocks around this one."""
+    for op in block:
+        for region in op.regions:
+            merge_equal_ops(region, dict(known))
+        if op.name.startswith("tosa.") and len(op.results) == 1 and not op.regions:
+            attributes = tuple((name, a if type(a) in (Attr, bool) else id(a)) for name, a in op.attributes.items())
+            first = known.setdefault((op.name, *op.operands, op.result.type, attributes), op)
+            if first is not op:
+                op.result.replace_uses(first.result)
+                op.erase()
+
+
+def isolate(block: Block) -> None:
+    """Makes each region use only its own arguments, and gives each result of a block an op of its own."""
+    for op in block:
+        for region in op.regions:
+            isolate(region)
+        if op.regions:
+            _pass_captured_values(op)
+    end, seen = block.terminator, set()
+    results = []
+    for value in end.operands:
+        source = value.producer
+        if source is None or source.block is not block or source.name == "tosa.const" or value in seen:
+            value = block.insert(Op("tosa.identity", [value], [value.type], end.loc), end).result
+        seen.add(value)
+        results.append(value)
+    end.set_operands(results)
+
+
+def _pass_captured_values(op: Op) -> None:
+    for region in op.regions:
+        while constants := [value for value in _captured(region) if _is_rebuilt(value)]:
+            for value in constants:
+                source = value.producer
+                assert source is not None
+                copy = Op(source.name, list(source.operands), [value.type], source.loc, dict(source.attributes))
+                _substitute(region, value, region.insert(copy, region.first).result)
+    captured = list(dict.fromkeys(value for region in op.regions for value in _captured(region)))
+    op.set_operands([*op.operands, *captured])
+    for value in captured:
+        for region in op.regions:
+            _substitute(region, value, region.add_argument(value.type))
+        if op.name == "tosa.while_loop":
+            body = op.regions[1]
+            kept = body.insert(Op("tosa.identity", [body.arguments[-1]], [value.type], op.loc), body.terminator)
+            body.terminator.set_operands([*body.terminator.operands, kept.result])
+            op.results.append(Value(value.type, op))
+
+
+def _is_rebuilt(value: Value) -> bool:
+    """Some operands must be constants, and a shape cannot be an argument."""
+    return value.producer is not None and (value.producer.name == "tosa.const" or "tosa.shape" in value.type.text)
+
+
+def _captured(region: Block) -> list[Value]:
+    own = {*region.arguments, *(result for op in region for result in op.results)}
+    return list(dict.fromkeys(value for op in region for value in op.operands if value not in own))
+
+
+def _substitute(region: Block, old: Value, new: Value) -> None:
+    for user in old.users:
+        if user.block is region:
+            user.set_operands([new if value is old else value for value in user.operands])
+
+
+def outside_version_1(module: Module) -> dict[str, Op]:
+    """Each kind of thing that TOSA 1.0 lacks, with the first op that has it."""
+    found: dict[str, Op] = {}
+    seen: set[Type] = set()
+    for op in module.walk():
+        if op.name.startswith(("tensor.", "arith.")):
+            found.setdefault(f"`{op.name}`", op)
+        elif op.regions and op.name.startswith("tosa."):
+            found.setdefault("regions that use values from outside", op)
+        for value in op.regions[0].arguments if op.name == "func.func" and op.regions else op.results:
+            if value.type not in seen:
+                seen.add(value.type)
+                for what in _faults(value.type):
+                    found.setdefault(what, op)
+    return found
+
+
+def _faults(type_: Type) -> Iterator[str]:
+    if isinstance(type_, TensorType) or not type_.text.startswith("tensor<"):
+        return
+    *sizes, element = type_.text[len("tensor<") : -1].split("x")
+    if element in ("i64", "f64"):
+        yield f"the type {element}"
+    if "?" in sizes:
+        yield "dynamic sizes"
+    if len(sizes) > LARGEST_RANK:
+        yield f"a rank above {LARGEST_RANK}"
