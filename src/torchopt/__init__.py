@@ -6,11 +6,14 @@ if TYPE_CHECKING:
     from torchopt._compile.models import compile
     from torchopt._compile.pipelines import run_pipeline_with_repro_report
     from torchopt._compile.stages import OutputType
+    from torchopt._deploy.formats import serialize
+    from torchopt._deploy.loading import load
     from torchopt._importers.placeholders import TensorPlaceholder
     from torchopt._version import VERSION as __version__
 
 __all__ = [
-    "CompileError", "OutputType", "TensorPlaceholder", "__version__", "compile", "run_pipeline_with_repro_report"
+    "CompileError", "OutputType", "TensorPlaceholder", "__version__", "compile", "load",
+    "run_pipeline_with_repro_report", "serialize",
 ]  # fmt: skip
 
 # Every command imports this package, so each name loads on first use.
@@ -19,7 +22,9 @@ _HOMES = {
     "OutputType": "_compile.stages",
     "TensorPlaceholder": "_importers.placeholders",
     "compile": "_compile.models",
+    "load": "_deploy.loading",
     "run_pipeline_with_repro_report": "_compile.pipelines",
+    "serialize": "_deploy.formats",
 }
 
 if not TYPE_CHECKING:

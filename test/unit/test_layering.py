@@ -23,6 +23,7 @@ LAYERS = [
     ["_ops"],
     ["_onnx"],
     ["_compile"],
+    ["_deploy"],
     ["_cli", "__init__", "__main__"],
 ]
 LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names}

@@ -17,7 +17,7 @@ from torchopt._driver.plan.context import PassContext
 from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.schemas import find_schema
 from torchopt._facts.types import TensorType
-from torchopt._ir.graph import IRError, Op, Operand, Value
+from torchopt._ir.graph import IRError, Op, Operand, Value, type_of
 from torchopt._ir.module import Module
 from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._rewrite.decompositions import Declined, find_decomposition
@@ -32,6 +32,7 @@ _HINTS = (
     "torch.aten.sym_constrain_range_for_size",
 )  # fmt: skip
 _MAX_DEPTH = 40
+UNSIGNED_RESULTS = "torchopt.unsigned_results"
 
 
 class Failure(NamedTuple):
@@ -46,6 +47,7 @@ def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequen
         return
     for function in module.functions():
         assert_bindings(module, function)
+        _note_unsigned_results(function)
     for op in module.walk():
         if op.name in _HINTS:
             op.erase()
@@ -66,6 +68,13 @@ def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequen
     if not failures:
         declare(target.unchecked, target.title, ctx)
         target.finish(module, ctx)
+
+
+def _note_unsigned_results(function: Op) -> None:
+    """Most targets' integer types have no sign, and a caller needs it."""
+    dtypes = [getattr(type_of(x), "dtype", None) for x in function.regions[0].terminator.operands]
+    if unsigned := [at for at, dtype in enumerate(dtypes) if dtype and dtype.kind == "int" and not dtype.signed]:
+        function.attributes[UNSIGNED_RESULTS] = unsigned
 
 
 class _Sweep:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import io
 import re
 import sys
 import warnings
@@ -16,6 +15,7 @@ from torchopt._cli.paths import Use, check_paths
 from torchopt._compile.errors import CompileError, failure, rendered
 from torchopt._compile.models import compile
 from torchopt._compile.stages import OutputType
+from torchopt._deploy.formats import FORMATS, serialize
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.render import printable
 from torchopt._driver.files import write_atomically
@@ -26,6 +26,11 @@ from torchopt._facts import dtypes
 from torchopt._version import VERSION
 
 _TENSOR = re.compile(r"((?:(?:[0-9]{1,18}|\?)x)*)([a-z].*)")
+_IMPLIED = {
+    "iree": ("linalg-on-tensors",),
+    "tosa-flatbuffer": ("tosa", "profiles=pro_int,pro_fp"),
+    "stablehlo-artifact": ("stablehlo", "portable=true"),
+}
 _DTYPE_NAMES = {
     name: dtype.torch_name
     for dtype in dtypes.BY_CODE.values()
@@ -93,6 +98,12 @@ class _Answer(NamedTuple):
 @click.option("--backend-legal-ops", default="", metavar="OP,...", help="Ops that are not to be decomposed.")
 @click.option("--check-numerics", is_flag=True, help="Compare the IR's results with the program's.")
 @click.option("--emit-bytecode", is_flag=True, help="Write MLIR bytecode, which is smaller and faster to read.")
+@click.option(
+    "--emit",
+    type=click.Choice(FORMATS),
+    help="What to write. tosa-flatbuffer and stablehlo-artifact choose the output type and its options too.",
+)
+@click.option("--weights-file", metavar="FILE.safetensors", help="Leave the weights in this file, not in the IR.")
 @click.option("--locations/--no-locations", default=True, help="Print each op's Python line.  [default: on]")
 @click.version_option(VERSION, prog_name="torchopt-import")
 def main(file: str, output: str, **options: Any) -> None:
@@ -101,7 +112,9 @@ def main(file: str, output: str, **options: Any) -> None:
     Loading one of PyTorch's files can run code that it contains. Import only files that you trust.
     """
     try:
-        check_paths([Use("the model", file), Use("`-o`", output, True)])
+        check_paths(
+            [Use("the model", file), Use("`-o`", output, True), Use("`--weights-file`", options["weights_file"], True)]
+        )
     except UsageError as error:
         click.echo(printable(f"torchopt-import: error: {error}"), err=True)
         sys.exit(WRONG_USAGE)
@@ -138,10 +151,17 @@ def _answer_in_isolation(file: str, options: dict[str, Any]) -> _Answer:
         return _Answer(INTERNAL_FAILURE, [f"{file}: error: {cause}"])
 
 
-def _answer(file: str, emit_bytecode: bool, locations: bool, **options: Any) -> _Answer:
+def _answer(file: str, emit: str | None, emit_bytecode: bool, locations: bool, **options: Any) -> _Answer:
+    emit = emit or ("bytecode" if emit_bytecode else "text")
+    if emit in _IMPLIED:
+        output_type, *settings = _IMPLIED[emit]
+        options["backend_options"] = (*settings, *options["backend_options"])
+        options["output_type"] = output_type if options["output_type"] == "raw" else options["output_type"]
     with warnings.catch_warnings(record=True) as caught:
         try:
             module = _compile_file(file, **options)
+            is_bare = emit == "text" and not locations
+            output = module.operation.get_asm(binary=True) if is_bare else serialize(module, emit)
         except (ValueError, PipelineError) as error:
             return _Answer(WRONG_USAGE, [f"torchopt-import: error: {error}"])
         except CompileError as error:
@@ -150,11 +170,7 @@ def _answer(file: str, emit_bytecode: bool, locations: bool, **options: Any) -> 
             ending = [str(error).splitlines()[-1]] if error.reproducer else []
             return _Answer(INTERNAL_FAILURE if crashed else REFUSED, messages + ending)
     messages = [str(warning.message) for warning in caught if re.search(": (warning|remark): ", str(warning.message))]
-    if not emit_bytecode:
-        return _Answer(SUCCESS, messages, module.operation.get_asm(binary=True, enable_debug_info=locations))
-    stream = io.BytesIO()
-    module.operation.write_bytecode(stream)
-    return _Answer(SUCCESS, messages, stream.getvalue())
+    return _Answer(SUCCESS, messages, output)
 
 
 def _pairs(flag: str, words: tuple[str, ...]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 import click
 
@@ -10,10 +11,12 @@ from torchopt._cli.one_file import read_source
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
+from torchopt._compile.errors import CompileError
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._driver.files import AtomicFile
 from torchopt._driver.job import Job, Printing, Source, run_job
+from torchopt._driver.plan.options import value_text
 from torchopt._driver.request import REFUSED, SUCCESS
 from torchopt._ir import bindings
 from torchopt._process.child import write_all
@@ -28,23 +31,34 @@ _SHOWN_ELEMENTS = 16
 @click.option("-o", "--output", metavar="FILE.npz", help="Write the results as out0, out1, ... and do not print them.")
 @click.option("--entry", metavar="NAME", help="The function to run. By default forward, main or the only public one.")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="For random inputs and random ops.")
+@click.option(
+    "--engine",
+    type=click.Choice(["reference", "iree"]),
+    default="reference",
+    show_default=True,
+    help="iree is fast, and needs torchopt[iree]. reference runs any IR, and says which op failed.",
+)
+@click.option("--weights", metavar="FILE.safetensors", help="The weights that the module only names.")
 @click.version_option(VERSION, message="torchopt-run %(version)s")
-def main(file: str, inputs: str | None, output: str | None, entry: str | None, seed: int) -> None:
+def main(file: str, inputs: str | None, output: str | None, **options: Any) -> None:
     """Run the MLIR in FILE: Torch IR on eager PyTorch, and linalg, TOSA or StableHLO as compiled code.
 
     FILE is standard input if it is - or absent. It is a program, so run only files that you trust.
     """
     reporter = Reporter({}, "torchopt-run")
-    sys.exit(status_of(lambda: _run(read_source(file, reporter), inputs, output, entry, seed, reporter), reporter))
+    sys.exit(status_of(lambda: _run(read_source(file, reporter), inputs, output, reporter, **options), reporter))
 
 
 def _run(
-    source: Source, inputs: str | None, output: str | None, entry: str | None, seed: int, reporter: Reporter
-) -> int:
-    check_paths([Use("the program", source.name), Use("`--inputs`", inputs), Use("`-o`", output, True)])
+    source: Source, inputs: str | None, output: str | None, reporter: Reporter, entry: str | None, seed: int,
+    engine: str, weights: str | None,
+) -> int:  # fmt: skip
+    read = [Use("the program", source.name), Use("`--inputs`", inputs), Use("`--weights`", weights)]
+    check_paths([*read, Use("`-o`", output, True)])
+    loading = f"torch-internalize-weights{{file={value_text(weights)}}}" if weights and engine != "iree" else ""
     with AtomicFile(output or "-") as file:
         # The parser can crash, so a worker reads the file and hands it over as bytecode.
-        parsed = run_job(Job(source, "builtin.module()", printing=Printing(bytecode=True), reproducing=None))
+        parsed = run_job(Job(source, f"builtin.module({loading})", printing=Printing(bytecode=True), reproducing=None))
         for diagnostic in parsed.diagnostics:
             reporter.diagnostic(diagnostic, parsed.source)
         if parsed.status:
@@ -58,7 +72,17 @@ def _run(
         bindings.skip_generated_op_classes()
         module = bindings.ir.Module.parse(parsed.output, bindings.new_context())
         try:
-            results = run_isolated(module.operation, None if inputs is None else load_inputs(inputs), entry, seed)
+            given = None if inputs is None else load_inputs(inputs)
+            if engine == "iree":
+                from torchopt._deploy.loading import run_on_iree
+
+                results = run_on_iree(module, given, entry, seed, weights)
+            else:
+                results = run_isolated(module.operation, given, entry, seed)
+        except CompileError as error:
+            for diagnostic in error.diagnostics:
+                reporter.diagnostic(diagnostic, parsed.source)
+            return REFUSED
         except CannotRun as error:
             if error.frames:
                 reporter.diagnostic(Diagnostic("error", codes.CANNOT_RUN, error.message, error.frames), parsed.source)

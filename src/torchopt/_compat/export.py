@@ -45,3 +45,15 @@ def sparse_encoding(tensor: Any) -> str:
     from torch_mlir.extras.fx_importer import sparsity_encoding
 
     return sparsity_encoding(tensor)
+
+
+def with_autograd(compile_graph: Any) -> Any:
+    """A backend for `torch.compile`. `compile_graph` gets aten graphs, and gives functions on a list of inputs."""
+    from torch._dynamo.backends.common import aot_autograd
+
+    def boxed(*arguments: Any) -> Any:
+        function = compile_graph(*arguments)
+        function._boxed_call = True
+        return function
+
+    return aot_autograd(fw_compiler=boxed)

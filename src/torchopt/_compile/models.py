@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from torchopt._compile import weights
 from torchopt._compile.errors import failure, warn
 from torchopt._compile.stages import OutputType, Step, legal_op_names, plan_stages
 from torchopt._diagnostics import codes
@@ -36,6 +37,7 @@ def compile(
     passes: Step | Iterable[Step] | None = None,
     optimize: bool = False,
     backend_options: Mapping[str, Any] | None = None,
+    weights_file: str | os.PathLike[str] | None = None,
     check_numerics: bool = False,
     verbose: bool = False,
 ) -> Any:
@@ -50,28 +52,33 @@ def compile(
     frontend_options = {"backend-legal-ops": names or None, "return-mutated-inputs": return_mutated_inputs or None}
     drops = {"drop-assertions": True} if drop_assertions and output in (OutputType.TOSA, OutputType.STABLEHLO) else {}
     planned = plan_stages(output, frontend_options, passes, optimize, {**drops, **(backend_options or {})})
-    inputs = None
-    if _is_onnx(model):
-        if capture or use_tracing is not None or example_kwargs or dynamic_shapes is not None or methods:
-            raise ValueError("an ONNX model is taken as it is: only `example_args` and `dims` can fix its sizes")
-        module, frontend = _import_onnx(model, _as_arguments(example_args), dims), ONNX_FRONTEND
-    elif dims:
-        raise ValueError("`dims` names dimensions of an ONNX model")
-    else:
-        legal = {name.removeprefix("torch.").removesuffix(".default") for name in names}
-        calls: dict[str, Any] = {"forward": (example_args, example_kwargs or {})}
-        calls |= {name: (args, {}) for name, args in (methods or {}).items()}
-        module, frontend, inputs = _import_pytorch(
-            model,
-            calls,
-            _chosen_capture(capture, use_tracing),
-            dynamic_shapes,
-            lambda op: output is OutputType.RAW or op in legal,
-            check_numerics,
-        )
-    _show(verbose, OutputType.RAW, module)
-    if not check_numerics:
-        return _lower(module, planned.after(frontend), verbose, dict)
+    if weights_file is not None and (check_numerics or output is OutputType.RAW):
+        raise ValueError("`weights_file` goes with neither `check_numerics` nor the raw output type")
+    # These need every weight in the IR, or put it there.
+    needs_data = check_numerics or output in (OutputType.RAW, OutputType.TOSA) or "portable" in (backend_options or {})
+    with weights.kept_aside(weights_file, enabled=not needs_data) as aside:
+        inputs = None
+        if _is_onnx(model):
+            if capture or use_tracing is not None or example_kwargs or dynamic_shapes is not None or methods:
+                raise ValueError("an ONNX model is taken as it is: only `example_args` and `dims` can fix its sizes")
+            module, frontend = _import_onnx(model, _as_arguments(example_args), dims), ONNX_FRONTEND
+        elif dims:
+            raise ValueError("`dims` names dimensions of an ONNX model")
+        else:
+            legal = {name.removeprefix("torch.").removesuffix(".default") for name in names}
+            calls: dict[str, Any] = {"forward": (example_args, example_kwargs or {})}
+            calls |= {name: (args, {}) for name, args in (methods or {}).items()}
+            module, frontend, inputs = _import_pytorch(
+                model,
+                calls,
+                _chosen_capture(capture, use_tracing),
+                dynamic_shapes,
+                lambda op: output is OutputType.RAW or op in legal,
+                check_numerics,
+            )
+        _show(verbose, OutputType.RAW, module)
+        if not check_numerics:
+            return weights.settle(_lower(module, planned.after(frontend), verbose, dict), aside, weights_file)
     from torchopt._compile import numerics
 
     with numerics.checking_passes(inputs) as settings:
@@ -159,9 +166,10 @@ def _chosen_capture(capture: str | None, use_tracing: bool | None) -> str | None
 def _check_request(model: Any, calls: Mapping[str, Call], capture: str | None, dynamic_shapes: Any) -> None:
     import torch
 
+    from torchopt._importers.capture import is_captured
     from torchopt._importers.examples import dynamic_axes
 
-    is_exported = isinstance(model, torch.export.ExportedProgram)
+    is_exported = is_captured(model)
     is_scripted = isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
     uses_torchscript = is_scripted or capture in ("script", "trace")
     has_dynamic_sizes = any(map(dynamic_axes, calls["forward"].tensors()))

@@ -46,10 +46,11 @@ def import_model(
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _NOISE)
-        if isinstance(model, torch.export.ExportedProgram):
+        if is_captured(model):
             from torchopt._importers.export import exported, program
 
-            module, remarks = exported.import_program(program.from_exported(model), "ExportedProgram", keeps_whole)
+            graph = model if isinstance(model, program.Program) else program.from_exported(model)
+            module, remarks = exported.import_program(graph, "ExportedProgram", keeps_whole)
             return Imported(module, EXPORT_FRONTEND, tuple(remarks))
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             return Imported(import_script_module(model, calls), SCRIPT_FRONTEND)
@@ -60,6 +61,11 @@ def import_model(
         if capture == "export" or dynamic_shapes is not None:
             return _export(model, calls["forward"], dynamic_shapes, keeps_whole)
         return _export_or_script(model, calls, keeps_whole)
+
+
+def is_captured(model: Any) -> bool:
+    """An exported program, or a graph that `torch.compile` has handed over."""
+    return isinstance(model, torch.export.ExportedProgram) or type(model).__module__.startswith("torchopt.")
 
 
 def _export_or_script(model: Any, calls: Mapping[str, Call], keeps_whole: Callable[[str], bool]) -> Imported:

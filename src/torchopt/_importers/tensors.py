@@ -14,7 +14,7 @@ from torchopt._importers.placeholders import TensorPlaceholder
 from torchopt._importers.refusal import CannotImport
 from torchopt._ir.bindings import ir
 from torchopt._ir.import_attributes import DEFAULT_DTYPE, OFFSET, REQUIRES_GRAD, STRIDES
-from torchopt._ir.literals import builtin_tensor_text
+from torchopt._ir.literals import builtin_tensor_text, set_aside
 
 DTYPES = {getattr(torch, dtype.torch_name): dtype for dtype in dtypes.BY_CODE.values()}
 # From here on weights go into resources, which MLIR neither hashes nor copies.
@@ -53,15 +53,21 @@ def elements_attribute(tensor: torch.Tensor, name: str) -> Any:
     type_ = ir.Type.parse(builtin_tensor_text(tensor.shape, dtype.name))
     if tensor.numel() == 0:
         return ir.Attribute.parse(f"dense<> : {type_}")
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
-    flat.view(tensor.shape).copy_(tensor.detach().to_dense())
+    key = re.sub(r"[^\w.]", "_", name if name[:1].isalpha() else f"_{name}", flags=re.ASCII)
+    if reference := set_aside(key, type_, dtype, lambda: _flat(tensor).view(torch.uint8).numpy()):
+        return reference
+    flat = _flat(tensor).clone()
     if dtype is dtypes.BOOL:
         return ir.DenseElementsAttr.get(flat.numpy(), type=type_)
     data = flat.view(torch.uint8).numpy()
     if dtype.is_float and flat.numel() >= _RESOURCE_ELEMENTS:
-        key = re.sub(r"[^\w.]", "_", name if name[:1].isalpha() else f"_{name}", flags=re.ASCII)
         return ir.DenseResourceElementsAttr.get_from_buffer(data, key, type_, alignment=flat.element_size())
     return ir.DenseElementsAttr.get(data, type=type_)
+
+
+def _flat(tensor: torch.Tensor) -> torch.Tensor:
+    flat = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
+    return flat.as_strided([flat.numel()], [1])  # one element may have any stride
 
 
 def identity(tensor: torch.Tensor) -> Hashable:

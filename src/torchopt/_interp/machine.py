@@ -16,6 +16,7 @@ from torchopt._interp.errors import CannotRun, ProgramFailed
 from torchopt._interp.outline import needs_compiler, op_name, operations, outline, symbol_name
 from torchopt._interp.tensors import describe, has_shape, read_literal, read_type, torch_dtype, widen, with_sign_of
 from torchopt._ir.locations import frames_of
+from torchopt._ir.onnx_form import PREFIX
 
 Values = dict[Any, Any]
 
@@ -127,7 +128,11 @@ class Machine:
         if self._settings.observer is not None:
             self._settings.observer(instruction.op, operands, results)
 
-    def _operator(self, instruction: _Instruction, operands: list[Any], _: Values) -> list[Any]:
+    def _operator(self, instruction: _Instruction, operands: list[Any], values: Values) -> list[Any]:
+        if instruction.name.startswith(PREFIX):
+            from torchopt._interp.onnx_ops import evaluate
+
+            return evaluate(instruction.op, values)
         if instruction.name.startswith("torch_c.") or instruction.name == "builtin.unrealized_conversion_cast":
             return [_cast(value, type_) for value, type_ in zip(operands, instruction.result_types)]
         if not instruction.name.startswith("torch."):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType
@@ -32,6 +32,32 @@ _FLOAT8 = {
 _READABLE = {*_STRUCT_CODES, dtypes.BFLOAT16.name, *(dtype.name for dtype in _FLOAT8)}
 # Bytecode hands over a blob of this size or more as one chunk that no other chunk can be mistaken for.
 _LARGE_BLOB = 1 << 16
+
+
+class Aside(NamedTuple):
+    """Weights that a compilation keeps out of the IR. A forked worker inherits them."""
+
+    readers: dict[str, Callable[[], Any]]  # by the name of the resource; each gives an array of bytes
+    smallest: int
+    for_good: bool  # they go to a file, so no pass is to bring them in
+
+
+aside: Aside | None = None
+
+
+def set_aside(name: str, type_: Any, dtype: DType, read: Callable[[], Any]) -> Any:
+    """A resource that only names the data, or None if the data belongs in the IR."""
+    if aside is None or dtype is dtypes.BOOL or not (dtype.is_float or aside.for_good):
+        return None
+    if math.prod(type_.shape) * dtype.bits < 8 * aside.smallest:
+        return None
+    attribute = ir.Attribute.parse(f"dense_resource<{name}> : {type_}")
+    aside.readers[_resource_name(attribute)] = read
+    return attribute
+
+
+def _resource_name(attribute: Any) -> str:
+    return str(attribute)[len("dense_resource<") :].partition(">")[0]
 
 
 def literal_op(operand: Operand) -> Op | None:
@@ -93,6 +119,8 @@ def read_bytes(attribute: Any, type_: TensorType) -> bytes | None:
         return _dense_bytes(attribute, type_)
     if not is_resource(attribute):
         return None
+    if aside and not aside.for_good and (read := aside.readers.get(_resource_name(attribute))):
+        return bytes(read())
     size = (type_.numel or 0) * max(type_.dtype.bits // 8, 1)
     holder = _holder(attribute)
     if size >= _LARGE_BLOB:

@@ -8,7 +8,7 @@ from torchopt._facts.dtypes import BY_NAME, DType
 from torchopt._facts.types import tensor_type
 from torchopt._ir import literals
 from torchopt._ir.bindings import ir
-from torchopt._ir.graph import Attr, Op
+from torchopt._ir.graph import Attr
 from torchopt._ir.module import Module
 
 _DATA_ATTRIBUTES = {
@@ -27,7 +27,7 @@ class StoredTensor:
         self.type = tensor_type(self.shape, dtype)
         self.element_bytes = max(dtype.bits // 8, 1)
         self.size = (self.type.numel or 0) * self.element_bytes
-        self.ops: list[Op] = []
+        self.ops: list[Any] = []  # of the graph, or native
 
     @property
     def resource_name(self) -> str | None:
@@ -65,11 +65,26 @@ def new_reference(name: str, like: StoredTensor) -> StoredTensor:
 
 def stored_tensors(module: Module) -> list[StoredTensor]:
     """Each distinct tensor constant that is neither a splat nor empty, and has a dtype of PyTorch's."""
+    return _held_by(module.walk(), module._context)
+
+
+def native_stored_tensors(root: Any) -> list[StoredTensor]:
+    ops = []
+
+    def visit(op: Any) -> Any:
+        ops.append(op)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit)
+    return _held_by(ops, root.context)
+
+
+def _held_by(ops: list[Any], context: Any) -> list[StoredTensor]:
     found: dict[Any, StoredTensor] = {}
-    for op in module.walk():
-        attribute = op.attributes.get(_DATA_ATTRIBUTES.get(op.name, ""))
+    for op in ops:
+        attribute = op.attributes[_DATA_ATTRIBUTES[op.name]] if op.name in _DATA_ATTRIBUTES else None
         if type(attribute) is Attr:
-            attribute = ir.Attribute.parse(str(attribute), module._context)
+            attribute = ir.Attribute.parse(str(attribute), context)
         if not isinstance(attribute, ir.Attribute) or literals.is_splat(attribute):
             continue
         if attribute not in found:
