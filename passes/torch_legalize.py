@@ -36,5 +36,4 @@ class TorchLegalize(Pass, name="torch-legalize"):
     def run(self, module: Module, ctx: PassContext) -> None:
         from torchopt._backends.legalize import legalize
 
-        backend = self._backend
-        legalize(module, ctx, backend.make_target(), backend.backend_legal_ops, backend.drop_assertions)
+        legalize(module, ctx, self._backend)

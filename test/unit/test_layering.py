@@ -18,6 +18,7 @@ LAYERS = [
     ["_analysis"],
     ["_rewrite", "_interp"],
     ["_driver"],
+    ["_quantize"],
     ["_frontend", "_backends"],
     ["api", "_debug", "_importers"],
     ["_ops"],

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 NON_FINITES = "Let max and min start from an infinity, not from the largest finite value."
 DROP_ASSERTIONS = "Drop run-time assertions, which this target cannot express, with a warning."
+INTEGER_KERNELS = "Compute quantized ops in integers, which may differ from PyTorch by a step."
 # These reject any Torch op that is left.
 _CLOSING_STEPS = ("torch-finalizing-backend-type-conversion", "torch-verify-")
 _BY_TARGET: dict[str, type[Backend]] = {}
@@ -28,6 +29,9 @@ class Backend(Pipeline):
     # `torch-legalize` can set these for every target. A backend that annotates one has it as an option too.
     allow_non_finites = True
     drop_assertions = False
+    integer_kernels = False
+    quantized_io = False
+    has_floats = True
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__(name)

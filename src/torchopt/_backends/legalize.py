@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from torchopt._analysis.bindings import ASSERT, GUARD
 from torchopt._analysis.contract import legal_names
 from torchopt._backends import complex_ops
+from torchopt._backends.backend import Backend
 from torchopt._backends.by_cases import split_by_cases
 from torchopt._backends.guards import assert_bindings, declare
 from torchopt._backends.input_check import check_input
@@ -41,21 +42,26 @@ class Failure(NamedTuple):
     reason: str
 
 
-def legalize(module: Module, ctx: PassContext, target: Target, legal_ops: Sequence[str], drop_assertions: bool) -> None:
-    legal = legal_names(legal_ops)
+def legalize(module: Module, ctx: PassContext, backend: Backend) -> None:
+    target, legal = backend.make_target(), legal_names(backend.backend_legal_ops)
     if not check_input(module, ctx, legal):
         return
     for function in module.functions():
         assert_bindings(module, function)
-        _note_unsigned_results(function)
     for op in module.walk():
         if op.name in _HINTS:
             op.erase()
     erase_dead_ops(module.root)
+    if backend.integer_kernels and any("quantize" in op.name for op in module.walk()):
+        from torchopt._quantize.kernels import use_integer_kernels
+
+        use_integer_kernels(module, ctx, backend.quantized_io, backend.has_floats)
+    for function in module.functions():
+        _note_unsigned_results(function)
     target.prepare(module, ctx)
     if ctx._failed:
         return
-    sweep = _Sweep(module, target, legal, drop_assertions, ctx)
+    sweep = _Sweep(module, target, legal, backend.drop_assertions, ctx)
     for op in module.walk():
         sweep.visit(op, op, 0)
     if sweep.rewrites:

@@ -22,6 +22,7 @@ from torchopt._interp.machine import Settings
 from torchopt._interp.outline import needs_compiler, nested
 from torchopt._interp.random_inputs import with_random_inputs
 from torchopt._interp.run import Call, Outcome, execute
+from torchopt._ir.import_attributes import RESULT_STEPS
 from torchopt._ir.locations import frames_of
 
 Tensors = list[torch.Tensor]
@@ -31,6 +32,7 @@ _SHOWN_INPUTS = 8
 # A loop may never end, on random inputs or after a faulty pass. Compiled loops are far slower than PyTorch's kernels.
 _BASE_SECONDS = 120
 _SLOWDOWN = 500
+_STEPS_OF_INTEGER_KERNELS = 4  # each layer may round the other way, and later layers carry that on
 
 
 def check(
@@ -129,6 +131,11 @@ class _Reference:
             after = expected.inputs_after[index], actual.inputs_after[index]
             if index in mutable and (found := compare(*after, self.tolerance)):
                 return found._replace(summary=f"after the call, input {index} {found.summary}")
+        if RESULT_STEPS in entry.function.attributes and self.tolerance == Tolerance():
+            step = entry.function.attributes[RESULT_STEPS].value
+            return compare_all(
+                expected.results, actual.results, Tolerance(atol=_STEPS_OF_INTEGER_KERNELS * step * 1.01)
+            )
         extra = actual.results[count:]
         if not extra or len(extra) > len(given):
             return compare_all(expected.results, actual.results, self.tolerance, exact)

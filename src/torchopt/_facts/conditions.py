@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from torchopt._facts import sizes
 from torchopt._facts.sizes import Atom, Dim, Size, from_terms, only_atom, symbols_in, terms_of
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_LONGEST_KEY = 4000  # a longer expression is left as it is
 _ENDLESS = 2**256  # beyond any product of sizes
 
 
@@ -29,7 +31,7 @@ class Condition(NamedTuple):
 
     def is_on_dimensions(self) -> bool:
         """False if it depends on a number that is not the size of a tensor."""
-        return all(atom.operands[0].dim is not None for atom in symbols_in(self.left - self.right))
+        return sizes.follows_from_shapes(self.left - self.right)
 
 
 def compare(kind: str, a: Dim, b: Dim) -> Condition:
@@ -53,6 +55,7 @@ class Facts:
         self._equals: dict[Atom, list[tuple[Dim, Any]]] = {}
         self._ranges: dict[Dim, list[tuple[tuple[int, int], Any]]] = {}
         self._excluded: dict[Dim, list[tuple[int, Any]]] = {}
+        self._answers: dict[Any, Any] | None = None
 
     def holds(self, condition: Condition) -> bool | None:
         a, b = self.simplify(condition.left), self.simplify(condition.right)
@@ -84,9 +87,9 @@ class Facts:
 
     def simplify(self, size: Dim) -> Dim:
         """The same size, in the form that all sizes known to equal it have."""
-        if not isinstance(size, Size) or not self._ranges:
+        if not isinstance(size, Size) or not self._ranges or len(size.key) > _LONGEST_KEY:
             return size
-        simpler = sizes.substitute(size, self._simplify_atom)
+        simpler = sizes.substitute(size, partial(self._once, self._simplify_atom))
         if not isinstance(simpler, Size) or size.source is None:
             return simpler
         return size if simpler == size else Size(simpler.terms, size.source)
@@ -94,12 +97,26 @@ class Facts:
     def bounds(self, size: Dim) -> tuple[int, int]:
         if not self._ranges or not isinstance(size, Size):
             return sizes.bounds(size)
-        low, high = sizes.bounds(size, self._atom_bounds)
+        low, high = sizes.bounds(size, partial(self._once, self._atom_bounds))
         scale, part, constant = _split(size)
         for limits in self._known(self._ranges, part):
             least, greatest = sorted(limit * scale + constant for limit in limits)
             low, high = max(low, least), min(high, greatest)
         return low, high
+
+    def _once(self, answer: Callable[[Atom], Any], atom: Atom) -> Any:
+        """Within one question, an atom that is nested in many others is worked out once."""
+        if atom.kind == "read":
+            return answer(atom)
+        if self._answers is None:
+            self._answers = {}
+            try:
+                return answer(atom)
+            finally:
+                self._answers = None
+        if (answer, atom) not in self._answers:
+            self._answers[answer, atom] = answer(atom)
+        return self._answers[answer, atom]
 
     def _known(self, table: dict[Any, list[tuple[Any, Any]]], key: Any) -> list[Any]:
         return [fact for fact, scope in table.get(key, ()) if scope is None or self._is_visible(scope)]

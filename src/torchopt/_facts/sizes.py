@@ -223,6 +223,11 @@ def symbols_in(size: Dim) -> list[Atom]:
     return found
 
 
+def follows_from_shapes(size: Dim) -> bool:
+    """False if it depends on data."""
+    return all(atom.operands[0].dim is not None for atom in symbols_in(size))
+
+
 def substitute(size: Dim, replacement: Callable[[Atom], Dim]) -> Dim:
     return sum(product([factor, *map(replacement, atoms)]) for atoms, factor in terms_of(size).items())
 

@@ -10,3 +10,9 @@ EXACT_TYPES = "torchopt.exact_types"
 
 # On an `amax` whose result is not used if it reduces no elements.
 MAY_BE_EMPTY = "torchopt.may_be_empty"
+
+
+IN_RANGE = "torchopt.in_range"  # on integer arithmetic of our own, which cannot overflow
+
+
+RESULT_STEPS = "torchopt.result_step"  # on a function with integer kernels: the largest scale among its results

@@ -192,3 +192,10 @@ def int_repr(x: TensorType) -> TensorType:
     if x.dtype not in _STORAGE:
         raise TypeConflict(f"the input must be quantized, but it is {x.dtype}")
     return x.with_dtype(_STORAGE[x.dtype])
+
+
+# Each element of the result is one of the first operand's, so these work on the integers of a quantized tensor.
+PICKS_ELEMENTS = (
+    "view", "permute", "transpose.int", "unsqueeze", "squeeze.dim", "slice.Tensor", "select.int", "broadcast_to",
+    "flip", "index_select", "upsample_nearest2d", "max_pool1d", "max_pool2d", "max_pool3d",
+)  # fmt: skip

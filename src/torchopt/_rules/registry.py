@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from torchopt._facts.schemas import short_name
+from torchopt._facts.schemas import find_schema, short_name
 from torchopt._facts.types import Type
 from torchopt._rules.choices import guarded
 
@@ -117,6 +117,11 @@ def find_rule(op_name: str) -> Rule | None:
 
 def has_trait(op_name: str, trait: Trait) -> bool:
     return bool(record_of(op_name).traits & trait)
+
+
+def is_pointwise(op_name: str) -> bool:
+    schema = find_schema(op_name)
+    return has_trait(op_name, Trait.POINTWISE) or (schema is not None and "pointwise" in schema.tags)
 
 
 def all_records() -> dict[str, Record]:

@@ -437,11 +437,12 @@ class Emitter:
             x = self.concat([before, x, after], dim)
         return x
 
-    def dilate(self, x: Array, dim: int, step: int) -> Array:
-        """Puts `step - 1` zeros between neighbours along `dim`."""
+    def dilate(self, x: Array, dim: int, step: int, fill: Any) -> Array:
+        """Puts `step - 1` times `fill` between neighbours along `dim`."""
         if step == 1 or x.shape[dim] == 1:
             return x
-        spread = x.unsqueeze(dim + 1).pad(dim + 1, 0, step - 1).reshape(replaced(x.shape, dim, x.shape[dim] * step))
+        spread = x.unsqueeze(dim + 1).pad(dim + 1, 0, step - 1, fill)
+        spread = spread.reshape(replaced(x.shape, dim, x.shape[dim] * step))
         return spread.narrow(dim, 0, (x.shape[dim] - 1) * step + 1)
 
     def overwrite(self, x: Array, dim: int, start: Dim, source: Array) -> Array:
@@ -513,7 +514,8 @@ class Emitter:
             joins = (positions >= distance).along(dim, x.rank)
             if segments is not None:
                 joins = joins & self.take(segments, dim, earlier).eq(segments)
-            return [distance + distance, joins.where(self.binary(kind, self.take(total, dim, earlier), total), total)]
+            # Not `distance + distance`: XLA takes a counter's addend for a constant, and crashes.
+            return [distance * 2, joins.where(self.binary(kind, self.take(total, dim, earlier), total), total)]
 
         return self.repeat(lambda distance, _: distance < length, step, [self.array(1, dtypes.INT32), x])[1]
 
@@ -633,8 +635,8 @@ class Emitter:
         """As `torch.scatter`, combining by `kind` if given. `updates` has the shape of `index`."""
         raise NotImplementedError
 
-    def matmul(self, a: Array, b: Array) -> Array:
-        """`b` has the batch dimensions of `a`, or none."""
+    def matmul(self, a: Array, b: Array, dtype: DType | None = None) -> Array:
+        """`b` has the batch dimensions of `a`, or none. `dtype` is a wider one to add up integers in."""
         raise NotImplementedError
 
     def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:

@@ -14,6 +14,7 @@ from torchopt._backends.arrays.registry import Lowerings, Site, lowers
 from torchopt._backends.builtin import from_builtin
 from torchopt._backends.lowerings import (
     elementwise,  # noqa: F401
+    integers,  # noqa: F401
     movement,  # noqa: F401
     reductions,  # noqa: F401
     windows,  # noqa: F401

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from torchopt._backends.backend import NON_FINITES, Backend
+from torchopt._backends.backend import INTEGER_KERNELS, NON_FINITES, Backend
 from torchopt._driver.plan.options import value_text
 from torchopt._driver.plan.passes import option
 
 
 class LinalgOptions(Backend):
     allow_non_finites: bool = option(True, NON_FINITES)
+    integer_kernels: bool = option(False, INTEGER_KERNELS)
     use_tm_tensor: bool = option(True, "Use tm_tensor for sort, scan and scatter. If false, they become scf loops.")
 
     def library_steps(self) -> list[str]:

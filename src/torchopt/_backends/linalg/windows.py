@@ -9,7 +9,7 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding, Window, widened
 from torchopt._backends.linalg.indexing import Indexing
 from torchopt._backends.linalg.scalars import INDEX
-from torchopt._backends.lowerings.windows import as_direct_convolution
+from torchopt._backends.lowerings.windows import as_direct_convolution, total_dtype
 from torchopt._facts.dtypes import DType
 from torchopt._facts.sizes import larger, product
 from torchopt._ir.graph import Attr
@@ -17,6 +17,12 @@ from torchopt._ir.graph import Attr
 _CONVOLUTIONS = {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"}
 _DEPTHWISE = {1: "depthwise_conv_1d_ncw_cw", 2: "depthwise_conv_2d_nchw_chw", 3: "depthwise_conv_3d_ncdhw_cdhw"}
 _POOLINGS = {1: "pooling_ncw", 2: "pooling_nchw"}  # linalg has no channels-first pooling in three dimensions
+
+
+_PRODUCT_MAPS = [
+    Attr("[" + ", ".join(f"affine_map<({batch}m, n, k) -> ({batch}{each})>" for each in ("m, k", "k, n", "m, n")) + "]")
+    for batch in ("", "b, ")
+]
 
 
 def _multiply_add(a: Array, b: Array, total: Array) -> Array:
@@ -43,7 +49,8 @@ class LinalgEmitter(Indexing):
         a, b = a.reshape([*batch, product(a.shape[b.rank - 2 : -1]), a.shape[-1]]), b.reshape([*batch, *b.shape[-2:]])
         total = self.full([*a.shape[:-1], b.shape[-1]], 0, dtype or widened(a.dtype))
         name = "linalg.batch_matmul" if batch else "linalg.matmul"
-        return self.named(name, [a, b], total, _multiply_add).reshape(shape)
+        # The library leaves the default maps out, and IREE crashes without them.
+        return self.named(name, [a, b], total, _multiply_add, indexing_maps=_PRODUCT_MAPS[len(batch)]).reshape(shape)
 
     def _padded(self, x: Array, padding: Padding, fill: Any) -> Array:
         """Pads the last dimensions. A negative amount crops."""
@@ -54,7 +61,7 @@ class LinalgEmitter(Indexing):
         return x
 
     def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        count, dtype = len(window.kernel), widened(x.dtype)
+        count, dtype = len(window.kernel), total_dtype(x, bias)
         filters, channels, *kernel = weight.shape
         batch, spatial = x.shape[0], window.output_shape(x.shape)
         shape, x = [batch, filters, *spatial], self._padded(x, window.padding, 0)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Window, widened
 from torchopt._backends.arrays.registry import Site, known, lowers
-from torchopt._facts.dtypes import BOOL, INT32
+from torchopt._facts.dtypes import BOOL, INT32, DType
 from torchopt._facts.shapes import replaced, window_count
 from torchopt._facts.sizes import Dim, broadcast_shapes, larger
 from torchopt._rewrite.decompositions import Declined
@@ -15,9 +16,14 @@ from torchopt._rewrite.decompositions import Declined
 
 @lowers("mm bmm matmul")
 def _matmul(site: Site, left: Array, right: Array) -> Array:
-    emit, dtype = site.emit, INT32 if site.dtype is BOOL else site.dtype
-    a = (left if left.rank > 1 else left.unsqueeze(0)).to(dtype)
-    b = (right if right.rank > 1 else right.unsqueeze(1)).to(dtype)
+    dtype = INT32 if site.dtype is BOOL else site.dtype
+    return product_of(site, left.to(dtype), right.to(dtype), site.emit.matmul)
+
+
+def product_of(site: Site, left: Array, right: Array, multiply: Callable[[Array, Array], Array]) -> Array:
+    """Brings the operands to the forms that `Emitter.matmul` takes."""
+    emit = site.emit
+    a, b = left if left.rank > 1 else left.unsqueeze(0), right if right.rank > 1 else right.unsqueeze(1)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     emit.expect("eq", a.shape[-1], b.shape[-2], "the inner sizes differ")
     inner = a.shape[-1] if isinstance(a.shape[-1], int) else b.shape[-2]
@@ -29,7 +35,7 @@ def _matmul(site: Site, left: Array, right: Array) -> Array:
     elif b.rank > 2:
         a, b = (x.broadcast((*batch, *x.shape[-2:])) for x in (a, b))
     shape = (*batch, *a.shape[-2:-1][: left.rank - 1], *b.shape[-1:][: right.rank - 1])
-    return emit.full(shape, 0, site.dtype) if inner == 0 else emit.matmul(a, b).reshape(shape).to(site.dtype)
+    return emit.full(shape, 0, site.dtype) if inner == 0 else multiply(a, b).reshape(shape).to(site.dtype)
 
 
 def _each(values: Any, count: int, what: str, may_vary: bool = False) -> list[Any]:
@@ -81,6 +87,11 @@ def as_direct_convolution(weight: Array, window: Window, groups: int) -> tuple[A
     padding = [(full - before, full - after) for full, (before, after) in zip(reach, window.padding)]
     flipped = weight.emitter.reverse(direct, range(2, weight.rank))
     return flipped, window._replace(stride=[1] * len(kernel), padding=padding)
+
+
+def total_dtype(x: Array, bias: Array | None) -> DType:
+    """What a convolution adds up in. Narrow integers come with a wider bias."""
+    return widened((x if bias is None else bias).dtype)
 
 
 def add_bias(x: Array, bias: Array | None) -> Array:

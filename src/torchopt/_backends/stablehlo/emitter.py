@@ -11,9 +11,10 @@ from torchopt._backends.stablehlo.erf import erf
 from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim, larger
+from torchopt._facts.sizes import Dim, follows_from_shapes, larger
 from torchopt._facts.types import parse_type
 from torchopt._ir.graph import Attr, Value
+from torchopt._rewrite.decompositions import Declined
 
 _NAMES = {
     "neg": "negate", "exp": "exponential", "expm1": "exponential_minus_one", "log1p": "log_plus_one", "sin": "sine",
@@ -46,6 +47,8 @@ class BasicOps(Emitter):
         """The sizes as one i64 tensor."""
         if _is_static(sizes):
             return self.constant(sizes, [len(sizes)], INT64)
+        if self.is_portable and not all(map(follows_from_shapes, sizes)):
+            raise Declined("a size depends on data, which XLA cannot compile; without portable=true, IREE can")
         return self.concat([self.array(size, INT64).reshape([1]) for size in sizes], 0)
 
     def emit_constant(self, attribute: Any, shape: Sequence[int], dtype: DType) -> Array:
@@ -137,6 +140,8 @@ class BasicOps(Emitter):
         if _is_static(shape) and step == 1:
             operands = [x, *(self.array(index, INT64) for index in starts)]
             return self.op("stablehlo.dynamic_slice", operands, shape, x.dtype, {"slice_sizes": int_array(shape)})
+        if self.is_portable and not follows_from_shapes(start):
+            return self.take(x, dim, self.iota(length, INT64) * step + start)
         if step != 1:  # the limit must not come before the start when nothing is taken
             limits = replaced(limits, dim, larger(limits[dim], start))
         return self.op("stablehlo.real_dynamic_slice", [x, *map(self.vector, (starts, limits, steps))], shape, x.dtype)

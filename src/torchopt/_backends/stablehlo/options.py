@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from torchopt._backends.backend import DROP_ASSERTIONS, NON_FINITES, Backend
+from torchopt._backends.backend import DROP_ASSERTIONS, INTEGER_KERNELS, NON_FINITES, Backend
 from torchopt._driver.plan.options import value_text
 from torchopt._driver.plan.passes import option
 
 
 class StablehloOptions(Backend):
     allow_non_finites: bool = option(True, NON_FINITES)
+    integer_kernels: bool = option(False, INTEGER_KERNELS)
     drop_assertions: bool = option(False, DROP_ASSERTIONS)
     portable: bool = option(False, "Give only StableHLO ops and inline constants, as XLA needs them.")
     use_tensor_ops: bool = option(True, "Use the tensor dialect for dynamic shapes. If false, only StableHLO is used.")

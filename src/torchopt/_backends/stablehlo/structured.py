@@ -8,7 +8,7 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding, Window, int_array, widened
-from torchopt._backends.lowerings.windows import add_bias, as_direct_convolution
+from torchopt._backends.lowerings.windows import add_bias, as_direct_convolution, total_dtype
 from torchopt._backends.stablehlo.emitter import BasicOps
 from torchopt._facts.dtypes import INT64, DType
 from torchopt._facts.shapes import replaced
@@ -151,7 +151,7 @@ class StablehloEmitter(BasicOps):
         attributes = {"scatter_dimension_numbers": numbers}
         return self.op("stablehlo.scatter", operands, x.shape, x.dtype, attributes, [self._combiner(kind, x.dtype)])
 
-    def matmul(self, a: Array, b: Array) -> Array:
+    def matmul(self, a: Array, b: Array, dtype: DType | None = None) -> Array:
         batch = range(b.rank - 2)
         numbers = _numbers(
             "dot",
@@ -161,7 +161,9 @@ class StablehloEmitter(BasicOps):
             rhs_contracting_dimensions=[b.rank - 2],
         )
         shape = (*a.shape[:-1], b.shape[-1])
-        return self.op("stablehlo.dot_general", [a, b], shape, widened(a.dtype), {"dot_dimension_numbers": numbers})
+        return self.op(
+            "stablehlo.dot_general", [a, b], shape, dtype or widened(a.dtype), {"dot_dimension_numbers": numbers}
+        )
 
     def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
         return self._convolution(x, weight, bias, window, groups, [1] * len(window.kernel))
@@ -192,11 +194,13 @@ class StablehloEmitter(BasicOps):
         dilated: list[Dim] = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], spread)]
         shape = [x.shape[0], weight.shape[0], *window.output_shape(dilated)]
         if x.is_static:
-            result = self.op("stablehlo.convolution", [x, weight], shape, widened(x.dtype), attributes)
+            result = self.op("stablehlo.convolution", [x, weight], shape, total_dtype(x, bias), attributes)
         else:
             operands, moved = (
                 [x.move(1, -1), weight.permute([*range(2, x.rank), 1, 0])],
                 [shape[0], *shape[2:], shape[1]],
             )
-            result = self.op("stablehlo.convolution", operands, moved, widened(x.dtype), attributes).move(x.rank - 1, 1)
+            result = self.op("stablehlo.convolution", operands, moved, total_dtype(x, bias), attributes).move(
+                x.rank - 1, 1
+            )
         return add_bias(result, bias and bias.to(result.dtype))

@@ -22,6 +22,7 @@ class TosaOptions(Backend):
     extensions: tuple[str, ...] = option((), "With profiles, the extensions that may be used, such as controlflow.")
     level: str = option("8k", "With profiles, the level whose limits hold.", choices=("8k", "none"))
     version: str = option("1.0", "With profiles, the version of the specification.", choices=("1.0", "1.1"))
+    quantized_io: bool = option(False, "With pro_int, take and return the integers of quantized tensors.")
     drop_assertions: bool = option(False, DROP_ASSERTIONS)
     require_full_tosa_conversion: bool = option(True, "Fail if the library's conversion leaves a Torch op.")
     disabled_patterns: tuple[str, ...] = option((), "Patterns of the library's conversion to switch off.")
@@ -41,6 +42,9 @@ class TosaOptions(Backend):
                     raise PipelineError(f"the extension `{name}` needs version=1.1")
         if not self.profiles and (self.extensions or (self.level, self.version) != ("8k", "1.0")):
             raise PipelineError("`extensions`, `level` and `version` need `profiles`, such as profiles=pro_int,pro_fp")
+        if self.quantized_io and "pro_int" not in self.profiles:
+            raise PipelineError("`quantized-io` needs the profile pro_int")
+        self.integer_kernels, self.has_floats = "pro_int" in self.profiles, self.allows("pro_fp")
 
     def allows(self, name: str) -> bool:
         """Whether the output may use a profile or an extension."""

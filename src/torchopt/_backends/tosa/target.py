@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from torchopt._backends.arrays.registry import Lowerings
 from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.lowerings.elementwise import needs_precise_quotient
 from torchopt._backends.support import library_supports
+from torchopt._backends.tosa import integers, natives
 from torchopt._backends.tosa.conform import isolate, merge_equal_ops, outside_version_1
 from torchopt._backends.tosa.emit.layout import TosaEmitter
 from torchopt._backends.tosa.emit.shapes import WithShapeOps
-from torchopt._backends.tosa.natives import NO_COMPLEX_NUMBERS, lowers
 from torchopt._backends.tosa.options import TosaOptions
 from torchopt._backends.tosa.types import check_signatures, narrowed_types
 from torchopt._backends.tosa.unnest import needs_unnesting, unnest
@@ -17,6 +18,7 @@ from torchopt._driver.plan.context import PassContext
 from torchopt._facts.dtypes import FLOAT32, INT32
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Op, Value
+from torchopt._ir.import_attributes import IN_RANGE
 from torchopt._ir.literals import is_splat, literal_op, native_attribute
 from torchopt._ir.module import Module
 from torchopt._rewrite.decompositions import Declined
@@ -27,7 +29,8 @@ class TosaTarget(TensorsOnlyTarget):
     emit: TosaEmitter
 
     def __init__(self, options: TosaOptions) -> None:
-        super().__init__((WithShapeOps if "shape" in options.extensions else TosaEmitter)(options), lowers)
+        own = Lowerings(natives.lowers | integers.lowers)
+        super().__init__((WithShapeOps if "shape" in options.extensions else TosaEmitter)(options), own)
         self.options = options
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
@@ -39,7 +42,8 @@ class TosaTarget(TensorsOnlyTarget):
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
         types = [value.type for value in op.inputs()]
-        self.emit.wraps = self.emit.conforms and any(getattr(type_, "dtype", None) is INT32 for type_ in types)
+        has_int32 = any(getattr(type_, "dtype", None) is INT32 for type_ in types)
+        self.emit.wraps = self.emit.conforms and has_int32 and IN_RANGE not in op.attributes
         return super().lower(op, rewriter)
 
     def library_takes(self, op: Op) -> bool:
@@ -91,4 +95,4 @@ class TosaTarget(TensorsOnlyTarget):
         if type_.dtype.kind == "quant":
             raise Declined("")
         if type_.dtype.is_complex:
-            raise Declined(NO_COMPLEX_NUMBERS)
+            raise Declined(natives.NO_COMPLEX_NUMBERS)

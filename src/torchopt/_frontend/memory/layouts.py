@@ -15,7 +15,7 @@ from torchopt._facts.shapes import from_the_start, replaced, slice_bounds
 from torchopt._facts.sizes import Dim, Size, at_most, bounds, product, substitute
 from torchopt._frontend.values import Ref, Step
 from torchopt._ir.graph import Value
-from torchopt._rules.registry import Trait, has_trait, record_of
+from torchopt._rules.registry import Trait, has_trait, is_pointwise, record_of
 
 
 class Layout(NamedTuple):
@@ -195,8 +195,7 @@ def _root_layout(ref: Ref) -> Layout:
         return contiguous_layout(ref) if plain else UNKNOWN
     if Trait.LIKE_INPUT in traits:
         return _pointwise_layout(ref, inputs[:1])
-    is_pointwise = Trait.POINTWISE in traits or (schema and "pointwise" in schema.tags)
-    return _pointwise_layout(ref, inputs) if is_pointwise else UNKNOWN
+    return _pointwise_layout(ref, inputs) if is_pointwise(name) else UNKNOWN
 
 
 def _is_standard(ref: Ref) -> bool:

@@ -22,7 +22,11 @@ from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal, St
 from torchopt._ir.graph import Op, Value
 from torchopt._rewrite.handles import Tensor
 
-_OTHER_TWINS = {"aten.normal_": "aten.normal_functional", "aten.bernoulli_.float": "aten.bernoulli.p"}
+_OTHER_TWINS = {
+    "aten.normal_": "aten.normal_functional",
+    "aten.bernoulli_.float": "aten.bernoulli.p",
+    "aten.fused_moving_avg_obs_fake_quant": "aten._fused_moving_avg_obs_fq_helper_functional",
+}
 _FILLS = ("torch.aten.fill.Scalar", "torch.aten.fill.Tensor", "torch.aten.zero")
 
 

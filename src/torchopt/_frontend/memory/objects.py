@@ -15,6 +15,7 @@ from torchopt._ir.graph import Op, Operand, Value
 from torchopt._ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES, OFFSET, REQUIRES_GRAD, STRIDES
 from torchopt._ir.module import Module
 from torchopt._ir.reader import read_methods
+from torchopt._rewrite.builder import Builder
 
 # What the program may keep from call to call: a literal of the object graph, or a module's op and an attribute's name.
 StateKey = Op | tuple[Op, str]
@@ -163,6 +164,10 @@ class Attributes:
         if op.name in ("torch.tensor.literal", literals.LITERAL):
             value = literal_value(self.ev, op)
             return self.define_tensor(op, value) if op.result.tensor_type.mutable else value
+        if op.name.startswith("torch.aten._make_per_") and all(x.producer for x in op.inputs()):  # a quantized weight
+            parts = [literal_value(self.ev, x.producer) if type(x) is Value else x for x in op.operands]  # type: ignore[arg-type]
+            aten = Builder(self.ev.program.context, self.ev.heap.entry.block, op.loc)
+            return Ref(aten.op(op.name, *parts).value, 0)
         items = [self.value(operand) for operand in op.operands]
         if op.name == "torch.prim.TupleConstruct":
             return tuple(items)

@@ -13,6 +13,7 @@ from torchopt._facts import types
 from torchopt._facts.types import Type
 from torchopt._importers.overloads import overload_for_number
 from torchopt._importers.refusal import CannotImport
+from torchopt._importers.script.packed_weights import import_quantized_op
 from torchopt._importers.script.script_values import Emitter, convert_type
 from torchopt._importers.source_lines import location_of, script_stack
 from torchopt._ir.graph import Block, Location, Operand, Value, type_of
@@ -163,6 +164,8 @@ class GraphImporter:
             return [out.cast(operands[0], results[0])]
         if kind == "prim::isinstance" and _tests_for_presence(node):
             return out.emit("torch.aten.__isnot__", [operands[0], None], results).results
+        if kind.startswith("quantized::") and (result := import_quantized_op(out, kind.partition("::")[2], operands)):
+            return [result]
         name = _with_numbers(_op_name(node, operands), node, operands, out)
         return out.emit("torch." + name, operands, results).results
 

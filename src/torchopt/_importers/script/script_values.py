@@ -27,6 +27,15 @@ _CONTAINERS = {
 }  # fmt: skip
 
 
+_INTS = container_type("list", types.INT)
+PACKED = container_type("tuple", TENSOR, container_type("optional", TENSOR), *[_INTS] * 3, types.BOOL, _INTS, types.INT)
+
+
+def is_packed_weight(script_type: Any) -> bool:
+    name = script_type.qualified_name() if script_type.kind() == "ClassType" else ""
+    return name.endswith(("quantized.LinearPackedParamsBase", "Conv2dPackedParamsBase", "Conv3dPackedParamsBase"))
+
+
 def convert_type(script_type: Any) -> Type:
     """An enum stands for its value. A type that the dialect lacks is `!torch.any`."""
     kind = script_type.kind()
@@ -38,6 +47,8 @@ def convert_type(script_type: Any) -> Type:
         return container_type(_CONTAINERS[kind], *map(convert_type, script_type.containedTypes()))
     if kind == "EnumType":
         return convert_type(script_type.containedTypes()[0])
+    if is_packed_weight(script_type):
+        return PACKED
     return object_type(script_type.qualified_name()) if kind == "ClassType" else _ANY
 
 
@@ -139,6 +150,10 @@ class Emitter:
         if tensor.is_quantized and tensor.qscheme() is torch.per_tensor_affine:
             parts = [self.tensor(tensor.int_repr(), name), tensor.q_scale(), tensor.q_zero_point()]
             return self.emit("torch.aten._make_per_tensor_quantized_tensor", parts, [TENSOR]).result
+        if tensor.is_quantized and tensor.qscheme() is torch.per_channel_affine:
+            parts = [tensor.int_repr(), tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()]
+            parts = [*(self.tensor(part, name) for part in parts), tensor.q_per_channel_axis()]
+            return self.emit("torch.aten._make_per_channel_quantized_tensor", parts, [TENSOR]).result
         data = {"value": elements_attribute(tensor, name), **memory_attributes(tensor)}
         return self.emit("torch.tensor.literal", [], [type_for(tensor, mutable=True)], data).result
 

@@ -19,8 +19,16 @@ from torchopt._facts.types import Type
 from torchopt._importers import tensors
 from torchopt._importers.examples import Call
 from torchopt._importers.refusal import CannotImport
+from torchopt._importers.script.packed_weights import unpacked
 from torchopt._importers.script.script_graphs import GraphImporter, all_nodes, with_functions_inlined
-from torchopt._importers.script.script_values import TENSOR, Emitter, convert_type, object_type, quoted
+from torchopt._importers.script.script_values import (
+    TENSOR,
+    Emitter,
+    convert_type,
+    is_packed_weight,
+    object_type,
+    quoted,
+)
 from torchopt._importers.tensors import default_dtype_attribute
 from torchopt._importers.verification import verified
 from torchopt._ir.bindings import ir, new_context
@@ -196,11 +204,14 @@ class _ObjectEmitter(Emitter):
     def tensor(self, tensor: torch.Tensor, name: str) -> Operand:
         key = tensors.identity(tensor)
         if key not in self.known:
+            self.alive.append(tensor)
             self.known[key], self.tensors[name] = super().tensor(tensor, name), tensor
         return self.known[key]
 
     def object(self, value: Any, script_type: Any, name: str) -> Operand:
         class_name = script_type.qualified_name()
+        if is_packed_weight(script_type):
+            return unpacked(self, value, name)
         if class_name.startswith("__torch__.torch.classes."):
             raise CannotImport(f"cannot import `{name}`: the data of a `{script_type.name()}` is opaque")
         key = class_name, id(self.sources[name]) if name in self.sources else _address(value)

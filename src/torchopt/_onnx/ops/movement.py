@@ -11,6 +11,7 @@ from torchopt._ops.common.numeric import select
 from torchopt._ops.common.shapes import (
     ceil_div,
     expand,
+    flatten,
     iota,
     join,
     larger,
@@ -77,15 +78,12 @@ def squeeze(node: Node, x: Tensor, given: Tensor | None = None, *, axes: Any = N
 @onnx_op("Unsqueeze")
 def unsqueeze(node: Node, x: Tensor, given: Tensor | None = None, *, axes: Any = None) -> Tensor:
     chosen = node.numbers(axes if given is None else given) or []
-    added = node.by_dim(chosen, [1] * len(chosen), [0] * (x.rank + len(chosen)))
-    if not any(isinstance(flag, Scalar) for flag in added):
-        return reduce(lambda x, dim: x.unsqueeze(dim), (dim for dim, flag in enumerate(added) if flag), x)
-    sizes: list[Number] = [1] * len(added)
-    for dim in range(len(added)):
-        place = node.choose(node.compute("eq", added[dim], 0), dim - sum(added[:dim]), -1)
-        for at, own in enumerate(node.sizes(x)):
-            sizes[dim] = node.choose(node.compute("eq", place, at), own, sizes[dim])
-    return reshape(x, sizes)
+    rank = x.rank + len(chosen)
+    if given is None or not any(isinstance(dim, Scalar) for dim in chosen):
+        return reduce(lambda x, dim: x.unsqueeze(dim), sorted({checked_axis(dim, rank) for dim in chosen}), x)
+    is_old = iota(node.aten, rank).unsqueeze(1).ne(flatten(given) % rank).all(1)
+    sizes = node.vector([1, *node.sizes(x)]).index_select(0, is_old.cumsum(0) * is_old)
+    return reshape(x, node.numbers(sizes) or [])
 
 
 @onnx_op("Transpose")

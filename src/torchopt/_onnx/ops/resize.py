@@ -195,3 +195,8 @@ def grid_sample(
     return x.grid_sampler(
         grid.to(x.dtype), how, ["zeros", "border", "reflection"].index(padding_mode), bool(align_corners)
     )
+
+
+@onnx_op("AffineGrid")
+def affine_grid(node: Node, theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
+    return node.aten.op("aten.affine_grid_generator", theta, node.numbers(size), bool(align_corners))

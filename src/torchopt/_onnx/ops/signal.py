@@ -26,7 +26,7 @@ def _as_complex(x: Tensor) -> Tensor:
 
 def _transform(x: Tensor, length: Number, dim: int, onesided: int, inverse: int) -> Tensor:
     if onesided and inverse:
-        return x.fft_irfft(length, dim).unsqueeze(x.rank)
+        return x.fft_irfft(1 if length is None and x.shape[dim] == 1 else length, dim).unsqueeze(x.rank)
     result = x.fft_ifft(length, dim) if inverse else x.fft_fft(length, dim)
     return (narrow(result, dim, 0, result.size(dim) // 2 + 1) if onesided else result).view_as_real()
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
+from functools import cache
 from typing import Any
 
-from torchopt._ops.common.numeric import dtype_or, scaled, sum_over
+from torchopt._ops.common.numeric import dtype_or, scaled, select, sum_over
 from torchopt._ops.common.shapes import (
     axis,
     broadcast_sizes,
@@ -168,6 +169,13 @@ def grouped_mm(aten: Builder, a: Tensor, b: Tensor, ends: Tensor | None, bias: T
     return matmul(aten, a, b).gather(0, chosen).squeeze(0)
 
 
+@op("transformers.grouped_mm_fallback")
+def grouped_mm_of_transformers(aten: Builder, rows: Tensor, experts: Tensor, ends: Tensor) -> Tensor:
+    """Its own body branches on the data, so it cannot be traced. Rows that no expert takes give zeros."""
+    is_taken = iota(aten, rows.size(0)) < ends.select(0, -1)
+    return select(is_taken.unsqueeze(1), grouped_mm(aten, rows, experts, ends, None, None), 0)
+
+
 @op("aten._weight_int8pack_mm", widen_halves=True)
 def weight_int8pack_mm(aten: Builder, x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
     return x.mm(swap_axes(weight, 0, 1).to(x.dtype)) * scales
@@ -287,3 +295,38 @@ def bilinear(aten: Builder, a: Tensor, b: Tensor, weight: Tensor, bias: Tensor |
 
 declare("aten._scaled_mm_v2", type_rule=products.scaled_mm)
 declare("aten.linalg_matmul", type_rule=products.matmul)
+
+
+@cache
+def _int4_blocks() -> tuple[int, bool]:
+    """How many rows this CPU's kernel packs together, and whether it pairs the two halves of such a block."""
+    import torch
+
+    def nibble_of(row: int, column: int) -> int:
+        codes = torch.zeros(128, 2, dtype=torch.int32)
+        codes[row, column] = 1
+        packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(codes, 1).flatten()
+        return 2 * int(packed.argmax()) + (int(packed.max()) > 1)
+
+    return nibble_of(0, 1), nibble_of(1, 0) == 2
+
+
+@op("aten._weight_int4pack_mm_for_cpu")
+def packed_int4_product(aten: Builder, x: Tensor, packed: Tensor, group: int, parameters: Tensor) -> Tensor:
+    outputs, inner = packed.shape[0], x.shape[1]
+    if outputs is None or inner is None:
+        raise Declined("the weight's sizes must be static")
+    block, is_paired = _int4_blocks()
+
+    def unpacked(start: int, count: int, width: int, pairs_halves: bool) -> Tensor:
+        """`count` blocks of `width` rows each, as columns."""
+        data = packed.narrow(0, start, count * width).reshape([count, inner, width // 2])
+        codes = aten.stack([data & 15, data.bitwise_right_shift(4)], 2 if pairs_halves else 3)
+        return codes.reshape([count, inner, width]).transpose(0, 1).reshape([inner, count * width])
+
+    whole, rest = divmod(outputs, block)
+    parts = [unpacked(0, whole, block, is_paired)] if whole else []
+    parts += [unpacked(outputs - rest, 1, rest, False)] if rest else []
+    codes = aten.cat(parts, 1).reshape([inner // group, group, outputs]).to(dtypes.FLOAT32)
+    scale, offset = (parameters.select(2, at).unsqueeze(1).to(dtypes.FLOAT32) for at in (0, 1))
+    return (x.to(dtypes.FLOAT32) @ ((codes - 8) * scale + offset).reshape([inner, outputs])).to(x.dtype)

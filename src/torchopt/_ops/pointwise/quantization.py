@@ -10,6 +10,7 @@ from typing import Any
 from torchopt._ops.common.numeric import dtype_or, select
 from torchopt._ops.common.shapes import along, axis, filled, merge_axes, shifted, split_axis, unhalved, value_range
 from torchopt._rules import elementwise
+from torchopt._rules.elementwise import PICKS_ELEMENTS
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
 
 _STORAGE = {dtypes.QINT8: dtypes.INT8, dtypes.QUINT8: dtypes.UINT8, dtypes.QINT32: dtypes.INT32}
@@ -60,17 +61,14 @@ def _parts(quantized: Tensor) -> tuple[Tensor, Any, Any]:
             return x, scale, zero
         storage = _STORAGE[quantized.dtype]
         return _quantized(x, scale, zero, *value_range(storage), storage), scale, zero
-    if name in _MOVES:
+    if name == "relu":
+        levels, scale, zero = _parts(x)
+        return levels.clamp(zero, None), scale, zero
+    if name in PICKS_ELEMENTS:
         levels, scale, zero = _parts(x)
         if not any(isinstance(each, Tensor) and each.rank for each in (scale, zero)):
             return aten.op("aten." + name, levels, *operands), scale, zero
     raise Declined("the scale and zero point of its quantized operand cannot be traced to where it was quantized")
-
-
-_MOVES = (
-    "view", "permute", "transpose.int", "unsqueeze", "squeeze.dim", "slice.Tensor", "broadcast_to", "flip",
-    "max_pool1d", "max_pool2d", "max_pool3d",
-)  # fmt: skip
 
 
 @op("aten.dequantize.self", type_rule=elementwise.dequantize, traits=Trait.MAY_RETURN_INPUT, on_demand=True)

@@ -160,9 +160,9 @@ class Elementwise(Movement):
     def clamp(self, x: Array, low: Array | None, high: Array | None) -> Array:
         limits = [self.extreme(kind, x.dtype) if y is None else y.splat for kind, y in (("max", low), ("min", high))]
         are_numbers = all(y is None or not y.rank for y in (low, high)) and None not in limits
-        if not (x.dtype.is_float and are_numbers and limits[0] <= limits[1]):
+        if not ((x.dtype.is_float or x.dtype is INT8) and are_numbers and limits[0] <= limits[1]):
             return super().clamp(x, low, high)
-        low_text, high_text = (_float_attribute(limit, x.dtype) for limit in limits)
+        low_text, high_text = (_limit_attribute(limit, x.dtype) for limit in limits)
         return self.op("tosa.clamp", [x], x.shape, x.dtype, {"min_val": low_text, "max_val": high_text})
 
     def divide_precisely(self, a: Array, b: Array) -> Array:
@@ -220,6 +220,8 @@ class Elementwise(Movement):
         return list(initial)
 
 
-def _float_attribute(value: float, dtype: DType) -> Attr:
+def _limit_attribute(value: float, dtype: DType) -> Attr:
+    if dtype is INT8:
+        return Attr(f"{value} : i8")
     stored = dense_attribute([value], (), dtype).split('"')[1]
     return Attr(f"0x{bytes.fromhex(stored[2:])[::-1].hex()} : {dtype.name}")

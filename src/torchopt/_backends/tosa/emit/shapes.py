@@ -10,7 +10,7 @@ from torchopt._backends.tosa.emit.layout import TosaEmitter
 from torchopt._backends.tosa.emit.movement import LONGEST_IOTA_CONSTANT, axis_attribute
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Atom, Dim, Size, bounds, smaller, symbols_in
+from torchopt._facts.sizes import Atom, Dim, Size, bounds, follows_from_shapes, smaller
 from torchopt._facts.types import parse_type
 from torchopt._ir.graph import Value
 from torchopt._rewrite.decompositions import Declined
@@ -33,7 +33,7 @@ class WithShapeOps(TosaEmitter):
     def _shape_of(self, size: Dim) -> Value:
         if not isinstance(size, Size):
             return super().shape_operand([size])
-        if not _follows_from_shapes(size):
+        if not follows_from_shapes(size):
             raise Declined("a size of its result depends on data, which TOSA cannot express; use another target")
         total = None
         # What is added comes first, since no shape may be negative.
@@ -79,7 +79,7 @@ class WithShapeOps(TosaEmitter):
         return self.reduce("add", ones, [0], keep=False).to(INT64)
 
     def slice(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
-        if step != 1 or not _follows_from_shapes(start):
+        if step != 1 or not follows_from_shapes(start):
             return super().slice(x, dim, start, length, step)
         starts, shape = replaced([0] * x.rank, dim, start), replaced(x.shape, dim, length)
         return self.op("tosa.slice", [x, self.shape_operand(starts), self.shape_operand(shape)], shape, x.dtype)
@@ -102,7 +102,3 @@ class WithShapeOps(TosaEmitter):
         if fill is None and after:
             raise Declined("")
         return x.pad(dim, 0, after, fill).narrow(dim, 0, length)
-
-
-def _follows_from_shapes(size: Dim) -> bool:
-    return all(atom.operands[0].dim is not None for atom in symbols_in(size))

@@ -30,6 +30,8 @@ def _flat_padding(window: Window) -> Attr:
 
 
 class Windows(Indexing):
+    zero_points: tuple[int, int] | None = None  # those of the operands, while a product of int8 is lowered
+
     def _fitted(self, x: Array, window: Window, fill: Any) -> tuple[Array, Window]:
         """Drops what no window reaches, since TOSA wants the last one to end at the edge. No padding stays negative."""
         padding = []
@@ -54,7 +56,7 @@ class Windows(Indexing):
         amounts = [*map(operator.mul, window.kernel, window.dilation), *window.stride, *map(max, window.padding)]
         return self.options.has_limits and max(amounts) > _LARGEST_WINDOW
 
-    def matmul(self, a: Array, b: Array) -> Array:
+    def matmul(self, a: Array, b: Array, dtype: DType | None = None) -> Array:
         shape = [*a.shape[:-1], b.shape[-1]]
         stored = a.dtype if a.dtype is INT8 else roomy(a.dtype)
         a, b = a.to(stored), b.to(stored)
@@ -65,12 +67,16 @@ class Windows(Indexing):
             b = b.broadcast([a.shape[0], *b.shape])  # it spares a reshape with two dynamic sizes
         batches = product(b.shape[:-2])
         left = a.reshape([batches, product(a.shape[b.rank - 2 : -1]), a.shape[-1]])
-        right, zero = b.reshape([batches, *b.shape[-2:]]), self.full([1], 0, stored)
+        right = b.reshape([batches, *b.shape[-2:]])
         total = widened(roomy(stored))
-        return self.op("tosa.matmul", [left, right, zero, zero], [*left.shape[:2], shape[-1]], total).reshape(shape)
+        operands = [left, right, *self._zero_points(stored)]
+        return self.op("tosa.matmul", operands, [*left.shape[:2], shape[-1]], total).reshape(shape)
+
+    def _zero_points(self, dtype: DType) -> list[Array]:
+        return [self.full([1], zero, dtype) for zero in self.zero_points or (0, 0)]
 
     def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        x, window = self._fitted(x, window, 0)
+        x, window = self._fitted(x, window, self._zero_points(x.dtype)[0].splat)
         is_native = self.convolves(x.dtype) and not self._is_above_the_level(window)
         if not is_native or (x.rank == 5 and groups > _MOST_SEPARATE_GROUPS):
             return add_bias(self._convolve_as_product(x, weight, window, groups), bias)
@@ -83,7 +89,7 @@ class Windows(Indexing):
         if groups > 1 and x.rank == 4 and (inputs == 1 or groups > _MOST_SEPARATE_GROUPS):
             return self._convolve_depthwise(x, weight, bias, window, groups).move(last, 1)
         parts = [
-            self._convolution(
+            self.convolution(
                 f"conv{last - 1}d",
                 x.narrow(last, group * inputs, inputs),
                 weight.narrow(0, group * each, each).move(1, -1),
@@ -95,9 +101,9 @@ class Windows(Indexing):
         return self.concat(parts, last).move(last, 1)
 
     def convolves(self, dtype: DType) -> bool:
-        return dtype.is_float and self.stored(dtype) is not FLOAT64
+        return self.zero_points is not None or (dtype.is_float and self.stored(dtype) is not FLOAT64)
 
-    def _convolution(self, name: str, x: Array, weight: Array, bias: Array, window: Window) -> Array:
+    def convolution(self, name: str, x: Array, weight: Array, bias: Array, window: Window) -> Array:
         """Channels come last."""
         attributes = {
             "pad": _flat_padding(window),
@@ -107,9 +113,12 @@ class Windows(Indexing):
         return self._weighted(name, x, weight, bias, window.output_shape(x.shape[:-1]), attributes)
 
     def _weighted(self, name: str, x: Array, weight: Array, bias: Array, sizes: list[Any], attributes: Any) -> Array:
+        shape = [x.shape[0], *sizes, bias.shape[0]]
+        if self.zero_points:
+            operands = [x, weight, bias, *self._zero_points(x.dtype)]
+            return self.op("tosa." + name, operands, shape, INT32, {**attributes, "acc_type": Attr("i32")})
         # Lowerings of TOSA add up in the result's type whatever `acc_type` says, so halves are widened.
         operands = [y.to(widened(x.dtype)) for y in (x, weight, bias, *[self.full([1], 0, x.dtype)] * 2)]
-        shape = [x.shape[0], *sizes, bias.shape[0]]
         result = self.op("tosa." + name, operands, shape, widened(x.dtype), {**attributes, "acc_type": Attr("f32")})
         return result.to(x.dtype)
 
@@ -120,11 +129,12 @@ class Windows(Indexing):
         filters = weight.reshape([groups, each, inputs, *kernel]).permute([3, 4, 0, 2, 1])
         filters = filters.reshape([*kernel, groups * inputs, each])
         if inputs == 1:
-            return self._convolution("depthwise_conv2d", x, filters, bias, window)
+            return self.convolution("depthwise_conv2d", x, filters, bias, window)
         wide = x.to(widened(x.dtype))
-        apart = self._convolution("depthwise_conv2d", wide, filters, self.full([outputs * inputs], 0, x.dtype), window)
+        no_bias = self.full([outputs * inputs], 0, bias.dtype)
+        apart = self.convolution("depthwise_conv2d", wide, filters, no_bias, window)
         totals = self.reduce("add", apart.reshape([*apart.shape[:3], groups, inputs, each]), [4], keep=True)
-        return (totals.reshape([*apart.shape[:3], outputs]) + bias).to(x.dtype)
+        return (totals.reshape([*apart.shape[:3], outputs]) + bias).to(bias.dtype)
 
     def _windows_of(self, x: Array, window: Window, fill: Any) -> Array:
         """Puts two dimensions in place of each spatial one: the window, and the place within it."""
@@ -137,18 +147,19 @@ class Windows(Indexing):
     def _convolve_as_product(self, x: Array, weight: Array, window: Window, groups: int) -> Array:
         """For the dtypes that TOSA's convolutions do not take."""
         outputs, counts = weight.shape[0], window.output_shape(x.shape)
-        patches = self._windows_of(x, window, 0)
+        patches = self._windows_of(x, window, self._zero_points(x.dtype)[0].splat)
         patches = patches.permute([1, *range(3, patches.rank, 2), 0, *range(2, patches.rank, 2)])
         depth = product(weight.shape[1:])
         columns = patches.reshape([groups, depth, x.shape[0] * product(counts)])
-        result = self.matmul(weight.reshape([groups, outputs // groups, depth]), columns)
-        return result.reshape([outputs, x.shape[0], *counts]).move(1, 0).to(x.dtype)
+        result = self.matmul(columns.move(1, 2), weight.reshape([groups, outputs // groups, depth]).move(1, 2))
+        result = result.move(1, 0).reshape([x.shape[0], *counts, outputs]).move(x.rank - 1, 1)
+        return result if self.zero_points else result.to(x.dtype)
 
     def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
         is_plain = groups == 1 and set(window.dilation) == {1} and all(type(size) is int for size in x.shape[1:])
         if not (is_plain and x.rank <= 4 and self.convolves(x.dtype)) or self._is_above_the_level(window):
             for dim, step in enumerate(window.stride, 2):
-                x = self.dilate(x, dim, step)
+                x = self.dilate(x, dim, step, self._zero_points(x.dtype)[0].splat)
             direct_weight, direct = as_direct_convolution(weight, window, groups)
             return self.convolve(x, direct_weight, bias, direct, groups)
         if x.rank == 3:

@@ -1,0 +1,1 @@
+"""Turns dequantize, op, quantize into integer ops."""
