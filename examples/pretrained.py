@@ -1,21 +1,15 @@
 """Compiles pretrained models from Hugging Face to linalg, runs the result and compares it with PyTorch.
 
-It needs `pip install transformers`, and downloads about 450 MB:
+It needs `pip install transformers 'torchopt[iree]'`, and downloads about 450 MB:
 
     python examples/pretrained.py [microsoft/resnet-50] [distilbert/distilgpt2]
 """
 
-import subprocess
 import sys
-import sysconfig
-import tempfile
 import time
-from pathlib import Path
 
-import numpy as np
 import torch
 import transformers
-from torch_mlir import ir
 
 import torchopt
 
@@ -32,18 +26,6 @@ def gpt2(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
 MODELS = {"microsoft/resnet-50": resnet, "distilbert/distilgpt2": gpt2}
 
 
-def run(module: ir.Module, example: torch.Tensor) -> torch.Tensor:
-    """The first result of the compiled module, by way of `torchopt-run`."""
-    with tempfile.TemporaryDirectory() as folder:
-        program, inputs, outputs = (Path(folder, name) for name in ("model.mlirbc", "in.npz", "out.npz"))
-        module.operation.write_bytecode(str(program))
-        np.savez(inputs, in0=example.numpy())
-        command = Path(sysconfig.get_path("scripts"), "torchopt-run")
-        subprocess.run([command, program, "--inputs", inputs, "-o", outputs], check=True)
-        with np.load(outputs) as arrays:
-            return torch.from_numpy(arrays["out0"])
-
-
 def check(name: str) -> None:
     torch.manual_seed(0)
     model, example = MODELS[name](name)
@@ -52,7 +34,7 @@ def check(name: str) -> None:
     seconds = time.perf_counter() - start
     with torch.no_grad():
         expected = model(example).logits
-    actual = run(module, example)
+    actual = torchopt.load(module)(example)["logits"]
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-3)
     print(f"{name}: compiled in {seconds:.1f} s; the logits differ by at most {(actual - expected).abs().max():.1e}")
 

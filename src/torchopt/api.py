@@ -1,5 +1,7 @@
 """The plugin API: all that a pass, pattern, type rule or decomposition needs. See `docs/plugins.md`."""
 
+from torchopt._backends.backend import Backend
+from torchopt._backends.target import Target
 from torchopt._driver.plan.context import PassContext
 from torchopt._driver.plan.passes import Pass, Pipeline, option
 from torchopt._facts import dtypes
@@ -16,8 +18,8 @@ from torchopt._rewrite.rewriter import Decline, Rewriter, pattern
 from torchopt._rules.registry import Trait, declare, decomposition, op, type_rule
 
 __all__ = [
-    "Attr", "Block", "Builder", "DType", "Decline", "Declined", "IRError", "Module", "Op", "Pass", "PassContext",
-    "Pipeline", "Rewriter", "Scalar", "Tensor", "TensorType", "Trait", "Type", "TypeConflict", "Undecidable",
-    "Value", "declare", "decomposition", "dtypes", "onnx_op", "op", "option", "parse_type", "pattern",
-    "tensor_type", "type_rule",
+    "Attr", "Backend", "Block", "Builder", "DType", "Decline", "Declined", "IRError", "Module", "Op", "Pass",
+    "PassContext", "Pipeline", "Rewriter", "Scalar", "Target", "Tensor", "TensorType", "Trait", "Type",
+    "TypeConflict", "Undecidable", "Value", "declare", "decomposition", "dtypes", "onnx_op", "op", "option",
+    "parse_type", "pattern", "tensor_type", "type_rule",
 ]  # fmt: skip

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from typing import Any
 
+from torchopt._backends.tosa.options import TARGET
 from torchopt._compat import library
 from torchopt._compile.errors import failure
 from torchopt._diagnostics import codes
@@ -37,7 +38,11 @@ def serialize(module: Any, format: str, *, entry: str = "forward") -> bytes:
         return stream.getvalue()
     if format == "iree":
         return text_for_iree(module)
-    return (_flatbuffer if format == "tosa-flatbuffer" else _artifact)(_only(module, entry))
+    if format == "stablehlo-artifact":
+        return _artifact(_only(module, entry))
+    if TARGET not in module.operation.attributes:
+        raise _refusal("a flatbuffer holds TOSA that conforms", "compile with the option profiles=pro_int,pro_fp")
+    return _flatbuffer(_only(module, entry), module.operation.attributes[TARGET].value)
 
 
 def text_for_iree(module: Any) -> bytes:
@@ -66,21 +71,20 @@ def _only(module: Any, entry: str) -> Any:
             raise ValueError(f"the module has no function `{entry}`")
         single = ir.Module.create()
         found[0].operation.clone(ir.InsertionPoint(single.body)).attributes["sym_name"] = ir.StringAttr.get("main")
-        for named in (module.operation.attributes[at] for at in range(len(module.operation.attributes))):
-            if named.name.startswith("tosa."):
-                single.operation.attributes[named.name] = named.attr
         return single
 
 
-def _flatbuffer(module: Any) -> bytes:
-    if "tosa.target_env" not in module.operation.attributes:
-        raise _refusal("a flatbuffer holds TOSA that conforms", "compile with the option profiles=pro_int,pro_fp")
+def _flatbuffer(module: Any, target: str) -> bytes:
     tool = shutil.which("tosa-opt", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]))
     if tool is None:
         raise _refusal("writing a flatbuffer needs Arm's tosa-tools", "pip install 'torchopt[tosa]'")
     text = module.operation.get_asm(binary=True, print_generic_op_form=True)
     with tempfile.TemporaryDirectory(prefix="torchopt-") as folder:
-        steps = ["--tosa-validate=strict-op-spec-alignment", "--tosa-serialize=tosa-flatbuffer-filename=graph.tosa"]
+        steps = [
+            f"--tosa-attach-target={target}",
+            "--tosa-validate=strict-op-spec-alignment",
+            "--tosa-serialize=tosa-flatbuffer-filename=graph.tosa",
+        ]
         done = subprocess.run([tool, *steps, "-o", os.devnull], input=text, capture_output=True, cwd=folder)
         if done.returncode:
             said = re.search(r"error: (.{1,300})", done.stderr.decode(errors="replace"))

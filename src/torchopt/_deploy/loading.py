@@ -27,6 +27,7 @@ from torchopt._interp.outline import needs_compiler, nested, op_name
 from torchopt._interp.random_inputs import with_random_inputs
 from torchopt._interp.tensors import read_type, torch_dtype
 from torchopt._ir.bindings import ir, new_context
+from torchopt.api import Backend, Op, Target
 
 ENGINES = ("iree", "reference")
 _LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
@@ -54,6 +55,20 @@ def _as_python_errors() -> Iterator[None]:
         raise (ValueError if isinstance(error, BadInputs) else RuntimeError)(error.message) from None
 
 
+class _EagerTarget(Target):
+    def library_takes(self, op: Op) -> bool:
+        return True
+
+
+class _Eager(Backend):
+    """PyTorch runs every op, so all that is left to do is to turn what is known of the sizes into assertions."""
+
+    target = "eager"
+
+    def make_target(self) -> Target:
+        return _EagerTarget()
+
+
 class Program:
     """Call it as the model was called. Its other functions are methods, and all share `state`, a list of tensors."""
 
@@ -63,8 +78,8 @@ class Program:
         names = {op_name(op) for op in nested(module.operation)}
         dialects = {name.partition(".")[0] for name in names}
         steps = [_frontend_of(names)] if dialects <= {"builtin", "func", "torch"} else []
-        if engine == "iree" and steps:
-            steps.append(_LINALG)
+        if steps:
+            steps.append(_LINALG if engine == "iree" else "torch-legalize{target=eager}")
         if engine == "reference" and weights is not None:
             steps.insert(0, f"torch-internalize-weights{{file={value_text(os.fspath(weights))}}}")
         if steps:

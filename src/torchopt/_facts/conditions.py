@@ -149,7 +149,7 @@ class Facts:
         if atom.kind == "read":
             return Size({(atom,): 1})
         a, b = map(self.simplify, atom.operands)
-        if atom.kind != "floordiv":
+        if atom.kind not in ("floordiv", "mul"):
             for x, y in ((a, b), (b, a)):
                 if atom.kind == "broadcast" and self.holds(compare("ne", x, 1)):
                     return x

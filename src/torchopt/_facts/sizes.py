@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 LARGEST_SIZE = 2**60
 INT64_RANGE = (-(2**63), 2**63 - 1)
 _PROOF_STEPS = 6
+_MOST_TERMS = 48  # a product with more is not multiplied out
 _LONGEST_KEY = 250  # a longer expression is forgotten, which keeps long chains of arithmetic linear
 _serials = itertools.count()
 
@@ -22,7 +23,7 @@ class Source(NamedTuple):
 
 
 class Atom:
-    """A factor that is no polynomial: a `read` of a `Source`, or a `floordiv`, `min`, `max` or `broadcast`."""
+    """A factor of a polynomial: a `read` of a `Source`, or `floordiv`, `min`, `max`, `broadcast` or `mul`."""
 
     __slots__ = ("bounds", "key", "kind", "operands")
 
@@ -78,6 +79,8 @@ class Size:
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Size):
             return NotImplemented
+        if len(self.terms) * len(terms_of(other)) > _MOST_TERMS and isinstance(other, Size):
+            return _atom("mul", *_ordered(self, other))
         terms: Terms = {}
         for (left, m), (right, n) in itertools.product(self.terms.items(), terms_of(other).items()):
             atoms = tuple(sorted(left + right, key=lambda atom: atom.key))
@@ -151,7 +154,7 @@ def _not_positive(excess: Dim, bounds: Callable[[Dim], tuple[int, int]], steps: 
     if high <= 0 or low > 0:
         return high <= 0
     for atoms, factor in terms_of(excess).items():
-        if len(atoms) != 1 or atoms[0].kind in ("read", "broadcast") or next(steps, None) is None:
+        if len(atoms) != 1 or atoms[0].kind in ("read", "broadcast", "mul") or next(steps, None) is None:
             continue
         (x, y), kind = atoms[0].operands, atoms[0].kind
         rest = excess - Size({atoms: factor})
@@ -265,6 +268,8 @@ def combined_bounds(kind: str, a: tuple[int, int], b: tuple[int, int]) -> tuple[
         if b[0] > 0:
             return min(a[0] // b[0], a[0] // b[1]), max(a[1] // b[0], a[1] // b[1])
         return (0, a[1]) if a[0] >= 0 and b[0] >= 0 else INT64_RANGE
+    if kind == "mul":
+        return min(x * y for x in a for y in b), max(x * y for x in a for y in b)
     if kind == "broadcast":
         return max(min(a[0], b[0]), 0), min(max(a[1], b[1]), LARGEST_SIZE)
     pick = min if kind == "min" else max

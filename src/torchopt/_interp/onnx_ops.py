@@ -51,6 +51,8 @@ def _node(op: Any, opset: int, names: dict[Any, str]) -> Any:
     op_type = op_name(op).removeprefix(PREFIX)
     if DOMAIN in attributes or BITS in attributes or not onnx.defs.has(op_type, opset):
         raise CannotRun(f"the reference evaluator of ONNX cannot run this `{op_type}`")
+    if op_type == "Loop" and len(op.results) > len(op.operands) - 2:
+        raise CannotRun("the reference evaluator of ONNX gives a loop's scan outputs another shape than the standard")
     declared = onnx.defs.get_schema(op_type, opset).attributes
     given = {
         name: numpy_helper.from_array(_to_numpy(read_literal(value))) if isinstance(value, ir.Attribute) else value

@@ -28,7 +28,7 @@ def build_size(emit: Emit, size: Dim) -> Operand:
             return holder if dim is None else combine("aten.size")(holder, dim)
         a, b = (build_size(emit, operand) for operand in atom.operands)
         if atom.kind != "broadcast":
-            return combine("aten.floordiv" if atom.kind == "floordiv" else "prim." + atom.kind)(a, b)
+            return combine(("prim." if atom.kind in ("min", "max") else "aten.") + atom.kind)(a, b)
         # The larger one, unless the smaller is 0.
         return combine("aten.mul")(combine("prim.max")(a, b), combine("prim.min")(combine("prim.min")(a, b), 1))
 

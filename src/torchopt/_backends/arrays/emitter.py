@@ -517,7 +517,12 @@ class Emitter:
             # Not `distance + distance`: XLA takes a counter's addend for a constant, and crashes.
             return [distance * 2, joins.where(self.binary(kind, self.take(total, dim, earlier), total), total)]
 
-        return self.repeat(lambda distance, _: distance < length, step, [self.array(1, dtypes.INT32), x])[1]
+        reach = self.trips_for(length)
+        return self.repeat(lambda distance, _: distance < reach, step, [self.array(1, dtypes.INT32), x])[1]
+
+    def trips_for(self, length: Dim) -> Dim:
+        """The length that a scan plans for. More than the true one does no harm."""
+        return length
 
     def sort_by_network(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
         """A bitonic network, one layer for each trip. Every comparator points one way, so any length works."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
@@ -9,7 +10,7 @@ from torchopt._backends.arrays.registry import Site, axis, known_length, lowers
 from torchopt._backends.lowerings.scalars import as_int, dtype_of_scalar
 from torchopt._facts.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from torchopt._facts.shapes import from_the_start, if_negative, range_length, replaced, slice_bounds, view_sizes
-from torchopt._facts.sizes import Dim, larger, product
+from torchopt._facts.sizes import Dim, Size, larger, product
 
 
 @lowers("torch.tensor_static_info_cast clone contiguous alias detach")
@@ -38,6 +39,8 @@ def _arange(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Array:
         start, end, step = (as_int(site, x) for x in (start, end, step))
         length = range_length(start, end, step)
         emit.expect("ge", length, 0, "the bounds contradict the sign of the step")
+    elif length is None and type(start) is float and abs(start) < 2**31 and isinstance(end, Size) and step == 1:
+        length = larger(end - math.floor(start), 0)  # so that it stays a size
     elif length is None:
         span = emit.array(end, FLOAT64) - start
         length = larger(as_int(site, emit.divide_precisely(span, emit.array(step, FLOAT64)).apply("ceil")), 0)

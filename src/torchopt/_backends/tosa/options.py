@@ -9,6 +9,7 @@ from torchopt._driver.plan.options import value_text
 from torchopt._driver.plan.passes import option
 from torchopt._driver.plan.syntax import PipelineError, nearest_match
 
+TARGET = "torchopt.tosa_target"  # on a module that conforms: the settings of `tosa-attach-target` for it
 _PROFILES = ("pro_int", "pro_fp")
 _EXTENSIONS = (
     "int16", "int4", "bf16", "fp8e4m3", "fp8e5m2", "fft", "variable", "controlflow", "doubleround", "inexactround",
@@ -82,10 +83,8 @@ class TosaOptions(Backend):
 
     def _validation(self) -> list[str]:
         """Nothing may fold here: it would pull constants out of the regions that we have isolated."""
-        attach = f"tosa-attach-target{{{self.attach_target(self.level)}}}"
-        validate = "tosa-validate{strict-op-spec-alignment=true}"
         if self.backend_legal_ops:
-            return [attach]
-        if self.allows("shape"):  # a level's limits can be checked only once the sizes are known
-            return [f"tosa-attach-target{{{self.attach_target('none')}}}", validate, attach]
-        return [attach, validate]
+            return []
+        level = "none" if self.allows("shape") else self.level  # its limits can be checked once the sizes are known
+        attach = f"tosa-attach-target{{{self.attach_target(level)}}}"
+        return [attach, "tosa-validate{strict-op-spec-alignment=true}", "torch-detach-tosa-target"]

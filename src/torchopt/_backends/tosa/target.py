@@ -10,7 +10,7 @@ from torchopt._backends.tosa import integers, natives
 from torchopt._backends.tosa.conform import isolate, merge_equal_ops, outside_version_1
 from torchopt._backends.tosa.emit.layout import TosaEmitter
 from torchopt._backends.tosa.emit.shapes import WithShapeOps
-from torchopt._backends.tosa.options import TosaOptions
+from torchopt._backends.tosa.options import TARGET, TosaOptions
 from torchopt._backends.tosa.types import check_signatures, narrowed_types
 from torchopt._backends.tosa.unnest import needs_unnesting, unnest
 from torchopt._diagnostics import codes
@@ -77,6 +77,7 @@ class TosaTarget(TensorsOnlyTarget):
     def tidy(self, module: Module, ctx: PassContext) -> None:
         bodies = [function.regions[0] for function in module.functions()]
         if self.emit.conforms:
+            module.root.attributes[TARGET] = self.options.attach_target(self.options.level)
             for body in bodies:
                 merge_equal_ops(body, {})
                 isolate(body)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import io
 import logging
 import sys
@@ -17,7 +18,7 @@ from torchopt._importers.examples import Call, dynamic_axes
 from torchopt._importers.export import gradients
 from torchopt._importers.export.advice import advice_on
 from torchopt._importers.export.program import Program, from_exported
-from torchopt._importers.export.size_guards import Guard, recording_comparisons
+from torchopt._importers.export.size_guards import Guard, pins_a_size, recording_comparisons
 from torchopt._importers.model_state import Change, Snapshot, preserved, without_fused_attention
 from torchopt._importers.refusal import CannotImport, refusing
 from torchopt._importers.source_lines import frames_inside_call
@@ -27,7 +28,7 @@ def capture(model: Any, call: Call, size: int, dynamic_shapes: Any) -> tuple[Pro
     module = model
     if not isinstance(model, torch.nn.Module):
         module = torch.nn.Module()
-        module.forward = model
+        module.forward = (lambda *args, **kwargs: model(*args, **kwargs)) if inspect.isbuiltin(model) else model
     example = call.concrete(size)
     if any(map(dynamic_axes, call.tensors())):
         dynamic_shapes = torch.export.ShapesCollection()
@@ -47,12 +48,26 @@ def capture(model: Any, call: Call, size: int, dynamic_shapes: Any) -> tuple[Pro
                 torch.export.export(what, *example[:2], **options, prefer_deferred_runtime_asserts_over_guards=True)
             )
 
+    def export_strictly() -> tuple[Program, list[Guard]] | None:
+        """Dynamo keeps `int(size)` symbolic, where plain tracing fixes it."""
+        with (
+            contextlib.suppress(Exception),
+            preserved(module, with_data=False),
+            _quiet_export(),
+            without_fused_attention(),
+            recording_comparisons() as guards,
+        ):
+            program = from_exported(
+                torch.export.export(module, *example[:2], dynamic_shapes=dynamic_shapes, strict=True)
+            )
+            return None if pins_a_size(program) else (program, guards)
+        return None
+
+    program = None
     with _watching(module) as (changes, guards):
         try:
             with gradients.stopping_at_autograd():
                 program = export(module)
-            if not gradients.uses_transforms(program):
-                return program, changes, guards
         except gradients.NeedsAutograd:
             pass
         except CannotImport as refusal:
@@ -61,6 +76,9 @@ def capture(model: Any, call: Call, size: int, dynamic_shapes: Any) -> tuple[Pro
                 "_functorch/eager_transforms" in at.filename or "_functorch/vmap" in at.filename for at in frames
             ):
                 raise
+    if program is not None and not gradients.uses_transforms(program):
+        program, guards = (export_strictly() if pins_a_size(program) else None) or (program, guards)
+        return program, changes, guards
     stub = torch.nn.Module()
     stub.forward = wraps(module.forward)(lambda *args, **kwargs: None)
     with _watching(module) as (changes, guards), refusing("cannot trace the model with autograd", advice_on):

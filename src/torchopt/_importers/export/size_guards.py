@@ -82,6 +82,12 @@ def _symbolic_sizes(program: Program) -> Iterator[tuple[Any, int | None, Any]]:
         yield from ((node, dim, size) for dim, size in sizes if isinstance(size, torch.SymInt))
 
 
+def pins_a_size(program: Program) -> bool:
+    """Whether capture took a number that follows from dynamic sizes for a constant."""
+    equations = [guard.condition for guard in _live_guards(program) if guard.condition.is_Equality]
+    return any(each.rhs.is_Integer and each.rhs > 1 and not each.lhs.is_Symbol for each in equations)
+
+
 def _live_guards(program: Program) -> list[Guard]:
     mode = detect_fake_mode([node.meta.get("val") for node in program.arguments])
     sizes = [size for _, _, size in _symbolic_sizes(program)]

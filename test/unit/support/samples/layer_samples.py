@@ -302,8 +302,36 @@ def _quantization():
         yield name + "channel_group", (source, t(2, 2).abs(), ints(9, 2, 2), *kind, 2, *wide)
 
 
+def _observers():
+    x, name = t(3, 4) + 0.5, "quantized_decomposed."
+    yield f"{name}choose_qparams.tensor {name}choose_qparams_symmetric.tensor", (x, -128, 127, 1e-4, torch.int8)
+    yield f"{name}choose_qparams_per_token {name}_choose_qparams_per_token_asymmetric_impl", (x, torch.int8)
+    yield name + "choose_qparams_per_token_asymmetric", (x, torch.int8)
+    on, off = torch.tensor([1]), torch.tensor([0])
+    for count, symmetric, flags in (
+        (1, False, (on, on)),
+        (3, True, (on, on)),
+        (1, False, (off, on)),
+        (1, False, (on, off)),
+    ):
+        state = -t(count).abs(), t(count).abs(), torch.ones(count), torch.zeros(count, dtype=torch.int32)
+        yield "_fused_moving_avg_obs_fq_helper_functional", (x, *flags, *state, 0.1, -128, 127, 0, count > 1, symmetric)
+    packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(ints(16, 80, 64, dtype=torch.int32), 1)
+    yield "_weight_int4pack_mm_for_cpu", (t(2, 64), packed, 32, t(2, 80, 2) / 8)
+
+
 SAMPLES = {}
-for _family in (_creation, _movement, _indexing, _products, _windows, _layers, _quantization, _other_spellings):
+for _family in (
+    _creation,
+    _movement,
+    _indexing,
+    _products,
+    _windows,
+    _layers,
+    _quantization,
+    _observers,
+    _other_spellings,
+):
     for _names, *_samples in _family():
         for _name in _names.split():
             _full = _name if _name.startswith(("prim.", "prims.", "quantized_decomposed.")) else "aten." + _name

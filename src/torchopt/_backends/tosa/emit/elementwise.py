@@ -211,13 +211,15 @@ class Elementwise(Movement):
     def repeat(
         self, test: Callable[..., Array], step: Callable[..., Sequence[Array]], initial: Sequence[Array]
     ) -> list[Array]:
-        if self.options.allows("controlflow"):
-            return super().repeat(test, step, initial)
-        while (goes_on := test(*initial)).value is None and goes_on.splat:
-            initial = step(*initial)
-        if goes_on.value is not None:
+        # Resolving shape ops folds, which pulls constants out of regions; so with them too, loops are unrolled.
+        if not self.options.allows("controlflow") or "shape" in self.options.extensions:
+            while (goes_on := test(*initial)).value is None and goes_on.splat:
+                initial = step(*initial)
+            if goes_on.value is None:
+                return list(initial)
+        if not self.options.allows("controlflow"):
             raise Declined("it needs a loop, and so the extension controlflow")
-        return list(initial)
+        return super().repeat(test, step, initial)
 
 
 def _limit_attribute(value: float, dtype: DType) -> Attr:

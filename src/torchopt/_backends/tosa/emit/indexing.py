@@ -26,7 +26,12 @@ class Indexing(Elementwise):
     def _gather(self, values: Array, index: Array) -> Array:
         if values.dtype is BOOL:
             return self._gather(values.to(INT8), index).to(BOOL)
-        return self.op("tosa.gather", [values, index.to(INT32)], [*index.shape, values.shape[2]], values.dtype)
+        return self.op(
+            "tosa.gather", [values, self._index_for(values, index)], [*index.shape, values.shape[2]], values.dtype
+        )
+
+    def _index_for(self, values: Array, index: Array) -> Array:
+        return index.to(INT64 if self.conforms and self.stored(values.dtype) is INT64 else INT32)
 
     def take(self, x: Array, dim: int, index: Array) -> Array:
         before, after = x.shape[:dim], x.shape[dim + 1 :]
@@ -68,7 +73,9 @@ class Indexing(Elementwise):
         if is_last is not None:
             # TOSA forbids two writes to one place, so each write that lost gets a spare place of its own.
             rows, at = rows.pad(1, 0, count), is_last.where(at, self.iota(count, INT32) + length)
-        written = self.op("tosa.scatter", [rows.unsqueeze(2), at, new.unsqueeze(2)], [*rows.shape, 1], x.dtype)
+        written = self.op(
+            "tosa.scatter", [rows.unsqueeze(2), self._index_for(rows, at), new.unsqueeze(2)], [*rows.shape, 1], x.dtype
+        )
         return _from_rows(written.squeeze(2).narrow(1, 0, length), x, dim)
 
     def _merge_duplicates(self, kind: str | None, at: Array, new: Array) -> tuple[Array, Array, Array]:

@@ -15,7 +15,7 @@ from torchopt._facts.types import parse_type
 from torchopt._ir.graph import Value
 from torchopt._rewrite.decompositions import Declined
 
-_OF_ATOMS = {"floordiv": "div_floor", "min": "min", "max": "max", "broadcast": "max"}  # no tensor is empty
+_OF_ATOMS = {"floordiv": "div_floor", "broadcast": "max"}  # no tensor is empty
 
 
 class WithShapeOps(TosaEmitter):
@@ -60,7 +60,7 @@ class WithShapeOps(TosaEmitter):
             shift = -(low // b)  # the dividend must not be negative
             quotient = self._shape_op("div_floor", [self._shape_of(a + shift * b), self._shape_of(b)])
             return self._shape_op("sub", [quotient, self._shape_of(shift)])
-        return self._shape_op(_OF_ATOMS[atom.kind], [self._shape_of(a), self._shape_of(b)])
+        return self._shape_op(_OF_ATOMS.get(atom.kind, atom.kind), [self._shape_of(a), self._shape_of(b)])
 
     def reshape_as_stored(self, x: Array, shape: Sequence[Dim]) -> Array:
         if static_shape(shape) == static_shape(x.shape) and static_shape(shape).count(None) == 1:
@@ -97,6 +97,9 @@ class WithShapeOps(TosaEmitter):
         width = smaller(length, base)
         grid = rows.along(0, 2) * base + self.iota(base, INT32).narrow(0, 0, width).along(1, 2)
         return grid.reshape([grid.numel]).narrow(0, 0, length)
+
+    def trips_for(self, length: Dim) -> Dim:
+        return min(bounds(length)[1], 2**29)  # no level has a longer tensor of four-byte elements
 
     def cut_to_stride(self, x: Array, dim: int, length: Dim, after: int, fill: Any) -> Array:
         if fill is None and after:

@@ -1,0 +1,116 @@
+"""Output runs on its real consumers, the TOSA reference model and XLA, and gives eager's results."""
+
+import copy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from operands import SPECIAL, make
+from torch import nn
+from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
+from tosa_reference import run_flatbuffer
+
+import torchopt
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+STRICT = {"profiles": "pro_int,pro_fp", "extensions": "controlflow"}
+EDGES = torch.tensor([2**31 - 1, -(2**31), -7, 5], dtype=torch.int32)
+torch.manual_seed(0)
+LAYERS = nn.Sequential(
+    nn.Conv2d(4, 4, 3, 2, 1, groups=2), nn.GELU(), nn.ConvTranspose2d(4, 2, 2, 2), nn.MaxPool2d(2), nn.Linear(4, 3)
+)
+
+
+def looping(x):
+    return torch.while_loop(
+        lambda n, y: (n < 3) & (y.sum() < 99), lambda n, y: (n + 1, y * x), (torch.tensor(0), x + 1)
+    )[1]
+
+
+PROGRAMS = {
+    "layers": (LAYERS, make(1, 4, 8, 8)),
+    "power": (lambda x: (x[:, None] ** x, x.sqrt()), SPECIAL),
+    "wrapping": (lambda x: (x[:, None] + x, x[:, None] - x, x.abs()), EDGES),
+    "repeated indices": (
+        lambda x, at: x.index_add(0, at, x[:3]).index_fill(1, at, 2.0),
+        make(4, 3),
+        torch.tensor([1, 1, 2]),
+    ),
+    "rank eight": (lambda x: (x.view([2] * 8).permute(7, 0, 6, 1, 5, 2, 4, 3).flip(2) + 1).sum(3).flatten(), make(256)),
+    "integers": (
+        lambda x: (x.argmax(1), x.prod(0), x @ x.T, x.cumsum(1), x.sort().values),
+        make(3, 5, dtype=torch.int64),
+    ),
+    "bare results": (lambda x: (x, x, torch.ones(2)), make(2)),
+    "loop": (looping, make(3)),
+    "long window": (lambda x: F.avg_pool1d(x, 9000), make(1, 1, 9000)),
+}
+
+
+def check(run, name, output_type, options):
+    function, *inputs = PROGRAMS[name]
+    expected = tree_leaves(copy.deepcopy(function)(*inputs))
+    module = torchopt.compile(function, inputs, output_type, backend_options=options)
+    for got, wanted in zip(run(module, inputs, len(expected)), expected, strict=True):
+        torch.testing.assert_close(torch.tensor(got).to(wanted.dtype), wanted, rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+def on_the_reference_model(module, inputs, count):
+    return run_flatbuffer(module, [(x.int() if x.dtype is torch.int64 else x).numpy() for x in inputs], count)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_tosa_conforms(name):
+    check(on_the_reference_model, name, "tosa", STRICT)
+
+
+def test_tosa_sorts_without_control_flow():
+    check(on_the_reference_model, "integers", "tosa", {"profiles": ["pro_int"]})
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "rule"),
+    [
+        (lambda x: x * 2**40, torch.tensor([1]), "needs 64 bits"),
+        (torch.sin, make(2).double(), "no profile has f64"),
+        (looping, make(3), "controlflow"),
+    ],
+)
+def test_tosa_names_the_rule_that_a_program_breaks(function, x, rule):
+    with pytest.raises(torchopt.CompileError, match=rule):
+        torchopt.compile(function, x, "tosa", backend_options={"profiles": "pro_int,pro_fp"})
+
+
+def test_tosa_shape_ops_resolve_to_a_static_graph():
+    def function(x):
+        return F.max_pool1d(x.transpose(0, 1).reshape(1, 1, -1) + torch.arange(x.numel()), 3, 2)
+
+    options = {"profiles": "pro_int,pro_fp", "version": "1.1", "extensions": "shape"}
+    module = torchopt.compile(
+        function, torchopt.TensorPlaceholder([-1, -1], torch.float32), "tosa", backend_options=options
+    )
+    inference = "tosa-infer-shapes{fold-shape-expressions convert-function-boundaries}"
+    steps = f"tosa-experimental-input-shape{{args=arg0:3x100}},{inference},canonicalize"
+    torchopt.run_pipeline_with_repro_report(module, f"builtin.module(func.func({steps}))")
+    x = make(3, 100)
+    torch.testing.assert_close(torch.tensor(on_the_reference_model(module, [x], 1)[0]), function(x))
+
+
+def test_xla_runs_portable_stablehlo():
+    """In a process of its own, since XLA's threads and our forks do not mix."""
+    script = """if True:
+        import test_consumers as here, xla
+        for name in here.PROGRAMS:
+            run = lambda module, inputs, _: xla.run_artifact(module, [x.numpy() for x in inputs])
+            here.check(run, name, "stablehlo", {"portable": True})
+    """
+    paths = [str(Path(__file__).parent), *sys.path]
+    subprocess.run([sys.executable, "-Wignore", "-c", f"import sys; sys.path[:0] = {paths!r}\n{script}"], check=True)
+
+
+def test_portable_refuses_a_size_that_depends_on_data():
+    with pytest.raises(torchopt.CompileError, match="depends on data"):
+        torchopt.compile(torch.nonzero, make(4), "stablehlo", backend_options={"portable": True})

@@ -1,0 +1,101 @@
+"""`torchopt.load`, weights in a file, `torch.compile`, and the examples that build on them."""
+
+import generate
+import pytest
+import safetensors.torch
+import torch
+import train
+from torch import nn
+
+import torchopt
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+class Accumulating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(600, 600)
+        self.register_buffer("total", torch.zeros(600))
+
+    def forward(self, x, factor):
+        self.total.add_(self.layer(x).sum(0))
+        return {"total": self.total * factor, "rest": [(x > 0).to(torch.uint8) * 200, x.bfloat16()]}
+
+
+@pytest.mark.parametrize(
+    ("engine", "output_type", "in_a_file"),
+    [
+        ("iree", "linalg-on-tensors", True),
+        ("iree", "stablehlo", False),
+        ("reference", "torch", True),
+        ("reference", "tosa", False),
+    ],
+)
+def test_it_keeps_state_and_nesting(engine, output_type, in_a_file, tmp_path):
+    model, x, file = Accumulating(), torch.randn(2, 600), tmp_path / "a {b}.safetensors" if in_a_file else None
+    module = torchopt.compile(model, (x, 3), output_type, weights_file=file)
+    program = torchopt.load(module, engine=engine, weights=file)
+    first = model(x, 3)
+    for expected in (first, model(x, 3)):
+        torch.testing.assert_close(program(x, 3), expected, rtol=1e-3, atol=1e-3)
+    program.reset()
+    torch.testing.assert_close(program(x, 3), first, rtol=1e-3, atol=1e-3)
+    if file:
+        assert len(str(module)) < 50_000
+        assert torch.equal(safetensors.torch.load_file(file)["layer.weight"], model.layer.weight)
+
+
+def test_a_large_weight_is_copied_not_borrowed():
+    model, x = nn.Linear(600, 600), torch.randn(1, 600)
+    module, expected = torchopt.compile(model, x), model(x)
+    nn.init.zeros_(model.weight)
+    torch.testing.assert_close(torchopt.load(module, engine="reference")(x), expected)
+
+
+def test_the_weights_file_never_replaces_another_kind_of_file(tmp_path):
+    (file := tmp_path / "notes.txt").write_text("keep me")
+    with pytest.raises(torchopt.CompileError, match="not a safetensors file"):
+        torchopt.compile(nn.Linear(64, 64), torch.ones(64), weights_file=file)
+    assert file.read_text() == "keep me"
+
+
+def test_wrong_inputs_and_broken_guards_raise():
+    size = torch.export.Dim("n", max=8)
+    program = torchopt.load(torchopt.compile(lambda a, b: a + b, [torch.ones(4)] * 2, dynamic_shapes=[{0: size}] * 2))
+    assert program(torch.ones(3), torch.ones(3)).tolist() == [2, 2, 2]
+    with pytest.raises(ValueError, match="must be f32"):
+        program(torch.ones(3), torch.ones(3).int())
+    for sizes in ((3, 1), (9, 9)):
+        with pytest.raises(RuntimeError, match="the program failed"):
+            program(*map(torch.ones, sizes))
+
+
+@pytest.mark.parametrize("engine", ["iree", "reference"])
+def test_torch_compile_gives_results_and_gradients_at_any_length(engine):
+    torch.compiler.reset()
+    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True) if engine == "reference" else nn.Linear(8, 8)
+    compiled = torch.compile(layer, backend="torchopt", dynamic=True, options={"engine": engine})
+    for length in (5, 7):
+        x, seed = torch.randn(2, length, 8, requires_grad=True), torch.randn(2, length, 8)
+        results = [(y := run(x), torch.autograd.grad(y, [x, *layer.parameters()], seed)) for run in (compiled, layer)]
+        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_torch_compile_keeps_views_and_raises_our_diagnostic():
+    x = torch.arange(6.0)
+    view, doubled = torch.compile(lambda x: (x[2:], x * 2), backend="torchopt", options={"engine": "reference"})(x)
+    assert view.data_ptr() == x[2:].data_ptr() and torch.equal(doubled, x * 2)
+    with pytest.raises(Exception, match="(?s)eigenvectors.*reproducer"):
+        torch.compile(lambda x: torch.linalg.eigh(x)[1], backend="torchopt")(torch.eye(2))
+
+
+def test_the_training_example_learns():
+    losses = train.train(200)
+    assert losses[-1] < losses[0] / 2
+
+
+def test_the_language_model_example_generates_eagers_text():
+    torch.manual_seed(0)
+    model = generate.Decoder().eval()
+    assert generate.generate(*generate.compiled(model), "ab", 9) == generate.generate(model, model, "ab", 9)

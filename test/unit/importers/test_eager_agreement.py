@@ -1,0 +1,81 @@
+"""Programs on which a capture is easily wrong: aliases, numbers, guards, custom ops and gradients."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import torchopt
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def written_through(alias):
+    def program(x):
+        y = x * 1
+        alias(y).add_(1)
+        return y
+
+    return program
+
+
+@torch.library.custom_op("agreement::bump", mutates_args=["x"])
+def bump(x: torch.Tensor, by: float) -> None:
+    x.add_(by)
+
+
+def with_custom_op(x):
+    bump(y := x * 2, 3.0)
+    return y
+
+
+def derivative(x):
+    x = x.detach().requires_grad_()
+    return torch.autograd.grad(F.scaled_dot_product_attention(*[x[None, None]] * 3).square().sum(), x)[0]
+
+
+class Packed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.GRU(1, 2, bidirectional=True)
+
+    def forward(self, x):
+        rows = nn.utils.rnn.pack_padded_sequence(x[:, :, None], torch.tensor([4, 2, 3]), True, False)
+        outputs, last = self.layer(rows)
+        return nn.utils.rnn.pad_packed_sequence(outputs)[0], last
+
+
+PROGRAMS = {
+    "dropout in eval mode": written_through(lambda y: F.dropout(y, training=False)),
+    "einsum": written_through(lambda y: torch.einsum("ij->ji", y)),
+    "unfold": written_through(lambda y: y.unfold(1, 2, 2)),
+    "as_strided": written_through(lambda y: y.as_strided([2], [5], 1)),
+    "a reshape that copies": written_through(lambda y: y.T.reshape(-1)),
+    "a long sum": lambda x: (x.abs() + 0.1).repeat(300_000, 1).sum() / 1e6,
+    "remainder of halves": lambda x: (x * 900).half() % 0.7,
+    "a custom op that writes": with_custom_op,
+    "autograd.grad": derivative,
+    "func.hessian": torch.func.hessian(lambda x: x.sin().prod()),
+    "foreach": lambda x: torch._foreach_addcmul([x, x[0]], [x, x[1]], [x, x[2]], 0.5),
+    "packed sequences": Packed(),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_compiled_program_agrees(name):
+    x = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
+    program = torchopt.load(torchopt.compile(PROGRAMS[name], x, "linalg-on-tensors"), engine="reference")
+    torch.testing.assert_close(program(x), PROGRAMS[name](x), rtol=1e-4, atol=1e-4)
+
+
+def test_a_guard_is_checked_or_declared():
+    def halves(x):
+        return x.view(2, -1).sum(0) if x.size(0) // 2 > 3 else x
+
+    options = {"dynamic_shapes": [{0: torch.export.Dim.AUTO}]}
+    program = torchopt.load(torchopt.compile(halves, torch.ones(10), **options), engine="reference")
+    assert program(torch.ones(12)).tolist() == [2] * 6
+    with pytest.raises(RuntimeError, match="assertion"):
+        program(torch.ones(4))
+    with pytest.warns(UserWarning, match="the caller must see to this"):
+        assert "torchopt.guards" in str(torchopt.compile(halves, torch.ones(10), "stablehlo", **options))

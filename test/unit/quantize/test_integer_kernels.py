@@ -1,0 +1,119 @@
+"""Quantized programs run as integers, within a few steps of PyTorch's result."""
+
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+import quantize_for_npu
+import torch
+from torch import nn
+from torch.nn import functional as F
+from tosa_reference import run_flatbuffer
+
+import torchopt
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+OPS = torch.ops.quantized_decomposed
+TARGETS = {
+    "linalg-on-tensors": {"integer_kernels": True},
+    "stablehlo": {"integer_kernels": True},
+    "tosa": {"profiles": "pro_int,pro_fp", "extensions": "int16"},
+}
+torch.manual_seed(0)
+KERNEL, MATRIX = (torch.randint(-127, 128, shape, dtype=torch.int8) for shape in ((4, 2, 3, 3), (5, 6)))
+SCALES, BIAS = torch.tensor([0.001, 0.002, 0.003, 0.0005]), torch.randn(5) / 4
+OFFSETS = BIAS[:4].clone()
+
+
+def kernel():
+    return OPS.dequantize_per_channel(KERNEL, SCALES, None, 0, -127, 127, torch.int8)
+
+
+def with_zero_point(steps):
+    return OPS.dequantize_per_tensor(steps, 0.002, 5, -128, 127, torch.int8)
+
+
+LAYERS = {
+    "grouped convolution": lambda x: F.conv2d(x, kernel(), OFFSETS, 2, 1, groups=2).clamp(0, 2),
+    "transposed convolution": lambda x: F.conv_transpose2d(x, with_zero_point(KERNEL), None, 2, 1, groups=2),
+    "linear": lambda x: F.linear(x, with_zero_point(MATRIX), BIAS),
+    "batched product": lambda x: x @ x.transpose(2, 3) / 8,
+    "sum and product": lambda x: x * x.flip(2) / 4 - x,
+    "pooling": lambda x: F.avg_pool2d(F.max_pool2d(x, 2), 3, 1, 1, count_include_pad=False),
+    "mean and concatenation": lambda x: torch.cat([x.mean(2, keepdim=True), x.tanh()], 2),
+    "table": lambda x: F.leaky_relu(F.gelu(x) - 1),
+}
+GRIDS = {torch.int8: (0.03, -9), torch.uint8: (0.03, 120), torch.int16: (0.0002, 300)}
+
+
+@pytest.mark.parametrize("dtype", GRIDS, ids=str)
+@pytest.mark.parametrize("target", TARGETS)
+def test_each_kind_of_layer(target, dtype):
+    grid = (*GRIDS[dtype], torch.iinfo(dtype).min, torch.iinfo(dtype).max, dtype)
+    layers = [layer for name, layer in LAYERS.items() if dtype is not torch.int16 or "product" not in name]
+
+    def network(steps):
+        x = OPS.dequantize_per_tensor(steps, *grid)
+        return [OPS.quantize_per_tensor(layer(x), *grid) for layer in layers]
+
+    steps = OPS.quantize_per_tensor(torch.randn(2, 4, 6, 6, generator=torch.Generator().manual_seed(0)), *grid)
+    module = torchopt.compile(network, steps, target, backend_options=TARGETS[target])
+    assert "f32" not in str(module)
+    if target == "tosa":
+        signed = steps.view(torch.int8) if dtype is torch.uint8 else steps
+        results = [torch.tensor(x).to(dtype) for x in run_flatbuffer(module, [signed.numpy()], len(layers))]
+    else:
+        results = torchopt.load(module, engine="reference")(steps)
+    torch.testing.assert_close([x.int() for x in results], [x.int() for x in network(steps)], rtol=0, atol=2)
+
+
+def test_what_stays_in_floats_is_named():
+    def network(steps):
+        return OPS.quantize_per_tensor(with_zero_point(steps).cumsum(0), 0.1, 0, -128, 127, torch.int8)
+
+    with pytest.warns(UserWarning, match="cumsum` is left in floats"):
+        torchopt.compile(network, MATRIX, "stablehlo", backend_options={"integer_kernels": True}, check_numerics=True)
+    with pytest.raises(torchopt.CompileError, match="left in floats"):
+        torchopt.compile(network, MATRIX, "tosa", backend_options={"profiles": "pro_int"})
+
+
+def test_the_example_goes_to_the_npu_whole(tmp_path):
+    torch.manual_seed(0)
+    images = [torch.randn(1, 3, 32, 32) for _ in range(4)]
+    model = quantize_for_npu.quantized(quantize_for_npu.network(), images)
+    module = torchopt.compile(model, images[0], "tosa", backend_options=quantize_for_npu.INTEGERS_ONLY)
+    assert str(module).count("tosa.transpose ") == 1 and "torchopt.quantized_results" in str(module)
+    (tmp_path / "net.tosa").write_bytes(torchopt.serialize(module, "tosa-flatbuffer"))
+    vela = [Path(sysconfig.get_path("scripts"), "vela"), "net.tosa", "--accelerator-config", "ethos-u85-256"]
+    assert "CPU operators = 0 " in subprocess.run(vela, cwd=tmp_path, capture_output=True, text=True).stdout
+    torchopt.compile(
+        model, images[0], "linalg-on-tensors", backend_options={"integer_kernels": True}, check_numerics=True
+    )
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_packed_weights_of_torch_ao(is_dynamic):
+    from torch.ao import quantization
+
+    torch.manual_seed(0)
+    x, layers = torch.randn(4, 1, 5, 5), [nn.Conv2d(1, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(18, 3)]
+    if is_dynamic:
+        model = quantization.quantize_dynamic(nn.Sequential(*layers).eval(), {nn.Linear})
+    else:
+        model = nn.Sequential(quantization.QuantStub(), *layers, quantization.DeQuantStub()).eval()
+        model.qconfig = quantization.get_default_qconfig("x86")
+        (model := quantization.prepare(model))(x)
+        model = quantization.convert(model)
+    module = torchopt.compile(model, x, "linalg-on-tensors", capture="trace", backend_options={"integer_kernels": True})
+    torch.testing.assert_close(torchopt.load(module, engine="reference")(x), model(x), rtol=0, atol=0.03)
+
+
+def test_narrow_weights_stay_narrow():
+    from torchao import quantization
+
+    model, x = nn.Sequential(nn.Linear(256, 256, bias=False)), torch.randn(2, 256)
+    quantization.quantize_(model, quantization.Int8WeightOnlyConfig())
+    module = torchopt.compile(model, x, "linalg-on-tensors", optimize=True)
+    assert len(torchopt.serialize(module, "bytecode")) < 1.2 * 256 * 256
+    torch.testing.assert_close(torchopt.load(module, engine="reference")(x), model(x), rtol=1e-3, atol=1e-3)
