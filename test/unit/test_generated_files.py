@@ -45,6 +45,10 @@ def test_the_schemas_are_current():
     tool("generate_schemas.py", "--check")
 
 
+def test_the_table_of_onnx_ops_is_current():
+    tool("index_onnx_ops.py", "--check")
+
+
 def test_the_fits_are_current(thorough):
     tool("fit_special_functions.py", "--check", *([] if thorough else ["lgamma_large", "digamma_small"]))
 

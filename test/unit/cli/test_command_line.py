@@ -36,7 +36,7 @@ PLUGINS = Path(__file__).parents[3] / "examples" / "plugins"
         (["--time-limit=soon"], "must be a time"),
         (["-o"], "`-o` needs a value"),
         (["--rtol=1"], "no effect without `--check-numerics`"),
-        (["--report", "missing.mlir"], "`--report` names the input file"),
+        (["--report", "missing.mlir"], "`--report` would overwrite an input"),
         (["other.mlir"], "`--output-dir` is needed"),
         (["--load-pass-plugin=missing.py"], "`missing.py` is not a file"),
         (["--load-pass-plugin=no_such_module"], "No module named 'no_such_module'"),
