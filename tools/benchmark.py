@@ -21,7 +21,9 @@ import benchmark_inputs
 BIN = Path(sys.executable).parent
 OURS, PEER = str(BIN / "torchopt"), str(BIN / "torch-mlir-opt")
 TORCHSCRIPT = "torchscript-module-to-torch-backend-pipeline"
-EXPORT = "torchdynamo-export-to-torch-backend-pipeline,torch-backend-to-linalg-on-tensors-backend-pipeline"
+TO_TARGET = "torchdynamo-export-to-torch-backend-pipeline,torch-backend-to-{}-backend-pipeline"
+EXPORT = TO_TARGET.format("linalg-on-tensors")
+ONNX = "torch-onnx-to-torch-backend-pipeline,torch-backend-to-linalg-on-tensors-backend-pipeline"
 
 
 class Cost(NamedTuple):
@@ -96,8 +98,22 @@ def growth(scratch: Path, rounds: int) -> None:
         print(f"| {name} | {1000 * small.seconds:.0f} | {1000 * large.seconds:.0f} | {factors} |", flush=True)
 
 
+def kind_of(path: Path) -> str:
+    text = path.read_bytes()
+    marks = {b"torch.nn_module": "traced", b'"onnx.': "onnx", b"torch.symbolic_int": "dynamic"}
+    return next((kind for mark, kind in marks.items() if mark in text), "exported")
+
+
+def in_python(*arguments: str) -> None:
+    """In a process of its own, since a child's peak memory starts from its parent's."""
+    subprocess.run(
+        [sys.executable, "-Wignore", Path(__file__).with_name("benchmark_python.py"), *arguments], check=True
+    )
+
+
 def main() -> None:
-    parts = ["traced", "exported", "start-up", "weights", "growth"]
+    of_models = ["traced", "exported", "dynamic", "onnx", "tosa", "stablehlo"]
+    parts = [*of_models, "start-up", "weights", "growth", "python", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="models to time, in place of our own")
     parser.add_argument("--rounds", type=int, default=7)
@@ -105,16 +121,19 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        if options.folder is None and {"traced", "exported"} & set(options.only):
-            # In a process of its own, since a child's peak memory starts from its parent's.
-            script = "import benchmark_inputs, pathlib, sys; benchmark_inputs.write_models(pathlib.Path(sys.argv[1]))"
-            subprocess.run([sys.executable, "-c", script, name], cwd=Path(__file__).parent, check=True)
-        models = sorted((options.folder or scratch).glob("*.mlir"))
-        traced = [path for path in models if b"torch.nn_module" in path.read_bytes()]
-        if "traced" in options.only:
-            compare("TorchScript to backend form", traced, TORCHSCRIPT, options.rounds)
-        if "exported" in options.only:
-            compare("Export to linalg", [path for path in models if path not in traced], EXPORT, options.rounds)
+        if options.folder is None and set(of_models) & set(options.only):
+            in_python("models", name)
+        models = {path: kind_of(path) for path in sorted((options.folder or scratch).glob("*.mlir"))}
+        for part, title, kind, pipeline in (
+            ("traced", "TorchScript to backend form", "traced", TORCHSCRIPT),
+            ("exported", "Export to linalg", "exported", EXPORT),
+            ("dynamic", "Dynamic sizes to linalg", "dynamic", EXPORT),
+            ("onnx", "ONNX to linalg", "onnx", ONNX),
+            ("tosa", "Export to TOSA", "exported", TO_TARGET.format("tosa")),
+            ("stablehlo", "Export to StableHLO", "exported", TO_TARGET.format("stablehlo")),
+        ):
+            if part in options.only and kind in models.values():
+                compare(title, [path for path in models if models[path] == kind], pipeline, options.rounds)
         if "start-up" in options.only:
             (tiny := scratch / "canonicalize.mlir").write_text(benchmark_inputs.TINY)
             compare("Start-up", [tiny], "canonicalize", 5 * options.rounds)
@@ -122,6 +141,12 @@ def main() -> None:
             weights(scratch)
         if "growth" in options.only:
             growth(scratch, rounds=3)
+        if "python" in options.only:
+            in_python("time", str(options.rounds))
+        if "memory" in options.only:
+            print("\n| 0.5 GiB of weights | seconds | peak beyond export's, in weights |\n|---|---|---|", flush=True)
+            in_python("memory", "")
+            in_python("memory", str(scratch / "weights.safetensors"))
 
 
 if __name__ == "__main__":

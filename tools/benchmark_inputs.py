@@ -91,6 +91,7 @@ def errors(count: int) -> str:
 GROWTH: dict[str, Callable[[int], str]] = {
     "blocks": blocks,
     "blocks with writes": lambda count: blocks(count, writes=True),
+    "blocks with a dynamic size": lambda count: blocks(count).replace("[4,8]", "[?,8]"),
     "submodules": submodules,
     "call depth": call_depth,
     "list length": list_length,
@@ -111,41 +112,3 @@ def write_heavy_model(path: Path, layers: int = 50) -> None:
         for i in range(layers):
             file.write(f'w{i}: "0x04000000{numbers.randbytes(4_000_000).hex()}"{"," if i < layers - 1 else ""}\n')
         file.write("} } #-}\n")
-
-
-def write_models(folder: Path) -> None:
-    """A narrow transformer and a narrow residual network, each traced and exported."""
-    import torch
-    from torch import nn
-
-    import torchopt
-
-    class Attention(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.norm, self.query, self.key, self.value = nn.LayerNorm(8), *(nn.Linear(8, 8) for _ in range(3))
-            self.mlp = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8))
-
-        def forward(self, x: torch.Tensor) -> torch.Tensor:
-            normed = self.norm(x)
-            q, k, v = (f(normed).view(1, -1, 2, 4).transpose(1, 2) for f in (self.query, self.key, self.value))
-            x = x + ((q @ k.transpose(2, 3) / 2).softmax(-1) @ v).transpose(1, 2).reshape(1, -1, 8)
-            return x + self.mlp(x)
-
-    class Residual(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.body = nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU())
-
-        def forward(self, x: torch.Tensor) -> torch.Tensor:
-            return x + self.body(x)
-
-    torch.manual_seed(0)
-    for name, layer, depth, shape in (
-        ("transformer", Attention, 24, (1, 8, 8)),
-        ("convnet", Residual, 50, (1, 4, 8, 8)),
-    ):
-        model = nn.Sequential(*(layer() for _ in range(depth))).eval()
-        for capture in ("trace", "export"):
-            module = torchopt.compile(model, (torch.randn(shape),), output_type="raw", capture=capture)
-            (folder / f"{name}_{capture}.mlir").write_text(str(module))

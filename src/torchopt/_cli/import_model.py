@@ -12,6 +12,7 @@ import click
 
 from torchopt._cli.flags import UsageError
 from torchopt._cli.paths import Use, check_paths
+from torchopt._cli.reporter import Reporter
 from torchopt._compile.errors import CompileError, failure, rendered
 from torchopt._compile.models import compile
 from torchopt._compile.stages import OutputType
@@ -118,7 +119,8 @@ def main(file: str, output: str, **options: Any) -> None:
     except UsageError as error:
         click.echo(printable(f"torchopt-import: error: {error}"), err=True)
         sys.exit(WRONG_USAGE)
-    answer = _answer(file, **options) if _is_onnx(file) else _answer_in_isolation(file, options)
+    with Reporter({}, "torchopt-import").working("importing and compiling"):
+        answer = _answer(file, **options) if _is_onnx(file) else _answer_in_isolation(file, options)
     for message in answer.messages:
         click.echo(printable(message), err=True)
     if answer.status:

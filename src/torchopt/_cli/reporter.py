@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +95,21 @@ class Reporter:
 
             self._progress = self._progress or ProgressLine(self._color)
             self._progress.show(text, seconds)
+
+    @contextlib.contextmanager
+    def working(self, text: str) -> Iterator[None]:
+        """Shows progress during work that never calls back. A timer does it, since a thread would not survive a fork."""
+        if not (self.shows_progress and hasattr(signal, "setitimer")):
+            yield
+            return
+        start = time.monotonic()
+        signal.signal(signal.SIGALRM, lambda *_: self.progress(text, time.monotonic() - start))
+        signal.setitimer(signal.ITIMER_REAL, _PROGRESS_AFTER_SECONDS, 0.2)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            self.clear_progress()
 
     def clear_progress(self) -> None:
         if self._progress:

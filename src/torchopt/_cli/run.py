@@ -73,12 +73,13 @@ def _run(
         module = bindings.ir.Module.parse(parsed.output, bindings.new_context())
         try:
             given = None if inputs is None else load_inputs(inputs)
-            if engine == "iree":
-                from torchopt._deploy.loading import run_on_iree
+            with reporter.working("compiling and running"):
+                if engine == "iree":
+                    from torchopt._deploy.loading import run_on_iree
 
-                results = run_on_iree(module, given, entry, seed, weights)
-            else:
-                results = run_isolated(module.operation, given, entry, seed)
+                    results = run_on_iree(module, given, entry, seed, weights)
+                else:
+                    results = run_isolated(module.operation, given, entry, seed)
         except CompileError as error:
             for diagnostic in error.diagnostics:
                 reporter.diagnostic(diagnostic, parsed.source)

@@ -48,9 +48,6 @@ def execution_engine(module: Any, **options: Any) -> Any:
 
 def portable_artifact(module: Any) -> bytes:
     """StableHLO in the serialized form that releases of the last twelve weeks read."""
-    from torch_mlir._mlir_libs import _stablehlo
-
-    version = _stablehlo.get_version_from_compatibility_requirement(
-        _stablehlo.StablehloCompatibilityRequirement.WEEK_12
-    )
-    return bytes(_stablehlo.serialize_portable_artifact(module, version))
+    bindings = stablehlo_bindings()
+    version = bindings.get_version_from_compatibility_requirement(bindings.StablehloCompatibilityRequirement.WEEK_12)
+    return bytes(bindings.serialize_portable_artifact(module, version))

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from torchopt._compile import weights
 from torchopt._compile.errors import failure, warn
 from torchopt._compile.stages import OutputType, Step, legal_op_names, plan_stages
 from torchopt._diagnostics import codes
@@ -48,6 +47,8 @@ def compile(
 
     Raises `CompileError` if the model is refused, and ValueError or TypeError for a wrong call.
     """
+    from torchopt._compile import weights
+
     output, names = OutputType.get(output_type), legal_op_names(backend_legal_ops)
     frontend_options = {"backend-legal-ops": names or None, "return-mutated-inputs": return_mutated_inputs or None}
     drops = {"drop-assertions": True} if drop_assertions and output in (OutputType.TOSA, OutputType.STABLEHLO) else {}
