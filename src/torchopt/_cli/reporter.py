@@ -98,7 +98,7 @@ class Reporter:
 
     @contextlib.contextmanager
     def working(self, text: str) -> Iterator[None]:
-        """Shows progress during work that never calls back. A timer does it, since a thread would not survive a fork."""
+        """Shows progress during work that never calls back. A timer does it: a thread would not survive a fork."""
         if not (self.shows_progress and hasattr(signal, "setitimer")):
             yield
             return

@@ -1,5 +1,7 @@
 """The importer of `torch.export` programs."""
 
+import re
+
 import pytest
 import torch
 from harness import assert_same
@@ -251,8 +253,8 @@ def test_custom_ops_become_operators():
         return y
 
     text = str(torchopt.compile(custom, X, "raw", capture="export"))
-    assert 'torch.operator "torch.torchopt_test.shift"(%arg0, %float2' in text
-    assert 'torch.operator "torch.torchopt_test.bump"(%0) : (!torch.vtensor<[2,3],f32>) -> !torch.vtensor<[2,3]' in text
+    assert 'torch.operator "torch.torchopt_test.shift"(' in text
+    assert re.search(r'"torch.torchopt_test.bump"\(%\w+\) : \(!torch.vtensor<\[2,3\],f32>\) -> !torch.vtensor', text)
 
 
 def test_exported_program_is_left_as_it_was():

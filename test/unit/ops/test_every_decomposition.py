@@ -11,6 +11,7 @@ from decomposing import partly_decomposed, to_primitives
 from harness import as_operands, assert_same, check_program, eager, execute, op_module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+import torchopt
 from torchopt._facts.errors import Undecidable
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rules.registry import index
@@ -52,7 +53,8 @@ PROGRAMS = {
 }
 # PyTorch cannot call or script these, so the op with the same signature and meaning is renamed to them.
 TWINS = {"aten.dequantize.tensor": "aten.dequantize.self", "valsem.aten.bernoulli.float": "aten.bernoulli.p"}
-OPS = sorted(set(filter(find_decomposition, index())) - random_samples.SAMPLES.keys() - PROGRAMS.keys())
+EXPERTS = "transformers.grouped_mm_fallback"
+OPS = sorted(set(filter(find_decomposition, index())) - random_samples.SAMPLES.keys() - PROGRAMS.keys() - {EXPERTS})
 
 
 def has(name, words):
@@ -70,7 +72,7 @@ def is_random(name, args, kwargs):
     operands = as_operands(name, args, kwargs, lambda tensor: tensor)
     if "dropout" in name and "backward" not in name:
         return operands[2] is not False and 0 < operands[1] < 1
-    return "scaled_dot" in name and operands[3 if "flash" in name else 4] > 0
+    return "scaled_dot" in name and "backward" not in name and operands[3 if "flash" in name else 4] > 0
 
 
 def samples(name, thorough):
@@ -165,3 +167,15 @@ def test_quantized_tensors_become_arithmetic(name):
     x = torch.randn(3, 8, generator=torch.Generator().manual_seed(0)) * 2
     module = to_primitives(with_twin_renamed(check_program(PROGRAMS[name], x), name))
     assert_same(execute(module, [x]), PROGRAMS[name](x))
+
+
+def test_the_experts_op_of_transformers():
+    @torch.library.custom_op(EXPERTS.replace(".", "::"), mutates_args=())
+    def stand_in(rows: torch.Tensor, experts: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+        raise AssertionError("its body is not traced")
+
+    stand_in.register_fake(lambda rows, experts, ends: rows.new_empty(len(rows), experts.size(2)))
+    rows, experts, ends = torch.randn(5, 3), torch.randn(3, 3, 2), torch.tensor([1, 1, 4], dtype=torch.int32)
+    program = torchopt.load(torchopt.compile(lambda *x: stand_in(*x), (rows, experts, ends)), engine="reference")
+    expected = torch.cat([rows[:1] @ experts[0], rows[1:4] @ experts[2], torch.zeros(1, 2)])
+    torch.testing.assert_close(program(rows, experts, ends), expected)

@@ -93,7 +93,8 @@ class Emitter:
         if type_.kind == "optional" and actual.kind not in ("none", "optional", "union"):
             operand = self.cast(operand, type_.params[0])
         widens = type_.kind in ("optional", "union", "any", "number") and actual.kind not in ("union", "any")
-        if actual.kind == "none" and not widens:  # left by inlining, in a branch that never runs
+        is_impossible = actual.kind == "none" or {actual.kind, type_.kind} == {"tensor", "list"}
+        if is_impossible and not widens:  # left by inlining, in a branch that never runs
             return self.emit("torch.prim.Uninitialized", [], [type_]).result
         return self.emit("torch.derefine" if widens else "torch.prim.unchecked_cast", [operand], [type_]).result
 

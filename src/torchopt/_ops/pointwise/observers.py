@@ -51,7 +51,7 @@ def choose_by_token_asymmetric(aten: Builder, x: Tensor, _dtype: int) -> tuple[T
 
 
 def _fused_parameters(least: Tensor, most: Tensor, low: int, high: int, symmetric: bool) -> tuple[Tensor, Tensor]:
-    least, most = least.to(dtypes.FLOAT64).clamp(None, 0), most.to(dtypes.FLOAT64).clamp(0, None)
+    least, most = least.clamp(None, 0), most.clamp(0, None)
     scale = (most - least) / (high - low)
     zero = select(scale > 0, low - least / scale, low)
     if symmetric:

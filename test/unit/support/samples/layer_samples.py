@@ -5,6 +5,9 @@ import math
 import torch
 import torch.ao.quantization.fx._decomposed  # registers the quantized_decomposed ops
 
+from torchopt._facts.schemas import REQUIRED, find_schema
+from torchopt._rules.registry import index
+
 _random = torch.Generator().manual_seed(0)
 
 
@@ -320,6 +323,27 @@ def _observers():
     yield "_weight_int4pack_mm_for_cpu", (t(2, 64), packed, 32, t(2, 80, 2) / 8)
 
 
+def _lists():
+    """Operands that are inside the domain of every `_foreach` op, by the types in its schema."""
+
+    def tensors():
+        return [t(3, 3).sigmoid(), t(2, 2).sigmoid()]
+
+    for name in (name for name in index() if name.startswith("aten._foreach_")):
+        one_tensor = torch.tensor([0.5, 2.0]) if "addc" in name else torch.tensor(0.5)
+        makers = {"Tensor[]": tensors, "Scalar": lambda: 0.5, "Scalar[]": lambda: [0.5, 2], "Tensor": one_tensor.clone}
+        required = [parameter for parameter in find_schema(name).parameters if parameter.default is REQUIRED]
+        yield name.removeprefix("aten."), tuple(makers[parameter.type]() for parameter in required)
+
+
+def _attention_backward():
+    for causal, mask in ((True, None), (False, t(5, 5))):
+        operands = t(1, 2, 5, 4), t(1, 2, 5, 4), t(1, 2, 5, 4)
+        results = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*operands, 0.0, causal, attn_mask=mask)
+        call = (t(1, 2, 5, 4), *operands, *results, 0.0, causal, {"attn_mask": mask})
+        yield "_scaled_dot_product_flash_attention_for_cpu_backward", call
+
+
 SAMPLES = {}
 for _family in (
     _creation,
@@ -330,6 +354,8 @@ for _family in (
     _layers,
     _quantization,
     _observers,
+    _lists,
+    _attention_backward,
     _other_spellings,
 ):
     for _names, *_samples in _family():
