@@ -11,7 +11,8 @@ from torchopt._cli.flags import Arguments
 from torchopt._cli.reporter import Reporter
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
-from torchopt._driver.job import Listener, Result, plan_of, run_job
+from torchopt._driver.job import Listener, Result, run_job
+from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.request import BYTECODE_MAGIC, INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Reproducing, Source
 
 Write = Callable[[bytes], None]

@@ -22,7 +22,8 @@ from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccep
 from torchopt._debug.reduce_lit import lit_test
 from torchopt._diagnostics import codes
 from torchopt._driver.files import AtomicFile, write_atomically
-from torchopt._driver.job import Job, Source, plan_of
+from torchopt._driver.job import Job, Source
+from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.reproducers.reproducer import command_for, job_from_reproducer, named_plugins
 from torchopt._driver.request import REFUSED, SUCCESS, ReproducerError
 from torchopt._version import VERSION

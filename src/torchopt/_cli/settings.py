@@ -7,8 +7,7 @@ from typing import Any
 
 from torchopt._cli.flags import FLAGS, Arguments, UsageError, spelt
 from torchopt._cli.paths import Use, check_paths
-from torchopt._driver.job import plan_of
-from torchopt._driver.plan.planner import Plan, UnknownPass, make_plan
+from torchopt._driver.plan.planner import Plan, UnknownPass, make_plan, plan_of
 from torchopt._driver.plan.syntax import BOOLEANS, nearest_match
 from torchopt._driver.request import Dumping, Job, Measuring, NumericCheck, Printing, Reading, Reproducing, Source
 from torchopt._driver.run.hooks import Hook

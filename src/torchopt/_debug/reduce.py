@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from torchopt._debug.reduce_edits import STRATEGIES
 from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure
 from torchopt._debug.reduce_program import Program
-from torchopt._driver.job import Job, Printing, Source, plan_of, quietly, run_job
+from torchopt._driver.job import Job, Printing, Source, quietly, run_job
+from torchopt._driver.plan.planner import plan_of
 from torchopt._ir import bindings
 from torchopt._process import child as process
 

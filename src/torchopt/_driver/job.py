@@ -30,7 +30,7 @@ from typing import NamedTuple
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._driver.attempt import Attempt, Listener
-from torchopt._driver.plan.planner import Plan, make_plan
+from torchopt._driver.plan.planner import Plan, plan_of
 from torchopt._driver.plan.syntax import PipelineError
 from torchopt._driver.request import INTERNAL_FAILURE, Dumping, Job, Measuring, Printing, Reproducing, Source
 from torchopt._driver.run.hooks import Hook, Step
@@ -75,15 +75,6 @@ class _Collector(Listener):
 
     def log(self, data: bytes) -> None:
         self.logs.append(data)
-
-
-def plan_of(job: Job) -> Plan:
-    """Loads the job's plugins into this process, and checks its pipeline."""
-    if job.plugins:
-        from torchopt._driver.plan.plugins import load_plugins
-
-        load_plugins(job.plugins)
-    return make_plan(job.pipeline, upstream=job.upstream)
 
 
 def run_job(job: Job, listener: Listener | None = None) -> Result:

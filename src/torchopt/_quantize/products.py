@@ -119,8 +119,8 @@ def average(shape: Any, x: Levels, kernel: list[int], stride: list[int], padding
     for size, windows, k, s, p in zip(sizes, shape[2:], kernel, stride, padding):
         starts = np.arange(windows) * s - p
         covered = covered[..., None] * (np.minimum(starts + k, size) - starts.clip(0))
-    unit = _ROOM // (total.reach * area)
-    if unit < 256:
+    common = math.lcm(*map(int, np.unique(covered)))
+    if total.reach * common >= _ROOM:
         raise Declined("its window is too large to leave the padding out")
-    factors = aten.constant(np.rint(unit * area / covered), INT32)
-    return Levels(total.steps * factors, total.scale / unit, 0, _ROOM)
+    factors = aten.constant(common // covered, INT32)
+    return Levels(total.steps * factors, total.scale * area / common, 0, total.reach * common)

@@ -9,7 +9,8 @@ from batches import batch_module, call, check_calls
 from harness import Refused, assert_same, backend, execute, op_module, parse, run_passes
 from operands import BYTES, FLAGS, LARGE, SPECIAL, indices, make
 
-from torchopt._backends.linalg import registry
+from torchopt._backends.linalg.options import LinalgOptions
+from torchopt._backends.linalg.target import LinalgTarget
 from torchopt._interp.errors import ProgramFailed
 
 LINALG = backend("linalg")
@@ -271,8 +272,8 @@ def test_no_infinity_unless_allowed():
 def test_opinfo_samples(thorough):
     if not thorough:
         pytest.skip("needs --thorough")
-    registry.find_lowering("")
-    names = {name.removeprefix("torch.") for name in registry._TABLE} - {"aten.uniform", "aten.empty.memory_format"}
+    lowered = LinalgTarget(LinalgOptions()).lowerings
+    names = {name.removeprefix("torch.") for name in lowered} - {"aten.uniform", "aten.empty.memory_format"}
     failures = []
     for name in sorted(names.intersection(aten_samples.sampled_ops())):
         kinds = (torch.float32, torch.int64, torch.uint8, torch.bool, torch.float16)

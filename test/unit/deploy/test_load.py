@@ -71,11 +71,9 @@ def test_wrong_inputs_and_broken_guards_raise():
             program(*map(torch.ones, sizes))
 
 
-@pytest.mark.parametrize("engine", ["iree", "reference"])
-def test_torch_compile_gives_results_and_gradients_at_any_length(engine):
-    torch.compiler.reset()
-    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True) if engine == "reference" else nn.Linear(8, 8)
-    compiled = torch.compile(layer, backend="torchopt", dynamic=True, options={"engine": engine})
+def test_torch_compile_gives_results_and_gradients_at_any_length(thorough):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True) if thorough else nn.Linear(8, 8)
+    compiled = torch.compile(layer, backend="torchopt", dynamic=True)
     for length in (5, 7):
         x, seed = torch.randn(2, length, 8, requires_grad=True), torch.randn(2, length, 8)
         results = [(y := run(x), torch.autograd.grad(y, [x, *layer.parameters()], seed)) for run in (compiled, layer)]

@@ -6,6 +6,7 @@ import functools
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from torchopt._driver import files
 from torchopt._facts import dtypes, types
 from torchopt._facts.schemas import find_schema
 from torchopt._ir.bindings import ir, new_context
@@ -48,9 +49,11 @@ def run_passes(module, *steps):
     """Runs module-anchored pipeline text in this process, and returns the warnings. Raises `Refused`."""
     from torchopt._driver.run.runner import run_in_process
 
-    diagnostics = run_in_process(module, f"builtin.module({','.join(steps)})")
-    if errors := [d for d in diagnostics if d.severity == "error"]:
-        raise Refused(errors)
+    with files.transaction():
+        diagnostics = run_in_process(module, f"builtin.module({','.join(steps)})")
+        if errors := [d for d in diagnostics if d.severity == "error"]:
+            raise Refused(errors)
+        files.commit_staged()
     return diagnostics
 
 

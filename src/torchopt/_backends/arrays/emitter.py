@@ -289,7 +289,10 @@ class Emitter:
         dividend, divisor = atom.operands
         if not self.holds("ne", divisor, 0):  # an assertion names the cause; the division must not trap first
             b = b.eq(0).where(1, b)
-        return a / b if self.holds("ge", dividend, 0) and self.holds("ge", divisor, 0) else self.floor_divide(a, b)
+        if not self.holds("ge", divisor, 0):
+            return self.floor_divide(a, b)
+        # Only ops that XLA's shape refinement folds.
+        return (a if self.holds("ge", dividend, 0) else (a < 0).where(a - b + 1, a)) / b
 
     def extreme(self, kind: str, dtype: DType) -> Any:
         """The value that a `max` or `min` starts from."""

@@ -10,6 +10,7 @@ from torchopt._driver.plan import library, registry
 from torchopt._driver.plan.options import configure, options_text
 from torchopt._driver.plan.passes import Pass, Pipeline
 from torchopt._driver.plan.syntax import MAX_DEPTH, Element, PipelineError, nearest_match, parse_pipeline
+from torchopt._driver.request import Job
 
 MODULE = "builtin.module"
 FUNCTION = "func.func"
@@ -224,3 +225,12 @@ def _wrongly_nested(name: str, needed: str, here: str, owners: tuple[Scheduled, 
     fix = f"{MODULE}({name})" if needed == MODULE else f"{MODULE}({needed}({name}))"
     place = "the top-level module" if needed == here else f"`{needed}`"
     return PipelineError(f"`{name}` runs on {place}, but is nested in `{here}(...)`; write `{fix}`")
+
+
+def plan_of(job: Job) -> Plan:
+    """Loads the job's plugins into this process, and checks its pipeline."""
+    if job.plugins:
+        from torchopt._driver.plan.plugins import load_plugins
+
+        load_plugins(job.plugins)
+    return make_plan(job.pipeline, upstream=job.upstream)

@@ -8,7 +8,8 @@ import stat
 import tempfile
 
 from torchopt._driver.files import write_atomically
-from torchopt._driver.job import Result, plan_of, quietly, run_job
+from torchopt._driver.job import Result, quietly, run_job
+from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.reproducers.reproducer import job_from_reproducer, reproducer_text
 from torchopt._driver.request import BYTECODE_MAGIC, Job, Printing, Reproducing, Source
 

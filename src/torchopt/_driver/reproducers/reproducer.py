@@ -9,7 +9,7 @@ import shlex
 from typing import Any
 
 from torchopt._driver.installed import version_of
-from torchopt._driver.job import plan_of
+from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.reading.repairs import decode_wide
 from torchopt._driver.reproducers.resources import quote_string, split_resources, unquote_string, with_resources
 from torchopt._driver.request import BYTECODE_MAGIC, Job, NumericCheck, Reading, ReproducerError, Source

@@ -162,6 +162,11 @@ class GraphImporter:
             return self.import_python_call(node, operands, results, out)
         if kind in ("prim::EnumValue", "prim::unchecked_cast"):
             return [out.cast(operands[0], results[0])]
+        if kind == "prim::isinstance" and node.inputsAt(0).type().kind() in (
+            "TensorType",
+            "ListType",
+        ):  # after inlining
+            return [any(node.inputsAt(0).type().isSubtypeOf(each) for each in node.tys("types"))]
         if kind == "prim::isinstance" and _tests_for_presence(node):
             return out.emit("torch.aten.__isnot__", [operands[0], None], results).results
         if kind.startswith("quantized::") and (result := import_quantized_op(out, kind.partition("::")[2], operands)):
