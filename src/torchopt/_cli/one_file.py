@@ -11,7 +11,7 @@ from torchopt._cli.flags import Arguments
 from torchopt._cli.reporter import Reporter
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
-from torchopt._driver.job import Listener, Result, run_job
+from torchopt._driver.job import Listener, Result, rerun, run_job
 from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.request import BYTECODE_MAGIC, INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Reproducing, Source
 
@@ -87,7 +87,7 @@ def _compile_chunk(job: Job, arguments: Arguments, write: Write, reporter: Repor
     if path := values.get("mlir-generate-reproducer"):
         from torchopt._driver.reproducers.capture import save
 
-        save(job, Reproducing(file=path))
+        save(job, Reproducing(file=path), rerun)
     job = job._replace(hooks=settings.hooks_for(job, values.get("report")))
     mode = values.get("verify-diagnostics")
     result = run_job(job, _Forwarder(job, write, reporter, show_diagnostics=not mode))

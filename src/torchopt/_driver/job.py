@@ -153,12 +153,16 @@ class _FailBefore(Hook):
                 self._report(self._error)
 
 
+def rerun(job: Job, printing: Printing | None) -> Result:
+    return run_job(quietly(job)._replace(printing=printing, cite_lines=False))
+
+
 def _with_reproducer(job: Job, result: Result, attempt: Attempt, listener: Listener) -> Result:
     from torchopt._driver.reproducers.capture import save_failure
     from torchopt._driver.reproducers.reproducer import command_for
 
     try:
-        path = save_failure(job, result, attempt.inputs, can_repeat=not (job.hooks or attempt.exceeded))
+        path = save_failure(job, result, attempt.inputs, not (job.hooks or attempt.exceeded), rerun)
     except OSError as error:
         message = f"the reproducer could not be written to `{error.filename}`: {error.strerror}"
         warning = Diagnostic("warning", codes.FILE_ERROR, message, help="name another folder with `--repro-dir`")

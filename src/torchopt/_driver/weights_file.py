@@ -139,8 +139,13 @@ def write_entries(path: str, entries: dict[str, Entry], foreign_notes: dict[str,
             notes["torchopt." + name] = " ".join(part for part in origin if part is not None)
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with open(temporary := files.stage(path), "wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for name in names:
-            file.write(entries[name].read())
+    temporary = files.stage(path)
+    try:
+        with open(temporary, "wb") as file:
+            file.write(len(text).to_bytes(8, "little") + text)
+            for name in names:
+                file.write(entries[name].read())
+    except BaseException:
+        files.discard([temporary])
+        raise
     files.staged[os.path.realpath(path)] = temporary

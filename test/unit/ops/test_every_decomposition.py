@@ -21,6 +21,7 @@ HALVES = (torch.float16, torch.bfloat16)
 DTYPES = (torch.float32, torch.int64, torch.uint8, torch.bool, *HALVES, torch.float64, torch.complex64)
 SIZED_BY_DATA = """
     nonzero argwhere aten.where masked_select repeat_interleave one_hot index narrow.Tensor lstm gru rnn unique bincount
+    _sequence
 """.split()
 ROUNDED_OFTEN = ("grid_sampler", "addbmm", "addr")  # eager rounds halves at each step, and we round once
 OVERFLOW_IN_HALVES = ("matrix_exp", "soft_margin", "with_logits")  # eager computes these in 16 bits

@@ -119,7 +119,7 @@ class StablehloEmitter(BasicOps):
             index_vector_dim=index.rank,
         )
         attributes = {"dimension_numbers": numbers, "slice_sizes": int_array(sizes)}
-        return self.op("stablehlo.gather", [x, index.unsqueeze(index.rank)], shape, x.dtype, attributes)
+        return self.op("stablehlo.gather", [x, index], shape, x.dtype, attributes)
 
     def _coordinates(self, index: Array, dim: int, dims: Sequence[int]) -> Array:
         """For each element of `index`, its position along each of `dims`, but its value in place of the `dim`th."""
@@ -131,6 +131,8 @@ class StablehloEmitter(BasicOps):
 
     def _gather_elements(self, x: Array, coordinates: Array) -> Array:
         dims = range(x.rank)
+        if x.rank == 1:  # IREE fails on indices of the shape ?x1
+            return self.take(x, 0, coordinates.squeeze(coordinates.rank - 1))
         numbers = _numbers(
             "gather", collapsed_slice_dims=dims, start_index_map=dims, index_vector_dim=coordinates.rank - 1
         )

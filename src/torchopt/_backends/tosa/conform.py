@@ -84,7 +84,7 @@ def outside_version_1(module: Module) -> dict[str, Op]:
     seen: set[Type] = set()
     for op in module.walk():
         if op.name.startswith(("tensor.", "arith.")):
-            found.setdefault(f"`{op.name}`", op)
+            found.setdefault(f"ops of the {op.name.partition('.')[0]} dialect", op)
         elif op.regions and op.name.startswith("tosa."):
             found.setdefault("regions that use values from outside", op)
         for value in op.regions[0].arguments if op.name == "func.func" and op.regions else op.results:

@@ -78,7 +78,6 @@ class TosaOptions(Backend):
             "func.func(canonicalize)",
             "func.func(cse)",
             "func.func(torch-finalizing-backend-type-conversion)",
-            "torch-verify-tosa-backend-contract",
         ]
 
     def _validation(self) -> list[str]:

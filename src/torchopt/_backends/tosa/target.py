@@ -10,6 +10,7 @@ from torchopt._backends.tosa import integers, natives
 from torchopt._backends.tosa.conform import isolate, merge_equal_ops, outside_version_1
 from torchopt._backends.tosa.emit.layout import TosaEmitter
 from torchopt._backends.tosa.emit.shapes import WithShapeOps
+from torchopt._backends.tosa.emit.tensor_ops import WithTensorOps
 from torchopt._backends.tosa.options import TARGET, TosaOptions
 from torchopt._backends.tosa.types import check_signatures, narrowed_types
 from torchopt._backends.tosa.unnest import needs_unnesting, unnest
@@ -30,7 +31,8 @@ class TosaTarget(TensorsOnlyTarget):
 
     def __init__(self, options: TosaOptions) -> None:
         own = Lowerings(natives.lowers | integers.lowers)
-        super().__init__((WithShapeOps if "shape" in options.extensions else TosaEmitter)(options), own)
+        emitter = WithShapeOps if "shape" in options.extensions else TosaEmitter if options.profiles else WithTensorOps
+        super().__init__(emitter(options), own)
         self.options = options
 
     def prepare(self, module: Module, ctx: PassContext) -> None:

@@ -6,39 +6,45 @@ import hashlib
 import os
 import stat
 import tempfile
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from torchopt._driver.files import write_atomically
-from torchopt._driver.job import Result, quietly, run_job
 from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.reproducers.reproducer import job_from_reproducer, reproducer_text
 from torchopt._driver.request import BYTECODE_MAGIC, Job, Printing, Reproducing, Source
 
+if TYPE_CHECKING:
+    from torchopt._driver.job import Result
+
+Rerun = Callable[[Job, Printing | None], "Result"]  # runs a job quietly
 _LARGE_BYTES = 1 << 20
 _WHOLE = Printing(enable_debug_info=True)
 _WITHOUT_DATA = _WHOLE._replace(large_elements_limit=256, large_resource_limit=2048)
 
 
-def save_failure(job: Job, result: Result, inputs: bytes | None, can_repeat: bool) -> str:
+def save_failure(job: Job, result: Result, inputs: bytes | None, can_repeat: bool, rerun: Rerun) -> str:
     """Returns the path. `inputs` is the `.npz` file of a numeric mismatch."""
     where = job.reproducing or Reproducing()
     if job.is_reproducer and job.source.data is None and where == Reproducing() and _is_as_recorded(job):
         return job.source.name
     if where.local and result.failed_index is not None:
         plan, index = plan_of(job), result.failed_index
-        local = _printed(job._replace(pipeline=plan.part(0, index)), _WHOLE)
+        local = _printed(job._replace(pipeline=plan.part(0, index)), _WHOLE, rerun)
         local = local and local._replace(pipeline=plan.part(index, index + 1))
-        if local and (not can_repeat or _fails_alike(local, result)):
+        if local and (not can_repeat or rerun(local, None).signature == result.signature):
             job = local
     if can_repeat and not where.file and len(job.source.view()) > _LARGE_BYTES:
-        smaller = _printed(job, _WITHOUT_DATA, pipeline="")
-        if smaller and len(smaller.source.view()) < len(job.source.view()) // 2 and _fails_alike(smaller, result):
+        smaller = _printed(job, _WITHOUT_DATA, rerun, pipeline="")
+        is_smaller = smaller and len(smaller.source.view()) < len(job.source.view()) // 2
+        if smaller and is_smaller and rerun(smaller, None).signature == result.signature:
             job = smaller
-    return save(job, where, inputs)
+    return save(job, where, rerun, inputs)
 
 
-def save(job: Job, where: Reproducing, inputs: bytes | None = None) -> str:
+def save(job: Job, where: Reproducing, rerun: Rerun, inputs: bytes | None = None) -> str:
     if job.source.view()[:4] == BYTECODE_MAGIC:
-        printed = _printed(job, _WHOLE, pipeline="")
+        printed = _printed(job, _WHOLE, rerun, pipeline="")
         if printed is None:
             raise OSError(0, "the bytecode cannot be printed as text", where.file or where.folder or "a file")
         job = printed
@@ -67,15 +73,10 @@ def _name(stem: str, content: bytes, extension: str) -> str:
     return f"{stem}-{hashlib.sha256(content).hexdigest()[:16]}.{extension}"
 
 
-def _printed(job: Job, printing: Printing, pipeline: str | None = None) -> Job | None:
+def _printed(job: Job, printing: Printing, rerun: Rerun, pipeline: str | None = None) -> Job | None:
     """The same job, on the IR that `pipeline` (by default its own) makes of its source."""
-    run = quietly(job)._replace(printing=printing, pipeline=job.pipeline if pipeline is None else pipeline)
-    result = run_job(run._replace(cite_lines=False))
+    result = rerun(job._replace(pipeline=job.pipeline if pipeline is None else pipeline), printing)
     return None if result.status else job._replace(source=Source(job.source.name, result.output))
-
-
-def _fails_alike(job: Job, original: Result) -> bool:
-    return run_job(quietly(job)._replace(cite_lines=False)).signature == original.signature
 
 
 def _folder(where: Reproducing) -> str:

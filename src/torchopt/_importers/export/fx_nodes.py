@@ -47,6 +47,7 @@ _ENUMS = {
     },
 }
 _KEEP_OR_DEFINE = "name it in `backend_legal_ops` and lower it yourself, or give it a decomposition in a plugin"
+_FACTOR_BY_LAYOUT = (torch.ops.aten._linalg_det.default, torch.ops.aten._linalg_slogdet.default)
 
 
 class NodeImporter:
@@ -142,6 +143,12 @@ class NodeImporter:
                 keeps_bool = True
             else:
                 operands.append(self.operand(argument, parameter.type))
+        if target in _FACTOR_BY_LAYOUT and not _example_of(node.args[0]).is_contiguous():
+            matrix = _example_of(node.args[0])
+            if not matrix.is_complex():  # our decomposition is that of the contiguous case
+                operands[0] = self.emit(
+                    "aten.transpose.int", [operands[0], -1, -2], type_of_example(matrix, self.mutable)
+                )
         examples = [example] if len(schema.returns) == 1 else example if schema.returns else ()
         op = self.create("torch." + op_name(target), operands, [type_of_example(x, self.mutable) for x in examples])
         op.operator = op.name if keeps_bool else None

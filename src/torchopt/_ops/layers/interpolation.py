@@ -13,18 +13,14 @@ from torchopt._ops.common.shapes import (
     Sizes,
     along,
     are_static,
-    expand,
     filled,
     iota,
     larger,
-    merge_axes,
     per_axis,
     repeat_each,
-    reshape,
     same_size,
     shifted,
     stack,
-    swap_axes,
     unhalved,
 )
 from torchopt._rules import windows
@@ -78,7 +74,7 @@ def _linear(axis: _Axis) -> Taps:
     return [(below, 1 - fraction), (axis.clamped(below + 1), fraction)]
 
 
-def _cubic_weight(distance: Tensor, slope: float = -0.75) -> Tensor:
+def cubic_weight(distance: Tensor, slope: float = -0.75) -> Tensor:
     """Keys' kernel, for distances from 0 to 2."""
     near = (distance * (slope + 2) - (slope + 3)) * distance * distance + 1
     return select(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * slope)
@@ -87,7 +83,7 @@ def _cubic_weight(distance: Tensor, slope: float = -0.75) -> Tensor:
 def _cubic(axis: _Axis) -> Taps:
     centers = axis.centers().unsqueeze(1)
     positions = centers.floor() + (iota(axis.aten, 4, axis.dtype) - 1)
-    return [(axis.clamped(positions), _cubic_weight((centers - positions).abs()))]
+    return [(axis.clamped(positions), cubic_weight((centers - positions).abs()))]
 
 
 def _antialiased(radius: int, kernel: Callable[[Tensor], Tensor]) -> Callable[[_Axis], Taps]:
@@ -120,7 +116,7 @@ _MODES: dict[str, Callable[[_Axis], Taps]] = {
     "upsample_trilinear3d": _linear,
     "upsample_bicubic2d": _cubic,
     "_upsample_bilinear2d_aa": _antialiased(1, lambda distance: 1 - distance),
-    "_upsample_bicubic2d_aa": _antialiased(2, lambda distance: _cubic_weight(distance, -0.5)),
+    "_upsample_bicubic2d_aa": _antialiased(2, lambda distance: cubic_weight(distance, -0.5)),
     "_upsample_lanczos2d_aa": _antialiased(3, _lanczos_weight),
 }
 _PICKING = (_nearest, _nearest_exact)
@@ -242,72 +238,6 @@ def interpolate(
     elif name not in _MODES:
         raise Declined(f"the mode `{mode}` is not one of PyTorch's for {rank} spatial axes")
     return aten.op("aten." + name, x, counts, *settings, *(factors if factors and recompute is False else ()))
-
-
-_BILINEAR, _NEAREST, _BICUBIC = range(3)
-_ZEROS, _BORDER, _REFLECTION = range(3)
-
-
-def _folded_in(points: Tensor, size: Size, padding: int, align_corners: bool) -> Tensor:
-    """Coordinates beyond the ends, moved to where the padding takes its values from."""
-    if padding == _REFLECTION:
-        margin, period = (0, larger(2 * (size - 1), 1)) if align_corners else (0.5, 2 * size)
-        turned = shifted(points, margin).abs().fmod(period)
-        points = shifted(turned.minimum(period - turned), -margin)
-    return points if padding == _ZEROS else points.clamp(0, size - 1)
-
-
-def _grid_taps(points: Tensor, size: Size, mode: int, padding: int, align_corners: bool) -> tuple[Tensor, Any]:
-    """From `[batch, points, 1]` coordinates between -1 and 1, the `[batch, points, taps]` positions and weights."""
-    points = (points + 1) * ((size - 1) / 2) if align_corners else (points + 1) * (size / 2) - 0.5
-    if mode == _BICUBIC:
-        positions = points.floor() + (iota(points.builder, 4, points.dtype) - 1)
-        return _folded_in(positions, size, padding, align_corners), _cubic_weight((points - positions).abs())
-    points = _folded_in(points, size, padding, align_corners)
-    if mode == _NEAREST:
-        return points.round(), None
-    positions = points.floor() + iota(points.builder, 2, points.dtype)
-    return positions, 1 - (points - positions).abs()
-
-
-def _paired(old: Tensor | None, new: Tensor | None, combine: Callable[[Tensor, Tensor], Tensor]) -> Any:
-    """Each tap of the earlier axes with each tap of the next."""
-    return new if old is None or new is None else merge_axes(combine(old.unsqueeze(3), new.unsqueeze(2)), 2, 2)
-
-
-@op("aten.grid_sampler", type_rule=windows.grid_sampler, on_demand=True, widen_halves=True)
-@op("aten.grid_sampler_2d", "aten.grid_sampler_3d", type_rule=windows.grid_sampler, widen_halves=True)
-@op("aten._grid_sampler_2d_cpu_fallback", widen_halves=True)
-def grid_sampler(aten: Builder, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
-    if not are_static(mode, padding):
-        raise Declined("its modes are known only at run time")
-    rank = x.rank - 2
-    points = merge_axes(grid, 1, rank)
-    places = inside = weights = None
-    for at in range(rank):
-        size, coordinate = x.size(2 + at), rank - 1 - at
-        positions, own = _grid_taps(points.narrow(2, coordinate, 1), size, mode, padding, align_corners)
-        valid = (positions >= 0) & (positions < size)
-        positions = select(valid, positions, 0).to(dtypes.INT64)
-        places = _paired(places if places is None else places * size, positions, Tensor.__add__)
-        inside, weights = _paired(inside, valid, Tensor.__and__), _paired(weights, own, Tensor.__mul__)
-    assert places is not None and inside is not None
-    planes, flat = [x.size(0), x.size(1)], merge_axes(places, 1, 2)
-    values = merge_axes(x, 2, rank).gather(2, expand(flat.unsqueeze(1), [*planes, flat.size(1)]))
-    values = select(inside.unsqueeze(1), reshape(values, [*planes, *places.sizes()[1:]]), 0)
-    values = values if weights is None else sum_over(values * weights.unsqueeze(1), [3])
-    return reshape(values, [*planes, *grid.sizes()[1:-1]])
-
-
-@op("aten.affine_grid_generator", widen_halves=True)
-def affine_grid(aten: Builder, theta: Tensor, sizes: Sizes, align_corners: bool) -> Tensor:
-    plane = sizes[2:]
-    axes = []
-    for at, size in reversed(list(enumerate(plane))):
-        points = (iota(aten, size, theta.dtype) * 2 - (size - 1)) / larger(size - 1 if align_corners else size, 1)
-        axes.append(expand(along(points, at, len(plane)), plane))
-    points = merge_axes(stack([*axes, filled(aten, plane, 1, theta.dtype)], len(plane)), 0, len(plane))
-    return reshape(points @ swap_axes(theta, 1, 2), [theta.size(0), *plane, len(plane)])
 
 
 declare("aten.upsample_nearest2d_backward", type_rule=windows.resample_backward)

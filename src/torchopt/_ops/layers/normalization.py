@@ -8,7 +8,7 @@ from typing import Any
 from torchopt._ops.common.numeric import sum_over, widened
 from torchopt._ops.common.shapes import Size, Sizes, along, axis, filled, flatten, product, reshape, unhalved
 from torchopt._rules import layers
-from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
+from torchopt.api import Builder, Declined, DType, Tensor, Trait, dtypes, op
 
 Maybe = Tensor | None
 Three = tuple[Tensor, Tensor, Tensor]
@@ -235,9 +235,3 @@ def batch_norm_backward(aten: Builder, grad: Tensor, x: Tensor, weight: Maybe, *
     of_input = _input_gradient(grad, normalized, scale, others) if training else grad * scale
     gradients = _channel_affine(of_input, weight, None), sum_over(grad * normalized, others), sum_over(grad, others)
     return _wanted(gradients, mask, x, weight)
-
-
-declare(
-    "aten.gru.data", "aten.lstm.data", "aten.rnn_relu.data", "aten.rnn_tanh.data",
-    type_rule=layers.packed_sequences,
-)  # fmt: skip

@@ -184,9 +184,14 @@ def _signed_diagonal(packed: Tensor, pivots: Tensor) -> Tensor:
     return select(pivots.ne(column_numbers(pivots) + 1), -factors, factors)
 
 
+def _factor_for_determinant(a: Tensor) -> Results:
+    """PyTorch factors the transpose of a real, contiguous matrix, and its backward pass counts on that."""
+    return _factor(a if a.dtype.is_complex else a.transpose(-1, -2))
+
+
 @op("aten._linalg_det", type_rule=products.determinant_and_factors)
 def det_with_factors(aten: Builder, a: Tensor) -> Results:
-    packed, pivots = _factor(a)
+    packed, pivots = _factor_for_determinant(a)
     return product_along(_signed_diagonal(packed, pivots), a.rank - 2), packed, pivots
 
 
@@ -197,7 +202,7 @@ def det(aten: Builder, a: Tensor) -> Tensor:
 
 @op("aten._linalg_slogdet")
 def slogdet_with_factors(aten: Builder, a: Tensor) -> Results:
-    packed, pivots = _factor(a)
+    packed, pivots = _factor_for_determinant(a)
     factors = _signed_diagonal(packed, pivots)
     return product_along(factors.sgn(), a.rank - 2), sum_over(factors.abs().log(), [a.rank - 2]), packed, pivots
 

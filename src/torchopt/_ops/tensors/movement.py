@@ -177,9 +177,12 @@ def cartesian_prod(aten: Builder, tensors: list[Tensor]) -> Tensor:
 @op("aten.sum_to_size", traits=Trait.MAY_RETURN_INPUT)
 def sum_to_size(aten: Builder, x: Tensor, sizes: Sizes) -> Tensor:
     extra = x.rank - len(sizes)
-    if not are_static(*sizes):
+    if not all(are_static(size) or size.eq(x.size(dim)) is True for dim, size in enumerate(sizes, extra)):
         raise Declined("which axes are summed depends on sizes known only at run time")
-    dims = [*range(extra), *(dim for dim, size in enumerate(sizes, extra) if size == 1 and x.shape[dim] != 1)]
+    dims = [
+        *range(extra),
+        *(dim for dim, size in enumerate(sizes, extra) if are_static(size) and size == 1 and x.shape[dim] != 1),
+    ]
     return reshape(x.sum(dims, True) if dims or not sizes else x, sizes)
 
 

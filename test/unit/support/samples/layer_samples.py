@@ -336,7 +336,29 @@ def _lists():
         yield name.removeprefix("aten."), tuple(makers[parameter.type]() for parameter in required)
 
 
-def _attention_backward():
+def _packed_sequences():
+    counts, data = torch.tensor([3, 2, 2, 1]), t(8, 2)
+    yield "_pack_padded_sequence", (t(3, 5, 2), torch.tensor([4, 3, 1]), True)
+    yield "_pad_packed_sequence", (data, counts, True, -1.0, 6), (data, counts, False, 0.0, -1)
+    for name, gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}.items():
+        hidden, weights = [t(2, 3, 4), t(2, 3, 4)], [t(4 * gates, width) for width in (2, 4, 2, 4)]
+        yield name + ".data", (data, counts, hidden if gates == 4 else hidden[0], weights, False, 1, 0.0, False, True)
+
+
+def _backward():
+    for rank, modes in ((2, 3), (3, 2)):
+        operands = t(2, 2, *[3] * rank), t(2, 2, *range(4, 4 + rank)), t(2, *[3] * rank, rank)
+        for mode, padding in ((mode, padding) for mode in range(modes) for padding in range(3)):
+            yield f"grid_sampler_{rank}d_backward", (*operands, mode, padding, bool((mode + padding) % 2), [True, True])
+    x, labels = t(3, 4), torch.tensor([[1, 1, -1, 0], [3, 0, 2, -1], [-1, 0, 0, 0]])
+    yield "multi_margin_loss_backward", (t(), x, ints(4, 3), 2, 0.7, t(4), 1), (t(3), x, ints(4, 3), 1, 1.0, None, 0)
+    flags = torch.ops.aten.multilabel_margin_loss_forward(x, labels, 1)[1]
+    yield "multilabel_margin_loss_backward", (t(), x, labels, 1, flags), (t(3), x, labels, 0, flags)
+    yield "_pdist_backward", *[(t(3), x, p, torch.pdist(x, p)) for p in (0.0, 0.5, 1.0, 2.0, float("inf"))]
+    for mode in range(3):
+        bags, table = (torch.tensor([0, 2, 1, 2, 2]), torch.tensor([0, 2, 2])), t(3, 4).requires_grad_()
+        notes = torch.ops.aten._embedding_bag(table, *bags, False, mode, False, None, False, 1)[1:]
+        yield "_embedding_bag_backward", (x, *bags, *notes, 3, False, mode, False, None, 1)
     for causal, mask in ((True, None), (False, t(5, 5))):
         operands = t(1, 2, 5, 4), t(1, 2, 5, 4), t(1, 2, 5, 4)
         results = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*operands, 0.0, causal, attn_mask=mask)
@@ -355,7 +377,8 @@ for _family in (
     _quantization,
     _observers,
     _lists,
-    _attention_backward,
+    _packed_sequences,
+    _backward,
     _other_spellings,
 ):
     for _names, *_samples in _family():

@@ -15,14 +15,13 @@ from torchopt._backends.tosa.options import TosaOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import INT64_RANGE, Atom, Dim, Size, Source, larger, product
-from torchopt._facts.types import format_shape, parse_type
+from torchopt._facts.types import parse_type
 from torchopt._ir.graph import Attr, Value
 from torchopt._rewrite.decompositions import Declined
 
 LONGEST_IOTA_CONSTANT = 256
 _MOST_OPERANDS = 64
 NEEDS_INT64 = "int64 needs version=1.1 and the extension int64"
-NEEDS_STATIC_SIZES = "give the inputs static sizes, or use another target"
 
 
 def _in_32_bits(value: int) -> int:
@@ -104,9 +103,7 @@ class Movement(Emitter):
         if static.count(None) == 1 and static == static_shape(x.shape):
             return self.assume(x, shape)
         if static.count(None) > 1:
-            raise Declined(
-                f"it needs a reshape to {format_shape(shape)}, and TOSA can infer only one size; {NEEDS_STATIC_SIZES}"
-            )
+            raise self._not_a_size()
         if None in static and x.is_static:  # the open size follows from the others
             open_ = static.index(None)
             shape = replaced(shape, open_, x.numel // product(replaced(shape, open_)))
@@ -172,10 +169,7 @@ class Movement(Emitter):
         raise self._not_a_size()
 
     def _not_a_size(self) -> Declined:
-        return Declined(
-            "a size of its result is computed at run time, which TOSA cannot express; "
-            "static input sizes help unless it depends on data, and else use another target"
-        )
+        return Declined("a size of its result depends on data, which TOSA cannot express; use another target")
 
     def emit_size(self, x: Array, dim: Any) -> Array:
         return self.reduce("add", (~self._ruler_of(Source(x, dim))).to(INT32), [0], keep=False).to(INT64)
@@ -199,7 +193,9 @@ class Movement(Emitter):
         if len(parts) > _MOST_OPERANDS:
             starts = range(0, len(parts), _MOST_OPERANDS)
             return self.concat([self.concat(parts[at : at + _MOST_OPERANDS], dim) for at in starts], dim)
-        if self.stored(parts[0].dtype).bits == 16 and not (parts[0].dtype.is_float or self.options.allows("int16")):
+        if (
+            self.conforms and parts[0].dtype.bits == 16 and parts[0].dtype.is_integral
+        ):  # CONCAT takes it only from 1.1 on
             return self.concat([x.to(INT32) for x in parts], dim).to(parts[0].dtype)
         inferred = shape if all(type(x.shape[dim]) is int for x in parts) else replaced(shape, dim, None)
         return self.assume(self.op("tosa.concat", parts, inferred, parts[0].dtype, axis_attribute(dim)), shape)

@@ -13,7 +13,6 @@ from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Atom, Dim, Size, bounds, follows_from_shapes, smaller
 from torchopt._facts.types import parse_type
 from torchopt._ir.graph import Value
-from torchopt._rewrite.decompositions import Declined
 
 _OF_ATOMS = {"floordiv": "div_floor", "broadcast": "max"}  # no tensor is empty
 
@@ -34,7 +33,7 @@ class WithShapeOps(TosaEmitter):
         if not isinstance(size, Size):
             return super().shape_operand([size])
         if not follows_from_shapes(size):
-            raise Declined("a size of its result depends on data, which TOSA cannot express; use another target")
+            raise self._not_a_size()
         total = None
         # What is added comes first, since no shape may be negative.
         for atoms, factor in sorted(size.terms.items(), key=lambda term: term[1] < 0):
@@ -100,8 +99,3 @@ class WithShapeOps(TosaEmitter):
 
     def trips_for(self, length: Dim) -> Dim:
         return min(bounds(length)[1], 2**29)  # no level has a longer tensor of four-byte elements
-
-    def cut_to_stride(self, x: Array, dim: int, length: Dim, after: int, fill: Any) -> Array:
-        if fill is None and after:
-            raise Declined("")
-        return x.pad(dim, 0, after, fill).narrow(dim, 0, length)

@@ -50,7 +50,9 @@ class Windows(Indexing):
 
     def cut_to_stride(self, x: Array, dim: int, length: Dim, after: int, fill: Any) -> Array:
         """The first `length` elements of `x` and its padding. With `fill` None, padding cannot be made explicit."""
-        raise Declined("TOSA needs a static height and width for a stride above 1; leave only the batch dynamic")
+        if fill is None and after:
+            raise Declined("")
+        return x.pad(dim, 0, after, fill).narrow(dim, 0, length)
 
     def _is_above_the_level(self, window: Window) -> bool:
         amounts = [*map(operator.mul, window.kernel, window.dilation), *window.stride, *map(max, window.padding)]
