@@ -11,6 +11,7 @@ from torchopt._driver import files, worker
 from torchopt._driver.reading import loading
 from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Source
 from torchopt._process import child as process
+from torchopt._process.launch import start
 
 _TICK_SECONDS = 0.02
 _KEPT_LOG = 4096
@@ -72,7 +73,7 @@ class Attempt:
         return [diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"]
 
     def _run(self, add_lines: bool) -> None:
-        child = process.start(worker.work, (self.job, add_lines))
+        child = start(worker.work, (self.job, add_lines))
         try:
             try:
                 excess = self._watch(child)

@@ -117,14 +117,6 @@ class Child:
             return 0
 
 
-def start(work: Work, argument: Any) -> Child:
-    if CAN_FORK:
-        return Child(work, argument)
-    from torchopt._process.spawn import SpawnedChild
-
-    return SpawnedChild(work, argument)
-
-
 def wait_for_any(children: Sequence[Child], timeout: float | None) -> None:
     poller = select.poll()
     for child in children:

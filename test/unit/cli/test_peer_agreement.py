@@ -11,7 +11,7 @@ from command import GOOD, REFUSED, function, torchopt, write
 from torchopt._cli.flags import ALIASES, FLAGS
 from torchopt._cli.refused_flags import REFUSED as REFUSED_FLAGS
 from torchopt._driver import request
-from torchopt._driver.plan.catalog import library_entries
+from torchopt._driver.plan.library import library_entries
 from torchopt._driver.reading import loading
 from torchopt._driver.reading.large_text import parse_in_parts
 from torchopt._ir.bindings import ir, new_context

@@ -5,40 +5,17 @@ The bindings cannot list the library's passes, so `library_passes.tsv` does: nam
 
 from __future__ import annotations
 
-import os
-from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from torchopt._driver.plan import library, registry
+from torchopt._driver.plan.library import Entry, OptionEntry, library_entries
 from torchopt._driver.plan.options import value_text
 from torchopt._driver.plan.passes import Pipeline
-from torchopt._driver.plan.planner import Scheduled
 from torchopt._driver.plan.plugins import load_installed_plugins
 from torchopt._driver.plan.syntax import Element, parse_options
 
-
-class OptionEntry(NamedTuple):
-    name: str
-    default: str = ""
-    help: str = ""
-
-
-class Entry(NamedTuple):
-    name: str
-    origin: str
-    class_name: str  # empty for a pipeline
-    options: tuple[OptionEntry, ...]
-    summary: str
-
-
-@cache
-def library_entries() -> dict[str, Entry]:
-    with open(os.path.join(os.path.dirname(__file__), "library_passes.tsv"), encoding="utf-8") as table:
-        rows = [line.rstrip("\n").split("\t") for line in table if not line.startswith("#")]
-    return {
-        name: Entry(name, "library", class_name, tuple(map(OptionEntry, options.split())), summary)
-        for name, class_name, options, summary in rows
-    }
+if TYPE_CHECKING:
+    from torchopt._driver.plan.planner import Scheduled
 
 
 def all_names() -> list[str]:

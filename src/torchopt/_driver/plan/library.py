@@ -5,12 +5,37 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchopt._compat.library import register_stablehlo_passes
 from torchopt._driver.plan.syntax import Element, PipelineError, parse_options, parse_pipeline
 from torchopt._ir.bindings import PassManager, new_context
 from torchopt._process import child as process
+from torchopt._process.launch import start
+
+
+class OptionEntry(NamedTuple):
+    name: str
+    default: str = ""
+    help: str = ""
+
+
+class Entry(NamedTuple):
+    name: str
+    origin: str
+    class_name: str  # empty for a pipeline
+    options: tuple[OptionEntry, ...]
+    summary: str
+
+
+@cache
+def library_entries() -> dict[str, Entry]:
+    with open(os.path.join(os.path.dirname(__file__), "library_passes.tsv"), encoding="utf-8") as table:
+        rows = [line.rstrip("\n").split("\t") for line in table if not line.startswith("#")]
+    return {
+        name: Entry(name, "library", class_name, tuple(map(OptionEntry, options.split())), summary)
+        for name, class_name, options, summary in rows
+    }
 
 
 @cache
@@ -63,7 +88,7 @@ def expand(element: Element) -> tuple[Element, ...]:
 
 def _abort_message(element: Element) -> str | None:
     """An option can hold a pipeline of its own, and the library aborts if that one is wrongly nested."""
-    child, events = process.start(_try_parse, element), []
+    child, events = start(_try_parse, element), []
     while not child.finished:
         child.wait(None)
         events += child.read()
@@ -81,7 +106,6 @@ def _try_parse(element: Element, send: process.Send) -> None:
 
 
 def _bad_options(element: Element, complaint: str) -> PipelineError:
-    from torchopt._driver.plan.catalog import library_entries
     from torchopt._driver.plan.options import unknown_option
 
     if "no such option " in complaint:

@@ -51,13 +51,20 @@ def pairwise_distances(aten: Builder, grad: Tensor, x: Tensor, power: float, dis
     first, second = iota(aten, count).unsqueeze(1), iota(aten, count).unsqueeze(0)
     low, high = first.minimum(second), first.maximum(second)
     pairs = flatten((low * count - (low * (low + 1)).floor_divide(2) + high - low - 1).clamp(0, distances.size(0) - 1))
-    grad, distances = (reshape(each.index_select(0, pairs), [count, count, 1]) for each in (grad, distances))
-    offsets = x.unsqueeze(1) - x.unsqueeze(0)
+    grad, distances = (reshape(each.index_select(0, pairs), [count, count]) for each in (grad, distances))
+    return all_distances(aten, grad, x, x, power, distances)
+
+
+@op("aten._cdist_backward")
+def all_distances(aten: Builder, grad: Tensor, x: Tensor, others: Tensor, power: float, distances: Tensor) -> Tensor:
+    offsets, distances = x.unsqueeze(-2) - others.unsqueeze(-3), distances.unsqueeze(-1)
     if power == float("inf"):
         slopes = select(offsets.abs().eq(distances), offsets.sign(), 0)
-    else:
+    elif power:
         slopes = select(offsets.ne(0) & (distances > 0), offsets.sign() * (offsets.abs() / distances).pow(power - 1), 0)
-    return (slopes * grad).sum([1]) if power else x.zeros_like()
+    else:
+        slopes = offsets.zeros_like()
+    return (slopes * grad.unsqueeze(-1)).sum([-2])
 
 
 @op("aten._embedding_bag_backward", widen_halves=True)

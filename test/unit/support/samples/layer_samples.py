@@ -355,6 +355,8 @@ def _backward():
     flags = torch.ops.aten.multilabel_margin_loss_forward(x, labels, 1)[1]
     yield "multilabel_margin_loss_backward", (t(), x, labels, 1, flags), (t(3), x, labels, 0, flags)
     yield "_pdist_backward", *[(t(3), x, p, torch.pdist(x, p)) for p in (0.0, 0.5, 1.0, 2.0, float("inf"))]
+    points = t(2, 5, 4)
+    yield "_cdist_backward", *[(t(2, 5, 3), points, x, p, torch.cdist(points, x, p)) for p in (1.0, 3.0)]
     for mode in range(3):
         bags, table = (torch.tensor([0, 2, 1, 2, 2]), torch.tensor([0, 2, 2])), t(3, 4).requires_grad_()
         notes = torch.ops.aten._embedding_bag(table, *bags, False, mode, False, None, False, 1)[1:]
