@@ -131,7 +131,7 @@ class Reducer:
         request = _Request(
             self._current, strategy, start, end, self._keeps_locations, allows_any_dialect, self._oracle.blamed_line
         )
-        child, deadline = start(_edit_in_child, request), time.monotonic() + _EDIT_SECONDS
+        child, deadline = launch.start(_edit_in_child, request), time.monotonic() + _EDIT_SECONDS
         events: dict[str, Any] = {}
         try:
             while not child.finished and (left := deadline - time.monotonic()) > 0:
