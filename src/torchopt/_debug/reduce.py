@@ -14,6 +14,7 @@ from torchopt._driver.job import Job, Printing, Source, quietly, run_job
 from torchopt._driver.plan.planner import plan_of
 from torchopt._ir import bindings
 from torchopt._process import child as process
+from torchopt._process import launch
 
 _EDIT_SECONDS = 60
 # Takes a range of sites. Gives how many sites there are, and what editing that range makes, if it is valid.

@@ -39,7 +39,7 @@ class IreeEngine:
             raise CannotRun("IREE is not installed; `pip install torchopt[iree]` adds it")
         from iree import runtime
 
-        self._runtime, self._config = runtime, runtime.Config("local-task")
+        self._runtime, self._config = runtime, runtime.Config("local-sync")
         instance, binary = self._config.vm_instance, _compiled(text_for_iree(module), input_type)
         self._module = runtime.VmModule.copy_buffer(instance, binary)
         modules = [runtime.create_hal_module(instance, self._config.device), self._module]

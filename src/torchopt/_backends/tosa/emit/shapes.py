@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array, static_shape
+from torchopt._backends.arrays.emitter import comes_first
 from torchopt._backends.tosa.emit.layout import TosaEmitter
 from torchopt._backends.tosa.emit.movement import LONGEST_IOTA_CONSTANT, axis_attribute
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Atom, Dim, Size, bounds, follows_from_shapes, smaller
+from torchopt._facts.sizes import Atom, Dim, Size, bounds, follows_from_shapes, from_terms, smaller, terms_of
 from torchopt._facts.types import parse_type
 from torchopt._ir.graph import Value
 
@@ -55,8 +56,9 @@ class WithShapeOps(TosaEmitter):
             one = [parse_type("!tosa.shape<1>")]
             return self.builder.create("tosa.dim", [self.value_of(holder)], one, axis_attribute(dim)).result
         a, b = atom.operands
-        if atom.kind == "floordiv" and type(b) is int and -(2**20) < (low := bounds(a)[0]) < 0 < b:
-            shift = -(low // b)  # the dividend must not be negative
+        if atom.kind == "floordiv" and type(b) is int and b > 0 and bounds(a)[0] < 0:
+            # The dividend must not be negative, so whole multiples of what it subtracts are added first.
+            shift = from_terms({atoms: -(factor // b) for atoms, factor in terms_of(a).items() if factor < 0})
             quotient = self._shape_op("div_floor", [self._shape_of(a + shift * b), self._shape_of(b)])
             return self._shape_op("sub", [quotient, self._shape_of(shift)])
         return self._shape_op(_OF_ATOMS.get(atom.kind, atom.kind), [self._shape_of(a), self._shape_of(b)])
@@ -96,6 +98,17 @@ class WithShapeOps(TosaEmitter):
         width = smaller(length, base)
         grid = rows.along(0, 2) * base + self.iota(base, INT32).narrow(0, 0, width).along(1, 2)
         return grid.reshape([grid.numel]).narrow(0, 0, length)
+
+    def sort_by_network(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
+        """Along a dynamic size each element counts those before it, which needs no loop. `x` is a matrix of rows."""
+        if isinstance(x.shape[dim], int):
+            return super().sort_by_network(x, dim, descending)
+        places = self.iota(x.shape[1], INT32)
+        rows, columns = places.along(1, 3), places.along(2, 3)
+        is_before = comes_first(x.unsqueeze(2), x.unsqueeze(1), rows, columns, descending)
+        ranks = self.reduce("add", is_before.to(INT32), [1], keep=True)
+        order = self.reduce("add", ranks.eq(rows).where(columns, 0), [2], keep=False)
+        return self._gather_rows(x, order), order
 
     def trips_for(self, length: Dim) -> Dim:
         return min(bounds(length)[1], 2**29)  # no level has a longer tensor of four-byte elements
