@@ -13,7 +13,7 @@ from torchopt._diagnostics import codes
 from torchopt._facts import dtypes, types
 from torchopt._facts.conditions import COMPARISONS, compare
 from torchopt._facts.schemas import find_schema
-from torchopt._facts.sizes import ARITHMETIC, follows_from_shapes
+from torchopt._facts.sizes import ARITHMETIC
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.sizes import number_for, symbolic
 from torchopt._frontend.values import Abstract, ListCell, Raises, Refusal, VagueText
@@ -138,27 +138,7 @@ def _convert(ev: Evaluator, value: Operand, kind: str) -> Operand:
         )
     if kind == "bool":
         return compute(ev, "ne", value, 0)
-    if (scaled := _scaled_int(ev, value)) is not None:
-        return scaled
     return ev.emit_once("torch.aten.Int." + ("Scalar" if source == "number" else source), [value], types.INT)
-
-
-def _scaled_int(ev: Evaluator, value: Value) -> Operand:
-    """`int(n * 1.5)` in integers, so that it stays a size. None for any other float."""
-    if value.producer is None or value.producer.name != "torch.aten.mul.float":
-        return None
-    x, factor = sorted(value.producer.operands, key=lambda operand: type(operand) is not Value)
-    if type(factor) is not float or not 0 < factor < 1024 or not (factor * 1024).is_integer():
-        return None
-    if (
-        x.producer is None
-        or x.producer.name != "torch.aten.Float.Scalar"
-        or x.producer.operands[0].type is not types.INT
-    ):
-        return None
-    size, (above, below) = x.producer.operands[0], factor.as_integer_ratio()
-    is_a_size = follows_from_shapes(symbolic(ev, size)) and ev.facts.holds(compare("ge", symbolic(ev, size), 0))
-    return compute(ev, "floordiv", compute(ev, "mul", size, above), below) if is_a_size else None
 
 
 def _logic(ev: Evaluator, name: str, args: tuple[Operand, ...]) -> Operand:

@@ -166,9 +166,18 @@ def _resize_axis(x: Tensor, dim: int, axis: _Axis, mode: Callable[[_Axis], Taps]
     return result
 
 
+def _scaled_size(size: Any, factor: Any) -> Size:
+    if are_static(size, factor):
+        return math.floor(size * factor)
+    if are_static(factor) and float(factor * 1024).is_integer():  # in integers, it stays a size that targets know
+        above, below = float(factor).as_integer_ratio()
+        return size * above // below
+    exact = size * factor
+    return exact.builder.op("aten.Int.float", exact.to_float())
+
+
 def _scaled_sizes(x: Tensor, factors: Sizes) -> list[Size]:
-    exact = [size * factor for size, factor in zip(x.sizes()[2:], factors)]
-    return [math.floor(size) if are_static(size) else x.builder.op("aten.Int.float", size.to_float()) for size in exact]
+    return list(map(_scaled_size, x.sizes()[2:], factors))
 
 
 def _register(name: str, mode: Callable[[_Axis], Taps], rank: int) -> None:
