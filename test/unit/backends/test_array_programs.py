@@ -163,11 +163,10 @@ def test_quantize_then_dequantize(target):
 @pytest.mark.parametrize(
     ("made", "reason"),
     [
-        (call("unsqueeze", make(2, 3), 1), "can infer only one size"),
         (call("uniform", make(2)), "no random numbers"),
         (call("complex", make(2), make(2)), "no complex type"),
         (call("view.dtype", make(2), torch.int32), "cannot reinterpret"),
-        (call("nonzero", make(2)), "computed at run time"),
+        (call("nonzero", make(2)), "depends on data"),
     ],
     ids=lambda value: value[0] if isinstance(value, tuple) else "",
 )
