@@ -1,4 +1,4 @@
-"""Output runs on its real consumers, the TOSA reference model and XLA, and gives eager's results."""
+"""Output runs on its real consumers, the TOSA reference model, XLA and IREE, and gives eager's results."""
 
 import copy
 import subprocess
@@ -30,7 +30,15 @@ def looping(x):
     )[1]
 
 
+def shifting(x):
+    y = x * 2
+    y[1:] += y[:-1] * 3
+    y[:, 1:] = y[:, :-1].clone()
+    return y
+
+
 PROGRAMS = {
+    "overlapping writes": (shifting, make(40, 30)),
     "layers": (LAYERS, make(1, 4, 8, 8)),
     "power": (lambda x: (x[:, None] ** x, x.sqrt()), SPECIAL),
     "wrapping": (lambda x: (x[:, None] + x, x[:, None] - x, x.abs()), EDGES),
@@ -65,6 +73,15 @@ def on_the_reference_model(module, inputs, count):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_tosa_conforms(name):
     check(on_the_reference_model, name, "tosa", STRICT)
+
+
+@pytest.mark.parametrize("name", ["layers", "overlapping writes", "repeated indices", "integers", "loop"])
+@pytest.mark.parametrize("output_type", ["linalg-on-tensors", "stablehlo"])
+def test_iree_runs_it(name, output_type):
+    def run(module, inputs, _):
+        return [result.numpy() for result in tree_leaves(torchopt.load(module, engine="iree")(*inputs))]
+
+    check(run, name, output_type, {})
 
 
 def test_tosa_sorts_without_control_flow():

@@ -10,6 +10,7 @@ from torchopt._backends.arrays.emitter import comes_first
 from torchopt._backends.linalg.loops import mixed_array, segments
 from torchopt._backends.linalg.movement import Movement
 from torchopt._backends.linalg.scalars import INDEX
+from torchopt._backends.memory_views import apart_from
 from torchopt._facts.dtypes import FLOAT64, INT32, INT64
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim
@@ -112,13 +113,15 @@ class Indexing(Movement):
         )
         if line is not None and is_line and replaced(index.shape, dim) == replaced(x.shape, dim):  # whole slices move
             rows = self.map(lambda at: self.checked_index(at, limit).to(INT32), line.reshape([index.shape[dim], 1]))
-            settings = {"dimension_map": mixed_array([0]), "unique_indices": False}
-            return self._tm_tensor("scatter", [updates.move(dim, 0), rows], [x.move(dim, 0)], block, **settings)[
-                0
-            ].move(0, dim)
+            # IREE needs each slice to have the rank of the tensor.
+            slices = updates.move(dim, 0).reshape([index.shape[dim], 1, *replaced(x.shape, dim)])
+            return self._scatter(slices, rows, x.move(dim, 0), block).move(0, dim)
         coordinates = self.compute([*index.shape, x.rank], [], coordinate).reshape([index.numel, x.rank])
-        attributes = {"dimension_map": mixed_array(range(x.rank)), "unique_indices": False}
-        return self._tm_tensor("scatter", [updates.reshape([index.numel]), coordinates], [x], block, **attributes)[0]
+        return self._scatter(updates.reshape([index.numel]), coordinates, x, block)
+
+    def _scatter(self, updates: Array, coordinates: Array, x: Array, block: Any) -> Array:
+        attributes = {"dimension_map": mixed_array(range(coordinates.shape[1])), "unique_indices": False}
+        return self._tm_tensor("scatter", [updates, coordinates], [apart_from(updates, x)], block, **attributes)[0]
 
     def _unravel(self, flat: Array, shape: Sequence[Dim]) -> list[Array]:
         position = []

@@ -9,6 +9,7 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding
 from torchopt._backends.linalg.loops import Loops, mixed_array, segments
 from torchopt._backends.linalg.scalars import INDEX, is_scalar
+from torchopt._backends.memory_views import apart_from
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim, product
 from torchopt._ir.graph import Value
@@ -84,7 +85,8 @@ class Movement(Loops):
         return self.overwrite_every(x, dim, start, 1, source)
 
     def overwrite_every(self, x: Array, dim: int, start: Dim, step: Dim, source: Array) -> Array:
-        return self._insert(source, x, replaced([0] * x.rank, dim, start), replaced([1] * x.rank, dim, step))
+        starts, steps = replaced([0] * x.rank, dim, start), replaced([1] * x.rank, dim, step)
+        return self._insert(source, apart_from(source, x), starts, steps)
 
     def spread_out(self, x: Array, steps: Sequence[int]) -> Array:
         """Puts `step - 1` zeros between neighbours along each dimension."""

@@ -12,7 +12,7 @@ from torchopt._backends.linalg.constants import lower_literals
 from torchopt._backends.linalg.natives import lowers
 from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.windows import LinalgEmitter
-from torchopt._backends.strided_results import needs_copy
+from torchopt._backends.memory_views import needs_copy
 from torchopt._backends.support import library_supports
 from torchopt._driver.plan.context import PassContext
 from torchopt._facts import types as ty

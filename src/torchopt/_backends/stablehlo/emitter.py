@@ -7,6 +7,7 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter, Padding, int_array
+from torchopt._backends.memory_views import apart_from
 from torchopt._backends.stablehlo.erf import erf
 from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
@@ -150,7 +151,7 @@ class BasicOps(Emitter):
         if not (x.is_static and source.is_static):
             return super().overwrite(x, dim, start, source)
         starts = [self.array(index, INT64) for index in replaced([0] * x.rank, dim, start)]
-        return self.op("stablehlo.dynamic_update_slice", [x, source, *starts], x.shape, x.dtype)
+        return self.op("stablehlo.dynamic_update_slice", [apart_from(source, x), source, *starts], x.shape, x.dtype)
 
     def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
         inferred = shape if _is_static([x.shape[dim] for x in parts]) else replaced(shape, dim, None)

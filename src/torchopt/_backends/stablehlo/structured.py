@@ -9,6 +9,7 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding, Window, int_array, widened
 from torchopt._backends.lowerings.windows import add_bias, as_direct_convolution, total_dtype
+from torchopt._backends.memory_views import apart_from
 from torchopt._backends.stablehlo.emitter import BasicOps
 from torchopt._facts.dtypes import INT64, DType
 from torchopt._facts.shapes import replaced
@@ -149,7 +150,7 @@ class StablehloEmitter(BasicOps):
         numbers = _numbers(
             "scatter", inserted_window_dims=dims, scatter_dims_to_operand_dims=dims, index_vector_dim=x.rank
         )
-        operands = [x, self._coordinates(index, dim, dims), updates]
+        operands = [apart_from(updates, x), self._coordinates(index, dim, dims), updates]
         attributes = {"scatter_dimension_numbers": numbers}
         return self.op("stablehlo.scatter", operands, x.shape, x.dtype, attributes, [self._combiner(kind, x.dtype)])
 

@@ -1,0 +1,60 @@
+"""Which tensors become views of others once a consumer has put them in memory."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from torchopt._backends.arrays.array import Array
+from torchopt._facts.types import TensorType
+from torchopt._ir.graph import Operand, Value
+
+_SLICES = (
+    "tensor.extract_slice", "torch.aten.slice.Tensor", "tosa.slice", "stablehlo.slice", "stablehlo.dynamic_slice",
+    "stablehlo.real_dynamic_slice",
+)  # fmt: skip
+_VIEWS = (
+    "torch_c.from_builtin_tensor", "torch_c.to_builtin_tensor", "tensor.cast", "tensor.expand_shape",
+    "tensor.collapse_shape", "torch.aten.view", "torch.aten.unsqueeze", "tosa.reshape", "stablehlo.reshape",
+)  # fmt: skip
+_TENSORS = ("tensor<", "!torch.vtensor")
+_FUSED_VALUES = 100
+
+
+def needs_copy(result: Operand) -> bool:
+    """Callers expect a contiguous result, and MLIR's bufferization takes any dynamic strides for such a layout."""
+    type_ = result.type if type(result) is Value else None
+    return isinstance(type_, TensorType) and None in type_.shape[1:] and _is_slice(result)
+
+
+def _is_slice(value: Value) -> bool:
+    while (op := value.producer) is not None and op.name in _VIEWS:
+        value = op.operands[0]
+    if op is not None and op.name in ("scf.if", "tosa.cond_if"):
+        return any(_is_slice(block.terminator.operands[op.results.index(value)]) for block in op.regions)
+    return op is not None and op.name in _SLICES
+
+
+def apart_from(source: Array, x: Array) -> Array:
+    """`x`, to write `source` into; a copy if one is computed from the other, or IREE overwrites what it still reads.
+
+    The copy joins two halves, since IREE folds a plain one.
+    """
+    dim = next((dim for dim, size in enumerate(x.shape) if size != 1), None)
+    if dim is None or x.value is None or source.value is None or not _reads_memory_of(source.value, x.value):
+        return x
+    half = x.shape[dim] // 2
+    return x.emitter.concat([x.narrow(dim, 0, half), x.narrow(dim, half, x.shape[dim] - half)], dim)
+
+
+def _reads_memory_of(value: Value, tensor: Value) -> bool:
+    """Whether one of the last ops before `value`, which a consumer may fuse, reads the memory that holds `tensor`."""
+    while (op := tensor.producer) is not None and op.name in _SLICES + _VIEWS:
+        tensor = op.operands[0]
+    found = [value]
+    for each in islice(found, _FUSED_VALUES):
+        op = each.producer
+        inputs = (x for inner in (op, *op.walk()) for x in inner.inputs()) if op else ()
+        found += [x for x in dict.fromkeys(inputs) if x.type.text.startswith(_TENSORS) and x not in found]
+        if tensor in found:
+            return True
+    return False
