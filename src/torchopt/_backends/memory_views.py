@@ -34,6 +34,12 @@ def _is_slice(value: Value) -> bool:
     return op is not None and op.name in _SLICES
 
 
+def storage_of(tensor: Value) -> Value:
+    while (op := tensor.producer) is not None and op.name in _SLICES + _VIEWS:
+        tensor = op.operands[0]
+    return tensor
+
+
 def apart_from(source: Array, x: Array) -> Array:
     """`x`, to write `source` into; a copy if one is computed from the other, or IREE overwrites what it still reads.
 
@@ -48,13 +54,11 @@ def apart_from(source: Array, x: Array) -> Array:
 
 def _reads_memory_of(value: Value, tensor: Value) -> bool:
     """Whether one of the last ops before `value`, which a consumer may fuse, reads the memory that holds `tensor`."""
-    while (op := tensor.producer) is not None and op.name in _SLICES + _VIEWS:
-        tensor = op.operands[0]
-    found = [value]
+    found, storage = [value], storage_of(tensor)
     for each in islice(found, _FUSED_VALUES):
         op = each.producer
         inputs = (x for inner in (op, *op.walk()) for x in inner.inputs()) if op else ()
         found += [x for x in dict.fromkeys(inputs) if x.type.text.startswith(_TENSORS) and x not in found]
-        if tensor in found:
+        if storage in found:
             return True
     return False

@@ -84,6 +84,17 @@ def test_iree_runs_it(name, output_type):
     check(run, name, output_type, {})
 
 
+def test_iree_scatters_a_number_to_a_dynamic_count_of_places():
+    x, at = make(6), torch.tensor([4, 1, 1])
+    module = torchopt.compile(
+        lambda x, at: x.index_fill(0, at, 0.0),
+        (x, at),
+        "linalg-on-tensors",
+        dynamic_shapes=[None, {0: torch.export.Dim("n")}],
+    )
+    torch.testing.assert_close(torchopt.load(module, engine="iree")(x, at), x.index_fill(0, at, 0.0))
+
+
 def test_tosa_sorts_without_control_flow():
     check(on_the_reference_model, "integers", "tosa", {"profiles": ["pro_int"]})
 

@@ -51,6 +51,8 @@ PROGRAMS = {
     "unfold": written_through(lambda y: y.unfold(1, 2, 2)),
     "as_strided": written_through(lambda y: y.as_strided([2], [5], 1)),
     "a reshape that copies": written_through(lambda y: y.T.reshape(-1)),
+    "a ravel that copies": written_through(lambda y: y[:, ::2].ravel()),
+    "as_strided after transpose_": written_through(lambda y: y.transpose_(0, 1).as_strided([2], [1], 1)),
     "a long sum": lambda x: (x.abs() + 0.1).repeat(300_000, 1).sum() / 1e6,
     "remainder of halves": lambda x: (x * 900).half() % 0.7,
     "a custom op that writes": with_custom_op,
@@ -79,3 +81,21 @@ def test_a_guard_is_checked_or_declared():
         program(torch.ones(4))
     with pytest.warns(UserWarning, match="the caller must see to this"):
         assert "torchopt.guards" in str(torchopt.compile(halves, torch.ones(10), "stablehlo", **options))
+
+
+class Reassigning(nn.Module):
+    def __init__(self, start):
+        super().__init__()
+        self.register_buffer("held", start)
+
+    def forward(self, x):
+        old = self.held
+        self.held = x * 1
+        old.reshape(-1)[:1].fill_(7)
+        return old
+
+
+@pytest.mark.parametrize("start", [torch.ones(3, 2).T, torch.ones(2, 1).expand(2, 3)], ids=["transposed", "expanded"])
+def test_a_write_that_depends_on_the_strides_of_a_reassigned_attribute_is_refused(start):
+    with pytest.raises(torchopt.CompileError, match="may or may not be an alias|sometimes expanded"):
+        torchopt.compile(torch.jit.script(Reassigning(start)), torch.ones(2, 3))

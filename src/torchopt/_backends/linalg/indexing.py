@@ -10,7 +10,7 @@ from torchopt._backends.arrays.emitter import comes_first
 from torchopt._backends.linalg.loops import mixed_array, segments
 from torchopt._backends.linalg.movement import Movement
 from torchopt._backends.linalg.scalars import INDEX
-from torchopt._backends.memory_views import apart_from
+from torchopt._backends.memory_views import apart_from, storage_of
 from torchopt._facts.dtypes import FLOAT64, INT32, INT64
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim
@@ -120,6 +120,11 @@ class Indexing(Movement):
         return self._scatter(updates.reshape([index.numel]), coordinates, x, block)
 
     def _scatter(self, updates: Array, coordinates: Array, x: Array, block: Any) -> Array:
+        source = updates.value and storage_of(updates.value).producer
+        if not updates.is_static and (updates.value is None or (source and source.name == "linalg.fill")):
+            # IREE would fill them on its stack, which takes no dynamic size. So they must seem to vary.
+            first = coordinates.narrow(1, 0, 1).reshape([coordinates.shape[0]]).along(0, updates.rank)
+            updates = self.map(lambda at, new: (at >= 0).where(new, at.to(new.dtype)), first, updates)
         attributes = {"dimension_map": mixed_array(range(coordinates.shape[1])), "unique_indices": False}
         return self._tm_tensor("scatter", [updates, coordinates], [apart_from(updates, x)], block, **attributes)[0]
 

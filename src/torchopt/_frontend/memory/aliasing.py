@@ -97,6 +97,11 @@ def new_view(ev: Evaluator, parent: Ref, step: Step, value: Value, may_copy: boo
     return view
 
 
+def whole_storage(ev: Evaluator, root: Ref) -> Ref:
+    """The root in the shape that it was made with, which an op such as `transpose_` may have changed since."""
+    return root if root.forward is None else new_view(ev, root, Step("", []), _read_view(ev, root))
+
+
 def possible_alias(ev: Evaluator, value: Value, bases: frozenset[Cell]) -> Ref:
     """A tensor that may share memory with any of `bases`, in a way that we do not follow."""
     ref = Ref(value, ev.heap.time)

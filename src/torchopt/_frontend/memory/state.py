@@ -9,6 +9,7 @@ from torchopt._facts import types
 from torchopt._facts.types import TensorType
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.queries import as_tensor, scalar_of
+from torchopt._frontend.memory import layouts
 from torchopt._frontend.memory.aliasing import current, root_of
 from torchopt._frontend.memory.objects import Program, StateKey
 from torchopt._frontend.values import Abstract, Cell, Lost, Ref, Refusal, Slot
@@ -23,6 +24,7 @@ class State:
         self.types: dict[StateKey, list[TensorType]] = {}  # of each state's tensors, which carry scalars as rank 0
         self.stored: dict[StateKey, None] = {}
         self.loaded: set[StateKey] = set()
+        self.strided: set[StateKey] = set()  # attributes that are not contiguous in every call
         self.changed = False
 
     def names(self) -> list[str]:
@@ -52,6 +54,8 @@ class State:
         for key, values in arguments.items():
             if not isinstance(key, Op):
                 ev.attributes.define_slot(*key, _rebuilt(ev, _initial(ev, key), iter(values)))
+            for tensor in _tensors(_cell(ev, key).content) if key in self.strided else ():
+                tensor.layout = layouts.UNKNOWN
 
     def leave(self, ev: Evaluator) -> list[Operand]:
         """Notes what the function wrote and read, and returns the trailing results."""
@@ -71,7 +75,21 @@ class State:
                 self.types[key] = [as_tensor(ev, leaf).tensor_type for leaf in self._checked_leaves(ev, key)]
                 self.changed = True
         self._check_aliases(ev, known)
+        for key in known:
+            if not isinstance(key, Op):
+                self._note_layouts(ev, key)
         return [value for key in known for value in self._final_values(ev, key)]
+
+    def _note_layouts(self, ev: Evaluator, key: StateKey) -> None:
+        """An attribute that is assigned may hold a tensor with other strides in each call."""
+        slot = _cell(ev, key)
+        held = _tensors(_initial(ev, key)) + _tensors(slot.content)
+        if key not in self.strided and not all(layouts.layout_of(tensor).contiguous for tensor in held):
+            self.strided.add(key)
+            self.changed = True
+        is_written = any(tensor in ev.last_write for tensor in _tensors(ev.attributes.initial[slot]))
+        if is_written and any(layouts.may_overlap(x) or layouts.repeated_dims(root_of(x)) for x in held):
+            raise _refuse(ev, slot, "replaces an attribute that is written in place and sometimes expanded")
 
     def _checked_leaves(self, ev: Evaluator, key: StateKey) -> list[Abstract]:
         leaves = _leaves(_initial(ev, key))
@@ -98,7 +116,7 @@ class State:
         """Between calls each state is a tensor of its own, which is wrong if attributes share one that is written."""
         slots = [_cell(ev, key) for key in keys if not isinstance(key, Op)]
         owned = {cell for cell in ev.attributes.keys if type(cell) is Ref}
-        entered = {leaf for slot in slots for leaf in _leaves(ev.attributes.initial[slot]) if type(leaf) is Ref}
+        entered = {tensor for slot in slots for tensor in _tensors(ev.attributes.initial[slot])}
         if not any(cell in ev.last_write for cell in owned | entered):
             return
         for slot in slots:
@@ -129,6 +147,10 @@ def _initial(ev: Evaluator, key: StateKey) -> Abstract:
 
 def _leaves(value: Abstract) -> list[Abstract]:
     return [leaf for item in value for leaf in _leaves(item)] if type(value) is tuple else [value]
+
+
+def _tensors(value: Abstract) -> list[Ref]:
+    return [current(leaf) for leaf in _leaves(value) if type(leaf) is Ref]
 
 
 def _rebuilt(ev: Evaluator, like: Abstract, values: Iterator[Value]) -> Abstract:

@@ -20,6 +20,7 @@ from torchopt._frontend.memory.aliasing import (
     possible_alias,
     read,
     root_of,
+    whole_storage,
 )
 from torchopt._frontend.result_types import checked
 from torchopt._frontend.tensors import (
@@ -46,7 +47,6 @@ _SPELLINGS = {
     "aten.mT": ("transpose.int", lambda: [-2, -1]),
     "aten.mT.a": ("transpose.int", lambda: [-2, -1]),
     "aten.numpy_T.a": ("numpy_T", list),
-    "aten.ravel": ("reshape", lambda: [[-1]]),
     "aten.linalg_diagonal": ("diagonal", lambda *rest: list(rest)),
 }
 
@@ -140,6 +140,15 @@ def _contiguous(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     )
     result = same_tensor(ev, op, args[0], None if is_same else Step("", [format_]))
     return _kept_if_legal(ev, op, args, result)
+
+
+@handles("aten.ravel")
+def _ravel(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    """Unlike `reshape`, it copies whatever is not contiguous."""
+    source = args[0]
+    if type(source) is Ref:
+        source = new_view(ev, current(source), Step("", [layouts.CONTIGUOUS_FORMAT]), read(ev, source), may_copy=True)
+    return view(ev, "torch.aten.reshape", source, [[-1]], op.result.type)
 
 
 def _kept_if_legal(ev: Evaluator, op: Op, args: list[Abstract], result: Abstract) -> Abstract:
@@ -241,6 +250,7 @@ def _as_strided(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
         message = f"`{spelling(op)}` addresses memory whose layout is known only at run time"
         advice = "give static sizes, or apply it to `clone(memory_format=torch.contiguous_format)` of the tensor"
         raise Refusal(codes.UNDECIDED_ALIAS, message, advice, deferred=True)
-    storage = root if order == sorted(order) else view(ev, "torch.aten.permute", root, [order])
+    whole = whole_storage(ev, root)
+    storage = whole if order == sorted(order) else view(ev, "torch.aten.permute", whole, [order])
     result = view(ev, "torch.aten.as_strided", storage, [sizes, strides, offset], op.result.type)
     return as_result(ev, operand_of(ev, result), op.result.type, None) if op.name.endswith("copy") else result
