@@ -9,7 +9,7 @@ from typing import Any
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.linalg.scalars import INDEX, Scalars, is_scalar, scalar_type
 from torchopt._facts import sizes
-from torchopt._facts.dtypes import DType
+from torchopt._facts.dtypes import INT64, DType
 from torchopt._facts.sizes import Dim, Size
 from torchopt._facts.types import Type
 from torchopt._ir.graph import Attr, Block, Value
@@ -109,6 +109,12 @@ class Loops(Scalars):
 
     def emit_constant(self, attribute: Any, shape: Sequence[int], dtype: DType) -> Array:
         return self.op("arith.constant", [], shape, dtype, {"value": attribute})
+
+    def emit_convert(self, x: Array, dtype: DType) -> Array:
+        is_on_host = is_scalar(x) and self.builder._block.parent is not None  # a body has no parent while it is built
+        if is_on_host and x.dtype.is_float and dtype is INT64:  # IREE has this conversion only inside a kernel
+            return self.extract(self.compute([], [], lambda: x.to(dtype)), [])
+        return super().emit_convert(x, dtype)
 
     def emit_retype(self, x: Array, shape: Sequence[Dim | None]) -> Array:
         return self.op("tensor.cast", [x], shape, x.dtype)

@@ -13,9 +13,10 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter, widened
+from torchopt._backends.arrays.erf import erf
 from torchopt._backends.builtin import element_text
 from torchopt._facts import dtypes
-from torchopt._facts.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
+from torchopt._facts.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
 from torchopt._facts.sizes import Dim
 from torchopt._facts.types import Type, parse_type
 from torchopt._ir.graph import Attr, Value
@@ -143,6 +144,8 @@ class Scalars(Emitter):
             return x ^ -1
         if not x.dtype.is_float:
             return 0 - x if kind == "neg" else self.element("math.absi", [x], x.dtype)
+        if kind == "erf" and x.dtype is FLOAT64:
+            return erf(x)
         wide = x.to(widened(x.dtype))
         if kind in ("reciprocal", "sigmoid"):
             return (1 / (wide if kind == "reciprocal" else (-wide).apply("exp") + 1)).to(x.dtype)

@@ -7,8 +7,8 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter, Padding, int_array
+from torchopt._backends.arrays.erf import erf
 from torchopt._backends.memory_views import apart_from
-from torchopt._backends.stablehlo.erf import erf
 from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.shapes import replaced

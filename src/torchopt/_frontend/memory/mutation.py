@@ -44,8 +44,8 @@ def _twin_of(name: str) -> _Twin | None:
     outs = [at for at in written if schema.parameters[at].keyword_only]
     inputs = [parameter for at, parameter in enumerate(schema.parameters) if at not in outs]
     namespace, base = schema.name.split(".")[:2]
-    if base in ("set_", "resize_as_"):
-        return None  # they change which memory the tensor shows, not what is in it
+    if base == "set_":
+        return None  # it changes which memory the tensor shows, not what is in it
     if schema.name in _OTHER_TWINS:
         candidates = list(filter(None, [find_schema(_OTHER_TWINS[schema.name])]))
     elif base.startswith("__i") and base.endswith("__"):
@@ -162,11 +162,11 @@ def _reshape_in_place(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return _turn_into(ev, target, view(ev, name, target, operands))
 
 
-@handles("aten.resize_")
+@handles("aten.resize_", "aten.resize_as_")
 def _resize_in_place(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     target = _target(ev, op, 0, args[0])
     decide_views(ev, target)
-    sizes = operand_of(ev, args[1])
+    sizes = all_sizes(ev, args[1]) if op.name.endswith("as_") else operand_of(ev, args[1])
     count = types.product(size if type(size) is int else None for size in sizes)
     if not layouts.layout_of(target).contiguous or count is None or count > (target.type.numel or 0):
         if target.type.numel != 0:

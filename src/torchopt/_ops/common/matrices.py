@@ -51,14 +51,15 @@ def upper_triangle(x: Tensor) -> Tensor:
     return select(row_numbers(x) <= column_numbers(x), x, 0.0)
 
 
-def symmetric(a: Tensor, triangle: str = "L") -> Tensor:
+def symmetric(a: Tensor, triangle: str = "L", hermitian: bool = True) -> Tensor:
     """The matrices that one triangle of `a` stands for."""
-    if a.dtype.is_complex:
-        raise Declined("is not implemented for complex matrices")
     if triangle not in ("L", "l", "U", "u"):
         raise Declined("its `UPLO` is not one of the constants that PyTorch has")
     rows, columns = row_numbers(a), column_numbers(a)
-    return select(rows >= columns if triangle in "Ll" else rows <= columns, a, transposed(a))
+    whole = select(
+        rows >= columns if triangle in "Ll" else rows <= columns, a, adjoint(a) if hermitian else transposed(a)
+    )
+    return select(rows.eq(columns), a.real().to(a.dtype), whole) if hermitian and a.dtype.is_complex else whole
 
 
 def identity(like: Tensor, columns: Number = None) -> Tensor:

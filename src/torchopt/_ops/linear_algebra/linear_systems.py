@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from torchopt._ops.common.matrices import (
@@ -176,6 +177,12 @@ def inv_ex(aten: Builder, a: Tensor, check: bool) -> Results:
 @op("aten.linalg_inv", "aten.inverse")
 def inv(aten: Builder, a: Tensor) -> Tensor:
     return inv_ex(aten, a, False)[0]
+
+
+@op("aten.linalg_tensorinv")
+def tensorinv(aten: Builder, a: Tensor, split: int) -> Tensor:
+    leading, trailing = a.sizes()[:split], a.sizes()[split:]
+    return inv(aten, a.view([math.prod(leading), math.prod(trailing)])).view([*trailing, *leading])
 
 
 def _signed_diagonal(packed: Tensor, pivots: Tensor) -> Tensor:

@@ -107,10 +107,23 @@ def _jacobi(matrices: Sequence[Tensor], measure: Measure, two_sided: bool) -> Se
     return aten.loop_while(unfinished, [zero, zero, *matrices], step)[2:]
 
 
+def _as_real(a: Tensor) -> Tensor:
+    """A real matrix that acts as a complex one does. It has each singular value, or Hermitian eigenvalue, twice."""
+    if not a.dtype.is_complex:
+        return a
+    aten, real, imaginary = a.builder, a.real(), a.imag()
+    return aten.cat([aten.cat(half, a.rank - 1) for half in ([real, -imaginary], [imaginary, real])], a.rank - 2)
+
+
+def _sorted_once(a: Tensor, values: Tensor, count: Number, descending: bool) -> Tensor:
+    """The first `count` of the values of `a`, given those of `_as_real(a)`."""
+    step, last = 2 if a.dtype.is_complex else 1, values.rank - 1
+    ordered = a.builder.op("aten.sort", values, last, descending)[0]
+    return a.builder.op("aten.slice.Tensor", ordered, last, 0, count * step, step)
+
+
 def _normalized(a: Tensor) -> tuple[Tensor, Tensor]:
     """The matrices divided by their largest entries, so that no square overflows, and those entries."""
-    if a.dtype.is_complex:
-        raise Declined("is not implemented for complex matrices")
     scale = a.abs().amax([a.rank - 2, a.rank - 1], True)
     scale = select(scale.eq(0), 1.0, scale)
     return a / scale, scale
@@ -141,8 +154,8 @@ def svdvals(aten: Builder, a: Tensor, driver: str | None = None) -> Tensor:
     count = smaller(a.size(-2), a.size(-1))
     if 0 in a.shape:
         return aten.full([*a.sizes()[:-2], count], 0, dtype=dtypes.real_of(a.dtype))
-    values = _orthogonalized(transposed(a) if _is_wide(a) else a)[1].squeeze(a.rank - 2)
-    return part(aten.op("aten.sort", values, values.rank - 1, True)[0], -1, 0, count)
+    values = _orthogonalized(_as_real(transposed(a) if _is_wide(a) else a))[1].squeeze(a.rank - 2)
+    return _sorted_once(a, values, count, descending=True)
 
 
 def _vectors(a: Tensor, shape: Sequence[int | None], what: str, wanted: bool) -> Tensor:
@@ -176,7 +189,7 @@ def old_svd(aten: Builder, a: Tensor, reduced: bool, compute_vectors: bool) -> t
 def eigvalsh(aten: Builder, a: Tensor, triangle: str) -> Tensor:
     if 0 in a.shape:
         return aten.full(a.sizes()[:-1], 0, dtype=dtypes.real_of(a.dtype))
-    epsilon = float_format(a.dtype).epsilon
+    epsilon = float_format(dtypes.real_of(a.dtype)).epsilon
 
     def measure(x: Tensor, partner: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         rows = row_numbers(x)
@@ -186,9 +199,9 @@ def eigvalsh(aten: Builder, a: Tensor, triangle: str) -> Tensor:
         negligible = (own.abs() + column(own, partner).abs() + epsilon) * epsilon
         return own, (coupling + column(coupling, partner)) * 0.5, negligible
 
-    unit, scale = _normalized(symmetric(a, triangle))
+    unit, scale = _normalized(_as_real(symmetric(a, triangle)))
     values = diagonal(_jacobi([unit], measure, two_sided=True)[0] * scale)
-    return aten.op("aten.sort", values, values.rank - 1, False)[0]
+    return _sorted_once(a, values, a.size(-1), descending=False)
 
 
 @op("aten._linalg_eigh", "aten.linalg_eigh")
@@ -206,13 +219,13 @@ def _significant(a: Tensor, values: Tensor, absolute: Any, relative: Any) -> Ten
     aten = a.builder
 
     def per_matrix(tolerance: Any) -> Tensor:
-        tolerance = as_tensor(aten, tolerance, a.dtype)
+        tolerance = as_tensor(aten, tolerance, values.dtype)
         return tolerance.view([*tolerance.sizes(), 1, 1])
 
     floor = per_matrix(0.0 if absolute is None else absolute)
     if relative is None:
-        default = larger(a.size(-2), a.size(-1)) * float_format(a.dtype).epsilon
-        relative = select(floor > 0, 0.0, default, a.dtype)
+        default = larger(a.size(-2), a.size(-1)) * float_format(values.dtype).epsilon
+        relative = select(floor > 0, 0.0, default, values.dtype)
     else:
         relative = per_matrix(relative)
     return values > floor.maximum(relative * values.amax([values.rank - 1], True))
@@ -224,8 +237,12 @@ def pinv(aten: Builder, a: Tensor, absolute: Any, relative: Any, hermitian: bool
         return transposed(a)
     if _is_wide(a):
         return transposed(pinv(aten, transposed(a), absolute, relative, hermitian))
-    left, values, right = _orthogonalized(symmetric(a) if hermitian else a)
-    return right @ transposed(select(_significant(a, values, absolute, relative), left / values, 0.0))
+    left, values, right = _orthogonalized(_as_real(symmetric(a) if hermitian else a))
+    inverse = right @ transposed(select(_significant(a, values, absolute, relative), left / values, 0.0))
+    if not a.dtype.is_complex:
+        return inverse
+    parts, count = part(inverse, -1, 0, a.size(-2)), a.size(-1)
+    return aten.complex(part(parts, -2, 0, count), part(parts, -2, count, 2 * count))
 
 
 @op("aten.linalg_pinv", "aten.linalg_pinv.rcond_tensor", "aten.pinverse")

@@ -1,4 +1,4 @@
-"""The LDL factorization of symmetric matrices, with Bunch and Kaufman's pivots in LAPACK's packed form."""
+"""LDL factors of symmetric and Hermitian matrices, with Bunch and Kaufman's pivots in LAPACK's packed form."""
 
 from __future__ import annotations
 
@@ -21,18 +21,29 @@ from torchopt._ops.common.matrices import (
     transposed,
 )
 from torchopt._ops.common.numeric import select, sum_over
+from torchopt._ops.pointwise.complex_numbers import conjugate
 from torchopt.api import Builder, Tensor, dtypes, op
 
 _GROWTH_BOUND = (1 + math.sqrt(17)) / 8
 
 
+def _magnitude(x: Tensor) -> Tensor:
+    """As LAPACK measures a pivot."""
+    return x.real().abs() + x.imag().abs() if x.dtype.is_complex else x.abs()
+
+
+def _mirrored(x: Tensor, hermitian: bool) -> Tensor:
+    """The entries across the diagonal from these."""
+    return conjugate(x.builder, x) if hermitian else x
+
+
 def _choose_pivot(rest: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
     """The row to bring up, and whether it joins row k in a block of two."""
     rows, down = row_numbers(rest), rest.rank - 2
-    sizes = column(rest, k).abs()
+    sizes = _magnitude(column(rest, k))
     own, below = row(sizes, k), select(rows > k, sizes, 0.0)
     rival, largest = below.argmax(down, True), below.amax([down], True)
-    rival_sizes = sum_over(select(column_numbers(rest).eq(rival), rest, 0.0), [down + 1], True).abs()
+    rival_sizes = sum_over(select(column_numbers(rest).eq(rival), _magnitude(rest), 0.0), [down + 1], True)
     rival_largest = select((rows >= k) & rows.ne(rival), rival_sizes, 0.0).amax([down], True)
     bound = largest * _GROWTH_BOUND
     stays = ~((own < bound) & (own < bound * (largest / rival_largest)))
@@ -47,15 +58,17 @@ def ldl_factor_ex(aten: Builder, a: Tensor, hermitian: bool, check: bool) -> tup
         chosen, pairs = _choose_pivot(rest, k)
         end, following = k + pairs.to(dtypes.INT64), (k + 1).clamp(None, last)
         order = exchange(rows, end, chosen)
-        swapped = rows_in_order(transposed(rows_in_order(rest, order)), order)
+        swapped = transposed(rows_in_order(transposed(rows_in_order(rest, order)), order))
         first, second = column(swapped, k), column(swapped, following)
         corner, coupling = row(first, k), row(first, following)
-        near, far = corner / coupling, row(second, following) / coupling
-        divisor = (near * far - 1) * coupling
-        by_first = select(pairs, (far * first - second) / divisor, first / select(corner.eq(0), 1.0, corner))
-        by_second = select(pairs, (near * second - first) / divisor, 0.0)
+        across = _mirrored(coupling, hermitian)
+        near, far = corner / across, row(second, following) / coupling
+        divisor, alone = near * far - 1, first / select(corner.eq(0), 1.0, corner)
+        by_first = select(pairs, (far * first - second) / (divisor * across), alone)
+        by_second = select(pairs, (near * second - first) / (divisor * coupling), 0.0)
         factors = select(columns.eq(k), select(rows > end, by_first, first), select(rows > end, by_second, second))
-        reduced = swapped - by_first * transposed(first) - by_second * transposed(second)
+        first_row, second_row = (transposed(_mirrored(x, hermitian)) for x in (first, second))
+        reduced = swapped - by_first * first_row - by_second * second_row
         # The second column of a block was done with the first.
         pending = row(pivots, k).eq(0)
         return [
@@ -65,7 +78,7 @@ def ldl_factor_ex(aten: Builder, a: Tensor, hermitian: bool, check: bool) -> tup
         ]
 
     unset = aten.full([*a.sizes()[:-1], 1], 0, dtype=dtypes.INT64)
-    _, packed, pivots = for_each_index(a.size(-1), [symmetric(a), a, unset], step)
+    _, packed, pivots = for_each_index(a.size(-1), [symmetric(a, hermitian=hermitian), a, unset], step)
     pivots = pivots.squeeze(a.rank - 1).to(dtypes.INT32)
     info = first_failure(diagonal(packed).eq(0) & (pivots > 0))
     return lower_triangle(packed), pivots, checked(info, check, "the matrix is singular")
@@ -78,7 +91,7 @@ def ldl_factor(aten: Builder, a: Tensor, hermitian: bool) -> tuple[Tensor, ...]:
 
 @op("aten.linalg_ldl_solve")
 def ldl_solve(aten: Builder, packed: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Tensor:
-    whole, rows, down = symmetric(packed), row_numbers(packed), packed.rank - 2
+    whole, rows, down = symmetric(packed, hermitian=hermitian), row_numbers(packed), packed.rank - 2
     pivots = pivots.to(dtypes.INT64).unsqueeze(pivots.rank)
     paired = pivots < 0
     opens = paired & (paired.to(dtypes.INT64).cumsum(down) % 2).eq(1)
@@ -95,11 +108,14 @@ def ldl_solve(aten: Builder, packed: Tensor, pivots: Tensor, b: Tensor, hermitia
         return [x - column(multipliers, k) * row(x, k)]
 
     def backward(k: Tensor, x: Tensor) -> list[Tensor]:
-        return [swapped(select(rows.eq(k), x - sum_over(column(multipliers, k) * x, [x.rank - 2], True), x), k)]
+        known = sum_over(_mirrored(column(multipliers, k), hermitian) * x, [x.rank - 2], True)
+        return [swapped(select(rows.eq(k), x - known, x), k)]
 
     (x,) = for_each_index(packed.size(-1), [batched_like(b, packed)], forward)
     partner = ends - closes.to(dtypes.INT64)
     own, coupling = diagonal(packed).unsqueeze(down + 1), whole.gather(down + 1, partner)
     other = rows_in_order(own, partner) / coupling
-    x = select(paired, (other * x - rows_in_order(x, partner)) / (own * other - coupling), x / own)
+    x = select(
+        paired, (other * x - rows_in_order(x, partner)) / (own * other - _mirrored(coupling, hermitian)), x / own
+    )
     return for_each_index(packed.size(-1), [x], backward, backward=True)[0]

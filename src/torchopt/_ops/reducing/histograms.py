@@ -100,6 +100,13 @@ def histogramdd(aten: Builder, x: Tensor, edges: list[Tensor], weight: Tensor | 
     return _histogram(_columns(x, len(edges)), edges, weight, density)
 
 
+@op("aten.histogramdd.TensorList_bins")
+def histogramdd_with_edges(
+    aten: Builder, x: Tensor, edges: list[Tensor], ends: list[Number] | None, weight: Tensor | None, density: bool
+) -> tuple[Tensor, list[Tensor]]:
+    return histogramdd(aten, x, edges, weight, density), edges
+
+
 @op("aten._histogramdd_from_bin_cts")
 def even_histogramdd(
     aten: Builder, x: Tensor, bins: list[int], ends: list[Number] | None, weight: Tensor | None, density: bool

@@ -152,6 +152,13 @@ def _matrices():
     indefinite = t(6, 7, 7) * (1 - 0.9 * torch.eye(7))
     yield "linalg_ldl_factor_ex", (indefinite,), (torch.eye(4).flip(0),)
     yield "linalg_ldl_solve", (*torch.linalg.ldl_factor(indefinite.double()), t(6, 7, 2).double())
+    waves = t(3, 5, 5, dtype=torch.complex128) * (1 - 0.9 * torch.eye(5))
+    yield "linalg_svdvals linalg_pinv.atol_rtol_float", (waves[:, :3],)
+    yield "linalg_eigvalsh", (waves,)
+    for hermitian in (False, True):
+        factors = torch.linalg.ldl_factor(waves + waves.mH * hermitian, hermitian=hermitian)
+        yield "linalg_ldl_factor_ex", (waves + waves.mH * hermitian, {"hermitian": hermitian})
+        yield "linalg_ldl_solve", (*factors, waves, {"hermitian": hermitian})
     yield "linalg_cond.p_str", (a, "fro"), (a, "nuc")
     yield "matrix_power", (a, 5), (a, -1)
     yield "linalg_pinv.rcond_tensor linalg_matrix_rank.tol_tensor", (a, torch.tensor([0.3, 0.01]))

@@ -1,4 +1,4 @@
-"""The error function, which StableHLO lacks."""
+"""The error function, which StableHLO lacks, and which MLIR cannot lower in f64."""
 
 from __future__ import annotations
 
