@@ -30,6 +30,12 @@ def looping(x):
     )[1]
 
 
+def spaced(x):
+    y = torch.zeros(2, 2, 9)
+    y[..., ::2] = x
+    return y
+
+
 def shifting(x):
     y = x * 2
     y[1:] += y[:-1] * 3
@@ -40,6 +46,7 @@ def shifting(x):
 PROGRAMS = {
     "overlapping writes": (shifting, make(40, 30)),
     "layers": (LAYERS, make(1, 4, 8, 8)),
+    "steps": (lambda x: (F.conv_transpose1d(x, x, stride=3), F.pad(spaced(x), (2, 2))), make(2, 2, 5)),
     "power": (lambda x: (x[:, None] ** x, x.sqrt()), SPECIAL),
     "wrapping": (lambda x: (x[:, None] + x, x[:, None] - x, x.abs()), EDGES),
     "repeated indices": (
@@ -75,7 +82,7 @@ def test_tosa_conforms(name):
     check(on_the_reference_model, name, "tosa", STRICT)
 
 
-@pytest.mark.parametrize("name", ["layers", "overlapping writes", "repeated indices", "integers", "loop"])
+@pytest.mark.parametrize("name", ["layers", "steps", "overlapping writes", "repeated indices", "integers", "loop"])
 @pytest.mark.parametrize("output_type", ["linalg-on-tensors", "stablehlo"])
 def test_iree_runs_it(name, output_type):
     def run(module, inputs, _):

@@ -8,9 +8,9 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import comes_first
 from torchopt._backends.linalg.loops import mixed_array, segments
-from torchopt._backends.linalg.movement import Movement
+from torchopt._backends.linalg.movement import Movement, is_filled
 from torchopt._backends.linalg.scalars import INDEX
-from torchopt._backends.memory_views import apart_from, storage_of
+from torchopt._backends.memory_views import apart_from
 from torchopt._facts.dtypes import FLOAT64, INT32, INT64
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim
@@ -120,12 +120,11 @@ class Indexing(Movement):
         return self._scatter(updates.reshape([index.numel]), coordinates, x, block)
 
     def _scatter(self, updates: Array, coordinates: Array, x: Array, block: Any) -> Array:
-        source = updates.value and storage_of(updates.value).producer
-        if not updates.is_static and (updates.value is None or (source and source.name == "linalg.fill")):
+        if not updates.is_static and is_filled(updates):
             # IREE would fill them on its stack, which takes no dynamic size. So they must seem to vary.
             first = coordinates.narrow(1, 0, 1).reshape([coordinates.shape[0]]).along(0, updates.rank)
             updates = self.map(lambda at, new: (at >= 0).where(new, at.to(new.dtype)), first, updates)
-        attributes = {"dimension_map": mixed_array(range(coordinates.shape[1])), "unique_indices": False}
+        attributes = {"dimension_map": mixed_array(range(x.rank if updates.rank == 1 else 1)), "unique_indices": False}
         return self._tm_tensor("scatter", [updates, coordinates], [apart_from(updates, x)], block, **attributes)[0]
 
     def _unravel(self, flat: Array, shape: Sequence[Dim]) -> list[Array]:

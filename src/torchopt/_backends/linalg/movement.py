@@ -9,10 +9,14 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding
 from torchopt._backends.linalg.loops import Loops, mixed_array, segments
 from torchopt._backends.linalg.scalars import INDEX, is_scalar
-from torchopt._backends.memory_views import apart_from
+from torchopt._backends.memory_views import apart_from, storage_of
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim, product
 from torchopt._ir.graph import Value
+
+
+def is_filled(x: Array) -> bool:
+    return x.value is None or getattr(storage_of(x.value).producer, "name", "") == "linalg.fill"
 
 
 class Movement(Loops):
@@ -75,23 +79,25 @@ class Movement(Loops):
         operands, attributes = self._window([x], starts, shape, steps)
         return self.op("tensor.extract_slice", operands, shape, x.dtype, attributes)
 
-    def _insert(self, part: Array, whole: Array, starts: Sequence[Dim], steps: Sequence[Dim]) -> Array:
-        if any(start == size for start, size in zip(starts, whole.shape)):
-            return whole
-        operands, attributes = self._window([part, whole], starts, part.shape, steps)
-        return self.op("tensor.insert_slice", operands, whole.shape, whole.dtype, attributes)
-
     def overwrite(self, x: Array, dim: int, start: Dim, source: Array) -> Array:
         return self.overwrite_every(x, dim, start, 1, source)
 
     def overwrite_every(self, x: Array, dim: int, start: Dim, step: Dim, source: Array) -> Array:
+        if start == x.shape[dim]:
+            return x
+        if step != 1 and is_filled(x):  # IREE would merge a padding that follows into the insertion, and lose the step
+            return super().overwrite_every(x, dim, start, step, source)
         starts, steps = replaced([0] * x.rank, dim, start), replaced([1] * x.rank, dim, step)
-        return self._insert(source, apart_from(source, x), starts, steps)
+        operands, attributes = self._window([source, apart_from(source, x)], starts, source.shape, steps)
+        return self.op("tensor.insert_slice", operands, x.shape, x.dtype, attributes)
 
     def spread_out(self, x: Array, steps: Sequence[int]) -> Array:
         """Puts `step - 1` zeros between neighbours along each dimension."""
-        shape = tuple((size - 1) * step + 1 for size, step in zip(x.shape, steps))
-        return x if shape == x.shape else self._insert(x, self.full(shape, 0, x.dtype), [0] * x.rank, steps)
+        for dim, (size, step) in enumerate(zip(x.shape, steps)):
+            if step != 1:
+                spaced = x.unsqueeze(dim + 1).pad(dim + 1, 0, step - 1).reshape(replaced(x.shape, dim, size * step))
+                x = spaced.narrow(dim, 0, (size - 1) * step + 1)
+        return x
 
     def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
         inferred = shape if all(type(x.shape[dim]) is int for x in parts) else replaced(shape, dim, None)
