@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,9 +19,9 @@ GUARD = "torchopt.guard"  # on an assertion that stands for an assumption of exp
 LOWEST_REAL_BOUND = 3
 # An affine map's expression is Python once these are swapped; `@` has the precedence of a division.
 _SPELLINGS = {"floordiv": "//", "ceildiv": "@", "mod": "%"}
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod, ast.MatMult: lambda a, b: -(-a // b),
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "Add": operator.add, "Sub": operator.sub, "Mult": operator.mul, "FloorDiv": operator.floordiv,
+    "Mod": operator.mod, "MatMult": lambda a, b: -(-a // b),
 }  # fmt: skip
 
 
@@ -97,13 +96,15 @@ def symbol_range(symbol: Op) -> tuple[int, int]:
 
 
 def bound_shape(binding: Op, symbols: Sequence[Dim]) -> list[Dim]:
+    import ast  # a static model never needs it
+
     text = str(binding.attributes["shape_expressions"]).partition("-> ")[2].removesuffix(">")
     for word, sign in _SPELLINGS.items():
         text = text.replace(word, sign)
 
     def evaluate(node: Any) -> Any:
         if isinstance(node, ast.BinOp):
-            return _OPERATORS[type(node.op)](evaluate(node.left), evaluate(node.right))
+            return _OPERATORS[type(node.op).__name__](evaluate(node.left), evaluate(node.right))
         if isinstance(node, ast.UnaryOp):
             return -evaluate(node.operand)
         return symbols[int(node.id[1:])] if isinstance(node, ast.Name) else node.value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from functools import cache
 from types import SimpleNamespace
@@ -13,9 +14,14 @@ _logger = SimpleNamespace(debug=lambda *_: None, warning=lambda message, **_: pr
 _stand_ins: dict[str, Any] = {"numpy": None, "logging": SimpleNamespace(getLogger=lambda _: _logger)}
 _masked = {name: stand_in for name, stand_in in _stand_ins.items() if name not in sys.modules}
 sys.modules.update(_masked)
+if os.name == "posix":  # a run calls few of the library's functions, so each is looked up on its first call
+    _flags = sys.getdlopenflags()
+    sys.setdlopenflags(_flags & ~os.RTLD_NOW | os.RTLD_LAZY)
 try:
     from torch_mlir import ir
 finally:
+    if os.name == "posix":
+        sys.setdlopenflags(_flags)
     for _name in _masked:
         del sys.modules[_name]
 
