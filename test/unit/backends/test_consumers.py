@@ -47,6 +47,7 @@ PROGRAMS = {
     "overlapping writes": (shifting, make(40, 30)),
     "layers": (LAYERS, make(1, 4, 8, 8)),
     "steps": (lambda x: (F.conv_transpose1d(x, x, stride=3), F.pad(spaced(x), (2, 2))), make(2, 2, 5)),
+    "one window": (lambda x: (F.conv2d(x, x[..., :3, :3], None, 4, 1), F.avg_pool2d(x, 3, 2)), make(2, 2, 4, 4)),
     "power": (lambda x: (x[:, None] ** x, x.sqrt()), SPECIAL),
     "wrapping": (lambda x: (x[:, None] + x, x[:, None] - x, x.abs()), EDGES),
     "repeated indices": (
@@ -82,7 +83,7 @@ def test_tosa_conforms(name):
     check(on_the_reference_model, name, "tosa", STRICT)
 
 
-@pytest.mark.parametrize("name", ["layers", "steps", "overlapping writes", "repeated indices", "integers", "loop"])
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in ("long window", "rank eight", "power")])
 @pytest.mark.parametrize("output_type", ["linalg-on-tensors", "stablehlo"])
 def test_iree_runs_it(name, output_type):
     def run(module, inputs, _):

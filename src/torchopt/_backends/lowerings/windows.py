@@ -75,7 +75,23 @@ def _convolution(
     window = Window(kernel, _each(stride, count, "the stride"), _each(dilation, count, "the dilation"), pads)
     for size in () if transposed else window.output_shape(x.shape):
         emit.expect("gt", size, 0, "the kernel is larger than the padded input")
-    return (emit.convolve_transposed if transposed else emit.convolve)(x, weight, bias, window, groups)
+    if transposed:
+        return emit.convolve_transposed(x, weight, bias, window, groups)
+    x, window = _without_slack(x, window)
+    return emit.convolve(x, weight, bias, window, groups)
+
+
+def _without_slack(x: Array, window: Window) -> tuple[Array, Window]:
+    """Where the window fits only once, drops what it does not reach, which IREE would reject."""
+    padding = []
+    for dim, (count, width, _, dilation, (before, after)) in enumerate(
+        zip(window.output_shape(x.shape), *window), x.rank - len(window.kernel)
+    ):
+        size, reach = x.shape[dim], (width - 1) * dilation + 1 - before
+        if count == 1 and isinstance(size, int) and isinstance(reach, int) and reach > 0:
+            x, after = x.narrow(dim, 0, min(size, reach)), max(reach - size, 0)
+        padding.append((before, after))
+    return x, window._replace(padding=padding)
 
 
 def as_direct_convolution(weight: Array, window: Window, groups: int) -> tuple[Array, Window]:
@@ -116,7 +132,7 @@ def _pooling_window(
 
 
 def _pooled(kind: str, x: Array, window: Window, counts: list[Dim]) -> Array:
-    x = x.emitter.pool(kind, x, window)
+    x = x.emitter.pool(kind, *_without_slack(x, window))
     for dim, count in enumerate(counts, x.rank - len(counts)):
         x = x.narrow(dim, 0, count)
     return x
