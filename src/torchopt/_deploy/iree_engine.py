@@ -16,7 +16,6 @@ from torchopt._interp.errors import CannotRun, ProgramFailed
 _FLAGS = [
     "--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host", "--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false",
-    f"--iree-llvmcpu-stack-allocation-limit={4 << 20}",  # a sort keeps its unused result on the stack
 ]  # fmt: skip
 _ELEMENTS = {
     torch.bool: "BOOL_8", torch.int8: "INT_8", torch.int16: "INT_16", torch.int32: "INT_32", torch.int64: "INT_64",

@@ -103,6 +103,15 @@ def test_iree_scatters_a_number_to_a_dynamic_count_of_places():
     torch.testing.assert_close(torchopt.load(module, engine="iree")(x, at), x.index_fill(0, at, 0.0))
 
 
+@pytest.mark.parametrize("output_type", ["linalg-on-tensors", "stablehlo"])
+def test_iree_sorts_a_dynamic_length(output_type):
+    def function(x):
+        return x.round().unique(), x.argsort()
+
+    module = torchopt.compile(function, make(9), output_type, dynamic_shapes=[{0: torch.export.Dim("n")}])
+    torch.testing.assert_close(torchopt.load(module, engine="iree")(x := make(12)), function(x))
+
+
 def test_tosa_sorts_without_control_flow():
     check(on_the_reference_model, "integers", "tosa", {"profiles": ["pro_int"]})
 

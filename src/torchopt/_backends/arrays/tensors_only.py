@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.target import ArrayTarget
+from torchopt._backends.buffers import needs_copy
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
-from torchopt._backends.memory_views import needs_copy
 from torchopt._driver.plan.context import PassContext
 from torchopt._facts import types as ty
 from torchopt._facts.dtypes import BOOL, FLOAT64, INT64, DType

@@ -7,10 +7,10 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import comes_first
+from torchopt._backends.buffers import apart_from, in_memory_together
 from torchopt._backends.linalg.loops import mixed_array, segments
 from torchopt._backends.linalg.movement import Movement, is_filled
 from torchopt._backends.linalg.scalars import INDEX
-from torchopt._backends.memory_views import apart_from
 from torchopt._facts.dtypes import FLOAT64, INT32, INT64
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim
@@ -77,7 +77,7 @@ class Indexing(Movement):
         order = self.compute(x.shape, [], lambda: self.position([dim])[0].to(INT64))
         arguments = [x.dtype, x.dtype, INT64, INT64]
         block = self.body(arguments, "tm_tensor.yield", lambda a, b, i, j: comes_first(a, b, i, j, descending))[0]
-        return self._tm_tensor("sort", [], [x, order], block, dimension=dim)
+        return in_memory_together(*self._tm_tensor("sort", [], [x, order], block, dimension=dim))
 
     def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
         limit = self.array(x.shape[dim], INDEX)

@@ -7,9 +7,9 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding
+from torchopt._backends.buffers import apart_from, storage_of
 from torchopt._backends.linalg.loops import Loops, mixed_array, segments
 from torchopt._backends.linalg.scalars import INDEX, is_scalar
-from torchopt._backends.memory_views import apart_from, storage_of
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim, product
 from torchopt._ir.graph import Value

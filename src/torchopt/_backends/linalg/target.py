@@ -6,13 +6,13 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.target import ArrayTarget
+from torchopt._backends.buffers import needs_copy
 from torchopt._backends.builtin import from_builtin, to_builtin
 from torchopt._backends.linalg import control_flow
 from torchopt._backends.linalg.constants import lower_literals
 from torchopt._backends.linalg.natives import lowers
 from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.windows import LinalgEmitter
-from torchopt._backends.memory_views import needs_copy
 from torchopt._backends.support import library_supports
 from torchopt._driver.plan.context import PassContext
 from torchopt._facts import types as ty

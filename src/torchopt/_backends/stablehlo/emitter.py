@@ -8,7 +8,7 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter, Padding, int_array
 from torchopt._backends.arrays.erf import erf
-from torchopt._backends.memory_views import apart_from
+from torchopt._backends.buffers import apart_from
 from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.shapes import replaced
@@ -88,6 +88,8 @@ class BasicOps(Emitter):
         return self.op("stablehlo." + _NAMES.get(kind, kind), [a.broadcast(shape), b.broadcast(shape)], shape, a.dtype)
 
     def emit_compare(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        if a.value and a.value is b.value and a.dtype.is_integral:  # IREE would fold it to a constant of dynamic shape
+            return self.full(shape, kind in ("eq", "le", "ge"), BOOL)
         if a.dtype is BOOL and kind not in ("eq", "ne"):
             a, b = a.to(INT32), b.to(INT32)
         order = "FLOAT" if not a.dtype.is_integral else "SIGNED" if a.dtype.signed else "UNSIGNED"

@@ -8,8 +8,8 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding, Window, int_array, widened
+from torchopt._backends.buffers import apart_from, in_memory_together
 from torchopt._backends.lowerings.windows import add_bias, as_direct_convolution, total_dtype
-from torchopt._backends.memory_views import apart_from
 from torchopt._backends.stablehlo.emitter import BasicOps
 from torchopt._facts.dtypes import INT64, DType
 from torchopt._facts.shapes import replaced
@@ -101,7 +101,8 @@ class StablehloEmitter(BasicOps):
         operands = [x, self.iota_along(dim, x.shape, INT64)]
         scalars = [self.array(0, dtype) for dtype in (x.dtype, x.dtype, INT64, INT64)]
         comparator = self.region(scalars, lambda a, b, *_: [_is_above(a, b) if descending else _is_above(b, a)])
-        return self.op_like("stablehlo.sort", operands, operands, {"dimension": dim, "is_stable": True}, [comparator])
+        both = self.op_like("stablehlo.sort", operands, operands, {"dimension": dim, "is_stable": True}, [comparator])
+        return both if self.is_portable else in_memory_together(*both)
 
     def take(self, x: Array, dim: int, index: Array) -> Array:
         shape, sizes = replaced(x.shape, dim, *index.shape), replaced(x.shape, dim, 1)

@@ -1,10 +1,11 @@
-"""Which tensors become views of others once a consumer has put them in memory."""
+"""How consumers put tensors in memory, and the copies that keep this from going wrong."""
 
 from __future__ import annotations
 
 from itertools import islice
 
 from torchopt._backends.arrays.array import Array
+from torchopt._facts.sizes import at_most
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Operand, Value
 
@@ -18,6 +19,7 @@ _VIEWS = (
 )  # fmt: skip
 _TENSORS = ("tensor<", "!torch.vtensor")
 _FUSED_VALUES = 100
+_FITS_THE_STACK = 2048
 
 
 def needs_copy(result: Operand) -> bool:
@@ -50,6 +52,14 @@ def apart_from(source: Array, x: Array) -> Array:
         return x
     half = x.shape[dim] // 2
     return x.emitter.concat([x.narrow(dim, 0, half), x.narrow(dim, half, x.shape[dim] - half)], dim)
+
+
+def in_memory_together(values: Array, order: Array) -> tuple[Array, Array]:
+    """A sort's results, each seeming to need the other: IREE would keep an unused one on its small stack."""
+    if at_most(values.numel, _FITS_THE_STACK):
+        return values, order
+    always = order >= 0
+    return always.where(values, 0), always.where(order, values.eq(0).to(order.dtype))
 
 
 def _reads_memory_of(value: Value, tensor: Value) -> bool:
