@@ -122,8 +122,8 @@ def _mul(site: Site, a: Any, b: Any) -> Array:
 
 
 def needs_precise_quotient(division: Op) -> bool:
-    """True if the result is rounded or compared, which makes much of its last bit."""
-    return any(map(_is_a_step, division.result.users))
+    """True if the result is rounded or compared, which makes much of its last bit. A lone number may be a scale."""
+    return division.result.tensor_type.shape == () or any(map(_is_a_step, division.result.users))
 
 
 def _is_a_step(user: Op) -> bool:

@@ -35,6 +35,18 @@ def roomy(dtype: DType) -> DType:
     return INT32 if dtype.bits < 32 else INT64
 
 
+def _less_product(total: Array, a: Array, b: Array) -> Array:
+    """`total - a * b` with no rounding of the product: by Dekker's method, the halves of floats multiply exactly."""
+
+    def halves(x: Array) -> tuple[Array, Array]:
+        scaled = x * (2.0 ** (27 if x.dtype.bits == 64 else 12) + 1)
+        high = scaled - (scaled - x)
+        return high, x - high
+
+    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+    return total - a_high * b_high - a_high * b_low - a_low * b_high - a_low * b_low
+
+
 class Elementwise(Movement):
     wraps = False  # set while an op on the user's int32 is lowered: PyTorch wraps around, and TOSA forbids it
 
@@ -168,11 +180,11 @@ class Elementwise(Movement):
     def divide_precisely(self, a: Array, b: Array) -> Array:
         if not a.dtype.is_float:
             return a / b
-        # Multiplying by the reciprocal can miss a whole quotient by a bit, as in 49 * (1 / 49).
+        # Multiplying by the reciprocal can miss the quotient by a bit, as in 49 * (1 / 49).
         wide_a, wide_b = a.to(widened(a.dtype)), b.to(widened(a.dtype))
         quotient = wide_a / wide_b
-        whole = (quotient + 0.5).apply("floor")
-        return ((whole * wide_b).eq(wide_a) & whole.ne(0) & (abs(wide_a) < math.inf)).where(whole, quotient).to(a.dtype)
+        corrected = quotient + _less_product(wide_a, quotient, wide_b) / wide_b
+        return ((abs(corrected) < math.inf) & quotient.ne(0)).where(corrected, quotient).to(a.dtype)
 
     def emit_reduce(self, kind: str, x: Array, dims: Sequence[int]) -> Array:
         result = x if x.dtype is BOOL else x.to(roomy(x.dtype))
