@@ -90,6 +90,12 @@ def guard_attributes(condition: str) -> dict[str, str]:
     return {"message": f"the model was exported for {condition}", GUARD: condition}
 
 
+def check_attributes(message: str) -> dict[str, str]:
+    """For a `torch._check`, on which export relies as it does on a guard."""
+    condition = message.partition(" for expression ")[2].rpartition(" on node ")[0] or message
+    return {"message": message, GUARD: f"the model's check {condition}"}
+
+
 def symbol_range(symbol: Op) -> tuple[int, int]:
     low, high = symbol.attributes["min_val"].value, symbol.attributes["max_val"].value
     return (low if low >= LOWEST_REAL_BOUND or low == high else 0), high

@@ -83,6 +83,17 @@ def test_a_guard_is_checked_or_declared():
         assert "torchopt.guards" in str(torchopt.compile(halves, torch.ones(10), "stablehlo", **options))
 
 
+def test_a_check_on_data_is_asserted_or_declared():
+    def checked(x):
+        torch._check((x > 0).sum().item() >= 2)
+        return x + 1
+
+    with pytest.raises(RuntimeError, match="u0 >= 2"):
+        torchopt.load(torchopt.compile(checked, torch.ones(3)), engine="reference")(-torch.ones(3))
+    with pytest.warns(UserWarning, match="the model's check u0 >= 2"):
+        torchopt.compile(checked, torch.ones(3), "tosa")
+
+
 class Reassigning(nn.Module):
     def __init__(self, start):
         super().__init__()

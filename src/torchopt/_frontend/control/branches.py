@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from torchopt._analysis.bindings import check_attributes
 from torchopt._analysis.inference import condition_of
 from torchopt._frontend.control import merging
 from torchopt._frontend.evaluator import Evaluator, handles
@@ -138,7 +139,7 @@ def _assert(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 
 @handles("aten._assert_scalar")
 def _assert_scalar(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    require(ev, compute(ev, "Bool", args[0]), text_of(args[1]))
+    require(ev, compute(ev, "Bool", args[0]), **check_attributes(text_of(args[1])))
     return ()
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from torchopt._analysis.bindings import ASSERT, check_attributes
 from torchopt._compat.export import python_kernel
 from torchopt._compat.pytorch import HigherOrderOperator, OpOverload, pytree, schema_of
 from torchopt._diagnostics.records import Diagnostic
@@ -125,7 +126,8 @@ class NodeImporter:
         condition, message = (*node.args, "an assertion of the model failed")[:2]
         if condition is not True and not fx_scalars.bounds_a_count(condition):
             holds = fx_scalars.converted(self, self.operand(condition), "bool")
-            self.create("torch.runtime.assert", [holds], (), {"message": message})
+            is_check = node.target is aten._assert_scalar.default
+            self.create(ASSERT, [holds], (), check_attributes(message) if is_check else {"message": message})
 
     def import_op(self, node: Node, target: Any) -> Any:
         schema, example = schema_of(target), node.meta.get("val")
