@@ -109,11 +109,13 @@ def test_packed_weights_of_torch_ao(is_dynamic):
     torch.testing.assert_close(torchopt.load(module, engine="reference")(x), model(x), rtol=0, atol=0.03)
 
 
-def test_narrow_weights_stay_narrow():
+@pytest.mark.parametrize("bits", [8, 4])
+def test_narrow_weights_stay_narrow(bits):
     from torchao import quantization
 
     model, x = nn.Sequential(nn.Linear(256, 256, bias=False)), torch.randn(2, 256)
-    quantization.quantize_(model, quantization.Int8WeightOnlyConfig())
+    config = quantization.Int8WeightOnlyConfig() if bits == 8 else quantization.IntxWeightOnlyConfig(torch.int4)
+    quantization.quantize_(model, config)
     module = torchopt.compile(model, x, "linalg-on-tensors", optimize=True)
-    assert len(torchopt.serialize(module, "bytecode")) < 1.2 * 256 * 256
+    assert len(torchopt.serialize(module, "bytecode")) < 1.2 * 256 * 256 * bits / 8
     torch.testing.assert_close(torchopt.load(module, engine="reference")(x), model(x), rtol=1e-3, atol=1e-3)

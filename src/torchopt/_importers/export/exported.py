@@ -13,6 +13,7 @@ from torchopt._compat.export import sparse_encoding
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._facts.types import parse_type
 from torchopt._importers import tensors
+from torchopt._importers.export.four_bit_weights import import_packed, is_four_bit_weight
 from torchopt._importers.export.fx_memory import needs_memory, written_inputs
 from torchopt._importers.export.fx_nodes import NodeImporter
 from torchopt._importers.export.program import Program
@@ -66,7 +67,7 @@ class _ProgramImporter:
         values |= {node: (nodes.as_own if nodes.mutable else nodes.as_value)(x) for node, x in arguments.items()}
         for key, (_, tensor) in self.state.items():
             self.shared[key] = nodes.as_own(state[key], tensors.memory_attributes(tensor))
-        values |= {node: partial(self.held_tensor, *held) for node, held in program.held.items()}
+        values |= {node: partial(self.held_tensor, node, *held) for node, held in program.held.items()}
         outputs = nodes.import_graph(
             program.graph, [values[node] for node in program.graph.find_nodes(op="placeholder")]
         )
@@ -103,9 +104,11 @@ class _ProgramImporter:
             op.detach()
             body.insert(op, first)
 
-    def held_tensor(self, name: str, tensor: torch.Tensor) -> Operand:
+    def held_tensor(self, node: Node, name: str, tensor: torch.Tensor) -> Operand:
         key = tensors.identity(tensor)
-        if key not in self.shared:
+        if key not in self.shared and is_four_bit_weight(node, tensor):
+            self.shared[key] = import_packed(self.nodes, name, tensor)
+        elif key not in self.shared:
             self.shared[key] = self.nodes.tensor(tensor, name)
         return self.shared[key]
 
