@@ -91,14 +91,6 @@ class Movement(Loops):
         operands, attributes = self._window([source, apart_from(source, x)], starts, source.shape, steps)
         return self.op("tensor.insert_slice", operands, x.shape, x.dtype, attributes)
 
-    def spread_out(self, x: Array, steps: Sequence[int]) -> Array:
-        """Puts `step - 1` zeros between neighbours along each dimension."""
-        for dim, (size, step) in enumerate(zip(x.shape, steps)):
-            if step != 1:
-                spaced = x.unsqueeze(dim + 1).pad(dim + 1, 0, step - 1).reshape(replaced(x.shape, dim, size * step))
-                x = spaced.narrow(dim, 0, (size - 1) * step + 1)
-        return x
-
     def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
         inferred = shape if all(type(x.shape[dim]) is int for x in parts) else replaced(shape, dim, None)
         return self.assume(self.op("tensor.concat", parts, inferred, parts[0].dtype, {"dim": dim}), shape)

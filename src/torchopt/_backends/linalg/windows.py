@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Padding, Window, widened
+from torchopt._backends.arrays.emitter import Window, widened
 from torchopt._backends.linalg.indexing import Indexing
 from torchopt._backends.linalg.scalars import INDEX
-from torchopt._backends.lowerings.windows import as_direct_convolution, total_dtype
+from torchopt._backends.lowerings.windows import convolve_dilated, padded, total_dtype
 from torchopt._facts.dtypes import DType
-from torchopt._facts.sizes import larger, product
+from torchopt._facts.sizes import product
 from torchopt._ir.graph import Attr
 
 _CONVOLUTIONS = {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"}
@@ -52,19 +52,11 @@ class LinalgEmitter(Indexing):
         # The library leaves the default maps out, and IREE crashes without them.
         return self.named(name, [a, b], total, _multiply_add, indexing_maps=_PRODUCT_MAPS[len(batch)]).reshape(shape)
 
-    def _padded(self, x: Array, padding: Padding, fill: Any) -> Array:
-        """Pads the last dimensions. A negative amount crops."""
-        padding = [*[(0, 0)] * (x.rank - len(padding)), *padding]
-        x = self.pad(x, [(larger(before, 0), larger(after, 0)) for before, after in padding], fill)
-        for dim, (before, after) in enumerate(padding):
-            x = x.narrow(dim, larger(-before, 0), x.shape[dim] - larger(-before, 0) - larger(-after, 0))
-        return x
-
     def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
         count, dtype = len(window.kernel), total_dtype(x, bias)
         filters, channels, *kernel = weight.shape
         batch, spatial = x.shape[0], window.output_shape(x.shape)
-        shape, x = [batch, filters, *spatial], self._padded(x, window.padding, 0)
+        shape, x = [batch, filters, *spatial], padded(x, window.padding, 0)
         total = (
             self.full(shape, 0, dtype) if bias is None else self.compute(shape, [(bias, [1])], lambda b: b.to(dtype))
         )
@@ -86,8 +78,7 @@ class LinalgEmitter(Indexing):
         return self.generic(inputs, [(total, range(3 + count))], _multiply_add, reduced)[0].reshape(shape)
 
     def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        direct_weight, direct = as_direct_convolution(weight, window, groups)
-        return self.convolve(self.spread_out(x, [1, 1, *window.stride]), direct_weight, bias, direct, groups)
+        return convolve_dilated(x, weight, bias, window, groups, 0)
 
     def pool(self, kind: str, x: Array, window: Window) -> Array:
         count = len(window.kernel)
@@ -95,7 +86,7 @@ class LinalgEmitter(Indexing):
             return self.pool(kind, x.unsqueeze(0), window).squeeze(0)
         combining = "max" if kind == "max" else "add"
         start, taps = self.identity(combining, x.dtype), range(x.rank, x.rank + count)
-        inputs = [self._padded(x, window.padding, start), self.empty(window.kernel, x.dtype)]
+        inputs = [padded(x, window.padding, start), self.empty(window.kernel, x.dtype)]
         total = self.full([*x.shape[:2], *window.output_shape(x.shape)], start, x.dtype)
 
         def body(value: Array, _tap: Array, so_far: Array) -> Array:

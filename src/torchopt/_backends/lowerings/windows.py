@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Window, widened
+from torchopt._backends.arrays.emitter import Padding, Window, widened
 from torchopt._backends.arrays.registry import Site, known, lowers
 from torchopt._facts.dtypes import BOOL, INT32, DType
 from torchopt._facts.shapes import replaced, window_count
-from torchopt._facts.sizes import Dim, broadcast_shapes, larger
+from torchopt._facts.sizes import Dim, broadcast_shapes, larger, product
 from torchopt._rewrite.decompositions import Declined
 
 
@@ -103,6 +103,36 @@ def as_direct_convolution(weight: Array, window: Window, groups: int) -> tuple[A
     padding = [(full - before, full - after) for full, (before, after) in zip(reach, window.padding)]
     flipped = weight.emitter.reverse(direct, range(2, weight.rank))
     return flipped, window._replace(stride=[1] * len(kernel), padding=padding)
+
+
+def convolve_dilated(x: Array, weight: Array, bias: Array | None, window: Window, groups: int, zero: Any) -> Array:
+    """A transposed convolution as a direct one."""
+    for dim, step in enumerate(window.stride, 2):
+        x = x.emitter.dilate(x, dim, step, zero)
+    direct_weight, direct = as_direct_convolution(weight, window, groups)
+    return x.emitter.convolve(x, direct_weight, bias, direct, groups)
+
+
+def padded(x: Array, padding: Padding, fill: Any) -> Array:
+    """Pads the last dimensions. A negative amount crops."""
+    padding = [*[(0, 0)] * (x.rank - len(padding)), *padding]
+    x = x.emitter.pad(x, [(larger(before, 0), larger(after, 0)) for before, after in padding], fill)
+    for dim, (before, after) in enumerate(padding):
+        x = x.narrow(dim, larger(-before, 0), x.shape[dim] - larger(-before, 0) - larger(-after, 0))
+    return x
+
+
+def convolve_as_product(x: Array, weight: Array, window: Window, groups: int, zero: Any) -> Array:
+    """Gathers what each window sees, for the forms that a target's convolution does not take."""
+    emit, outputs, counts = x.emitter, weight.shape[0], window.output_shape(x.shape)
+    patches, depth = padded(x, window.padding, zero), product(weight.shape[1:])
+    for dim, (count, k, s, d, _) in reversed(list(enumerate(zip(counts, *window), 2))):
+        places = emit.iota(count, INT32).along(0, 2) * s + emit.iota(k, INT32).along(1, 2) * d
+        patches = emit.take(patches, dim, places)
+    patches = patches.permute([1, *range(3, patches.rank, 2), 0, *range(2, patches.rank, 2)])
+    columns = patches.reshape([groups, depth, x.shape[0] * product(counts)])
+    result = emit.matmul(columns.move(1, 2), weight.reshape([groups, outputs // groups, depth]).move(1, 2))
+    return result.move(1, 0).reshape([x.shape[0], *counts, outputs]).move(x.rank - 1, 1)
 
 
 def total_dtype(x: Array, bias: Array | None) -> DType:

@@ -9,11 +9,18 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding, Window, int_array, widened
 from torchopt._backends.buffers import apart_from, in_memory_together
-from torchopt._backends.lowerings.windows import add_bias, as_direct_convolution, total_dtype
+from torchopt._backends.lowerings.windows import (
+    add_bias,
+    as_direct_convolution,
+    convolve_as_product,
+    convolve_dilated,
+    padded,
+    total_dtype,
+)
 from torchopt._backends.stablehlo.emitter import BasicOps
 from torchopt._facts.dtypes import INT64, DType
 from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim
+from torchopt._facts.sizes import Dim, product
 from torchopt._ir.graph import Attr, Block
 from torchopt._rewrite.decompositions import Declined
 
@@ -74,6 +81,11 @@ class StablehloEmitter(BasicOps):
         length, ones = x.shape[dim], [1] * x.rank
         if not isinstance(length, int):
             return super().scan(kind, x, dim)
+        if self.use_tensor_ops and not x.is_static:  # IREE and MLIR lower no such window, and MLIR no loop
+            for distance in (1 << power for power in range((length - 1).bit_length())):
+                earlier = x.narrow(dim, 0, length - distance).pad(dim, distance, 0, self.identity(kind, x.dtype))
+                x = self.binary(kind, earlier, x)
+            return x
         padding = replaced([(0, 0)] * x.rank, dim, (length - 1, 0))
         return self._reduce_window(kind, x, Window(replaced(ones, dim, length), ones, ones, padding))
 
@@ -93,6 +105,9 @@ class StablehloEmitter(BasicOps):
             raise Declined("")
         if any(step > 1 and type(size) is not int for step, size in zip(window.dilation, x.shape[2:])):
             raise Declined("")  # MLIR miscounts the dilated windows along a dynamic size
+        if self.use_tensor_ops:  # nor does it pad a dynamic size
+            x = padded(x, window.padding, self.identity("max" if kind == "max" else "add", x.dtype))
+            window = window._replace(padding=[(0, 0)] * len(window.kernel))
         wider = Window([*window.kernel, 1], [*window.stride, 1], [*window.dilation, 1], [*window.padding, (0, 0)])
         pooled = self._reduce_window("max" if kind == "max" else "add", x.move(1, -1), wider).move(x.rank - 1, 1)
         return pooled if kind == "max" else pooled / math.prod(window.kernel)
@@ -157,6 +172,9 @@ class StablehloEmitter(BasicOps):
 
     def matmul(self, a: Array, b: Array, dtype: DType | None = None) -> Array:
         batch = range(b.rank - 2)
+        if a.rank > b.rank and not a.is_static and self.use_tensor_ops:  # IREE cannot flatten it itself
+            rows = a.reshape([*a.shape[: len(batch)], product(a.shape[len(batch) : -1]), a.shape[-1]])
+            return self.matmul(rows, b, dtype).reshape([*a.shape[:-1], b.shape[-1]])
         numbers = _numbers(
             "dot",
             lhs_batching_dimensions=batch,
@@ -170,9 +188,19 @@ class StablehloEmitter(BasicOps):
         )
 
     def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        if self._lacks_convolution(x, groups):
+            total = total_dtype(x, bias)
+            result = convolve_as_product(x.to(total), weight.to(total), window, groups, 0)
+            return add_bias(result, bias and bias.to(total))
         return self._convolution(x, weight, bias, window, groups, [1] * len(window.kernel))
 
+    def _lacks_convolution(self, x: Array, groups: int) -> bool:
+        """IREE and MLIR's lowering take a dynamic size only as the batch, and only without groups."""
+        return self.use_tensor_ops and not all(type(size) is int for size in x.shape[groups == 1 :])
+
     def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        if self._lacks_convolution(x, groups):
+            return convolve_dilated(x, weight, bias, window, groups, 0)
         direct_weight, direct = as_direct_convolution(weight, window, groups)
         return self._convolution(x, direct_weight, bias, direct, groups, window.stride)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Window, int_array, widened
-from torchopt._backends.lowerings.windows import add_bias, as_direct_convolution
+from torchopt._backends.lowerings.windows import add_bias, convolve_as_product, convolve_dilated
 from torchopt._backends.tosa.emit.elementwise import roomy
 from torchopt._backends.tosa.emit.indexing import Indexing
 from torchopt._facts.dtypes import FLOAT64, INT8, INT32, DType
@@ -81,7 +81,8 @@ class Windows(Indexing):
         x, window = self._fitted(x, window, self._zero_points(x.dtype)[0].splat)
         is_native = self.convolves(x.dtype) and not self._is_above_the_level(window)
         if not is_native or (x.rank == 5 and groups > _MOST_SEPARATE_GROUPS):
-            return add_bias(self._convolve_as_product(x, weight, window, groups), bias)
+            result = convolve_as_product(x, weight, window, groups, self._zero_points(x.dtype)[0].splat)
+            return add_bias(result if self.zero_points else result.to(x.dtype), bias)
         if x.rank == 3:
             return self.convolve(x.unsqueeze(2), weight.unsqueeze(2), bias, _in_2d(window), groups).squeeze(2)
         outputs, inputs = weight.shape[:2]
@@ -138,32 +139,10 @@ class Windows(Indexing):
         totals = self.reduce("add", apart.reshape([*apart.shape[:3], groups, inputs, each]), [4], keep=True)
         return (totals.reshape([*apart.shape[:3], outputs]) + bias).to(bias.dtype)
 
-    def _windows_of(self, x: Array, window: Window, fill: Any) -> Array:
-        """Puts two dimensions in place of each spatial one: the window, and the place within it."""
-        leading, counts = x.rank - len(window.kernel), window.output_shape(x.shape)
-        x = self.pad(x, [*[(0, 0)] * leading, *window.padding], fill)
-        for dim, (count, k, s, d, _) in reversed(list(enumerate(zip(counts, *window), leading))):
-            x = self.take(x, dim, self.iota(count, INT32).along(0, 2) * s + self.iota(k, INT32).along(1, 2) * d)
-        return x
-
-    def _convolve_as_product(self, x: Array, weight: Array, window: Window, groups: int) -> Array:
-        """For the dtypes that TOSA's convolutions do not take."""
-        outputs, counts = weight.shape[0], window.output_shape(x.shape)
-        patches = self._windows_of(x, window, self._zero_points(x.dtype)[0].splat)
-        patches = patches.permute([1, *range(3, patches.rank, 2), 0, *range(2, patches.rank, 2)])
-        depth = product(weight.shape[1:])
-        columns = patches.reshape([groups, depth, x.shape[0] * product(counts)])
-        result = self.matmul(columns.move(1, 2), weight.reshape([groups, outputs // groups, depth]).move(1, 2))
-        result = result.move(1, 0).reshape([x.shape[0], *counts, outputs]).move(x.rank - 1, 1)
-        return result if self.zero_points else result.to(x.dtype)
-
     def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
         is_plain = groups == 1 and set(window.dilation) == {1} and all(type(size) is int for size in x.shape[1:])
         if not (is_plain and x.rank <= 4 and self.convolves(x.dtype)) or self._is_above_the_level(window):
-            for dim, step in enumerate(window.stride, 2):
-                x = self.dilate(x, dim, step, self._zero_points(x.dtype)[0].splat)
-            direct_weight, direct = as_direct_convolution(weight, window, groups)
-            return self.convolve(x, direct_weight, bias, direct, groups)
+            return convolve_dilated(x, weight, bias, window, groups, self._zero_points(x.dtype)[0].splat)
         if x.rank == 3:
             return self.convolve_transposed(x.unsqueeze(2), weight.unsqueeze(2), bias, _in_2d(window), 1).squeeze(2)
         # TOSA cuts less than one kernel from each edge; the rest is cut afterwards.
