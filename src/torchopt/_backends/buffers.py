@@ -43,15 +43,26 @@ def storage_of(tensor: Value) -> Value:
 
 
 def apart_from(source: Array, x: Array) -> Array:
-    """`x`, to write `source` into; a copy if one is computed from the other, or IREE overwrites what it still reads.
+    """`x`, to write `source` into; a copy if that reads it, or if it is a result. IREE would overwrite it too early.
 
     The copy joins two halves, since IREE folds a plain one.
     """
     dim = next((dim for dim, size in enumerate(x.shape) if size != 1), None)
-    if dim is None or x.value is None or source.value is None or not _reads_memory_of(source.value, x.value):
+    if dim is None or x.value is None:
+        return x
+    storage = storage_of(x.value)
+    is_returned = any(user.name == "func.return" for user in storage.users)
+    if not (is_returned or (source.value and _reads_memory_of(source.value, storage))):
         return x
     half = x.shape[dim] // 2
     return x.emitter.concat([x.narrow(dim, 0, half), x.narrow(dim, half, x.shape[dim] - half)], dim)
+
+
+def in_memory(updates: Array, index: Array) -> Array:
+    """A scatter's updates, seeming to depend on its index: IREE would compute simple ones on its small stack."""
+    if at_most(updates.numel, _FITS_THE_STACK):
+        return updates
+    return updates.emitter.map(lambda at, new: (at >= 0).where(new, at.to(new.dtype)), index, updates)
 
 
 def in_memory_together(values: Array, order: Array) -> tuple[Array, Array]:
@@ -62,9 +73,9 @@ def in_memory_together(values: Array, order: Array) -> tuple[Array, Array]:
     return always.where(values, 0), always.where(order, values.eq(0).to(order.dtype))
 
 
-def _reads_memory_of(value: Value, tensor: Value) -> bool:
-    """Whether one of the last ops before `value`, which a consumer may fuse, reads the memory that holds `tensor`."""
-    found, storage = [value], storage_of(tensor)
+def _reads_memory_of(value: Value, storage: Value) -> bool:
+    """Whether one of the last ops before `value`, which a consumer may fuse, reads `storage`."""
+    found = [value]
     for each in islice(found, _FUSED_VALUES):
         op = each.producer
         inputs = (x for inner in (op, *op.walk()) for x in inner.inputs()) if op else ()

@@ -8,10 +8,10 @@ func.func @initial_state() -> !torch.vtensor<[2],ui8> {
   return %state : !torch.vtensor<[2],ui8>
 }
 
-// Batch dimensions need no reshape, so they may all be dynamic.
+// Dynamic rows are flattened, which IREE cannot do itself.
 // CHECK-LABEL: func.func @product(
-// CHECK-NEXT:    stablehlo.dot_general {{.*}} contracting_dims = [2] x [0]
-// CHECK-NEXT:    return
+// CHECK:         tensor.reshape
+// CHECK-NEXT:    stablehlo.dot_general {{.*}} contracting_dims = [1] x [0]
 func.func @product(%a: !torch.vtensor<[?,?,3],f32>, %b: !torch.vtensor<[3,5],f32>) -> !torch.vtensor<[?,?,5],f32> {
   %y = torch.aten.matmul %a, %b : !torch.vtensor<[?,?,3],f32>, !torch.vtensor<[3,5],f32> -> !torch.vtensor<[?,?,5],f32>
   return %y : !torch.vtensor<[?,?,5],f32>

@@ -53,6 +53,7 @@ PROGRAMS = {
     "a reshape that copies": written_through(lambda y: y.T.reshape(-1)),
     "a ravel that copies": written_through(lambda y: y[:, ::2].ravel()),
     "as_strided after transpose_": written_through(lambda y: y.transpose_(0, 1).as_strided([2], [1], 1)),
+    "sum_to_size of a number": lambda x: x[0, 0].int().sum_to_size([]),
     "a long sum": lambda x: (x.abs() + 0.1).repeat(300_000, 1).sum() / 1e6,
     "remainder of halves": lambda x: (x * 900).half() % 0.7,
     "a custom op that writes": with_custom_op,

@@ -7,9 +7,9 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import comes_first
-from torchopt._backends.buffers import apart_from, in_memory_together
+from torchopt._backends.buffers import apart_from, in_memory, in_memory_together
 from torchopt._backends.linalg.loops import mixed_array, segments
-from torchopt._backends.linalg.movement import Movement, is_filled
+from torchopt._backends.linalg.movement import Movement
 from torchopt._backends.linalg.scalars import INDEX
 from torchopt._facts.dtypes import FLOAT64, INT32, INT64
 from torchopt._facts.shapes import replaced
@@ -115,15 +115,12 @@ class Indexing(Movement):
             rows = self.map(lambda at: self.checked_index(at, limit).to(INT32), line.reshape([index.shape[dim], 1]))
             # IREE needs each slice to have the rank of the tensor.
             slices = updates.move(dim, 0).reshape([index.shape[dim], 1, *replaced(x.shape, dim)])
+            slices = in_memory(slices, rows.squeeze(1).along(0, slices.rank))
             return self._scatter(slices, rows, x.move(dim, 0), block).move(0, dim)
         coordinates = self.compute([*index.shape, x.rank], [], coordinate).reshape([index.numel, x.rank])
-        return self._scatter(updates.reshape([index.numel]), coordinates, x, block)
+        return self._scatter(in_memory(updates, index).reshape([index.numel]), coordinates, x, block)
 
     def _scatter(self, updates: Array, coordinates: Array, x: Array, block: Any) -> Array:
-        if not updates.is_static and is_filled(updates):
-            # IREE would fill them on its stack, which takes no dynamic size. So they must seem to vary.
-            first = coordinates.narrow(1, 0, 1).reshape([coordinates.shape[0]]).along(0, updates.rank)
-            updates = self.map(lambda at, new: (at >= 0).where(new, at.to(new.dtype)), first, updates)
         attributes = {"dimension_map": mixed_array(range(x.rank if updates.rank == 1 else 1)), "unique_indices": False}
         return self._tm_tensor("scatter", [updates, coordinates], [apart_from(updates, x)], block, **attributes)[0]
 

@@ -15,7 +15,7 @@ from torchopt._facts.sizes import Dim, product
 from torchopt._ir.graph import Value
 
 
-def is_filled(x: Array) -> bool:
+def _is_filled(x: Array) -> bool:
     return x.value is None or getattr(storage_of(x.value).producer, "name", "") == "linalg.fill"
 
 
@@ -85,7 +85,7 @@ class Movement(Loops):
     def overwrite_every(self, x: Array, dim: int, start: Dim, step: Dim, source: Array) -> Array:
         if start == x.shape[dim]:
             return x
-        if step != 1 and is_filled(x):  # IREE would merge a padding that follows into the insertion, and lose the step
+        if step != 1 and _is_filled(x):  # IREE would merge a padding that follows into the insertion, and lose the step
             return super().overwrite_every(x, dim, start, step, source)
         starts, steps = replaced([0] * x.rank, dim, start), replaced([1] * x.rank, dim, step)
         operands, attributes = self._window([source, apart_from(source, x)], starts, source.shape, steps)

@@ -153,7 +153,8 @@ class BasicOps(Emitter):
         if not (x.is_static and source.is_static):
             return super().overwrite(x, dim, start, source)
         starts = [self.array(index, INT64) for index in replaced([0] * x.rank, dim, start)]
-        return self.op("stablehlo.dynamic_update_slice", [apart_from(source, x), source, *starts], x.shape, x.dtype)
+        x = x if self.is_portable else apart_from(source, x)
+        return self.op("stablehlo.dynamic_update_slice", [x, source, *starts], x.shape, x.dtype)
 
     def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
         inferred = shape if _is_static([x.shape[dim] for x in parts]) else replaced(shape, dim, None)

@@ -8,7 +8,7 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Padding, Window, int_array, widened
-from torchopt._backends.buffers import apart_from, in_memory_together
+from torchopt._backends.buffers import apart_from, in_memory, in_memory_together
 from torchopt._backends.lowerings.windows import (
     add_bias,
     as_direct_convolution,
@@ -18,7 +18,7 @@ from torchopt._backends.lowerings.windows import (
     total_dtype,
 )
 from torchopt._backends.stablehlo.emitter import BasicOps
-from torchopt._facts.dtypes import INT64, DType
+from torchopt._facts.dtypes import INT32, INT64, DType
 from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Dim, product
 from torchopt._ir.graph import Attr, Block
@@ -157,8 +157,8 @@ class StablehloEmitter(BasicOps):
         return self.op("stablehlo.gather", [x, coordinates], coordinates.shape[:-1], x.dtype, attributes)
 
     def gather(self, x: Array, dim: int, index: Array) -> Array:
-        if x.is_empty:
-            return self.full(index.shape, 0, x.dtype)
+        if x.value is None or x.is_empty:
+            return self.full(index.shape, x.splat or 0, x.dtype)
         return self._gather_elements(x, self._coordinates(index, dim, range(x.rank)))
 
     def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
@@ -166,7 +166,10 @@ class StablehloEmitter(BasicOps):
         numbers = _numbers(
             "scatter", inserted_window_dims=dims, scatter_dims_to_operand_dims=dims, index_vector_dim=x.rank
         )
-        operands = [apart_from(updates, x), self._coordinates(index, dim, dims), updates]
+        if not self.is_portable:
+            x, updates = apart_from(updates, x), in_memory(updates, index)
+            index = index.to(INT32)  # IREE would also widen an index on its stack
+        operands = [x, self._coordinates(index, dim, dims), updates]
         attributes = {"scatter_dimension_numbers": numbers}
         return self.op("stablehlo.scatter", operands, x.shape, x.dtype, attributes, [self._combiner(kind, x.dtype)])
 
@@ -175,6 +178,9 @@ class StablehloEmitter(BasicOps):
         if a.rank > b.rank and not a.is_static and self.use_tensor_ops:  # IREE cannot flatten it itself
             rows = a.reshape([*a.shape[: len(batch)], product(a.shape[len(batch) : -1]), a.shape[-1]])
             return self.matmul(rows, b, dtype).reshape([*a.shape[:-1], b.shape[-1]])
+        if b.shape[-1] == 1 and b.rank == 2 and not a.is_static and self.use_tensor_ops:  # it fails on such a product
+            total = dtype or widened(a.dtype)
+            return self.reduce("add", a.to(total) * b.to(total).squeeze(1), [a.rank - 1], keep=True)
         numbers = _numbers(
             "dot",
             lhs_batching_dimensions=batch,

@@ -7,6 +7,7 @@ from torchopt._frontend.folding.queries import all_sizes, size_along, tensor_typ
 from torchopt._frontend.folding.scalars import compute, select
 from torchopt._frontend.memory.aliasing import operand_of
 from torchopt._frontend.memory.views import evaluate_possible_alias, items_of, same_tensor, view
+from torchopt._frontend.tensors import evaluate_functional
 from torchopt._frontend.values import Abstract, ListCell, Ref
 from torchopt._ir.graph import Op, Operand
 
@@ -75,6 +76,8 @@ def _broadcast_tensors(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 
 @handles("aten.sum_to_size")
 def _sum_to_size(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    if operand_of(ev, args[1]) == []:  # PyTorch sums even a single number
+        return evaluate_functional(ev, op, args)
     if _are_mutable(ev, op, args[:1]) and all_sizes(ev, args[0]) == operand_of(ev, args[1]):
         return same_tensor(ev, op, args[0])
     return evaluate_possible_alias(ev, op, args)
