@@ -22,10 +22,11 @@ class TorchLegalize(Pass, name="torch-legalize"):
     def __init__(self, **values: object) -> None:
         """Finds the backend now, so that a wrong name or option is reported before any pass runs."""
         super().__init__(**values)
-        if self.target not in (known := backends()):
+        if (kind := backends(private=True).get(self.target)) is None:
+            known = backends()
             problem = f"must be one of {', '.join(known)}, not `{self.target}`{nearest_match(self.target, known)}"
             raise PipelineError(f"the option `target` of `{self.name}` {problem}")
-        backend = configure(known[self.target], self.target_options)
+        backend = configure(kind, self.target_options)
         assert isinstance(backend, Backend)
         backend.backend_legal_ops += self.legal_ops
         for name, declared in self.options.items():

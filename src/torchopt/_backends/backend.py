@@ -56,7 +56,7 @@ class Backend(Pipeline):
         return [f"torch-legalize{{target={self.target} target-options={{{options}}}}}", *steps]
 
 
-def backends() -> dict[str, type[Backend]]:
-    """Ours, and those of the plugins that are loaded, by the names of their targets."""
+def backends(private: bool = False) -> dict[str, type[Backend]]:
+    """Ours, and those of the plugins that are loaded, by the names of their targets. A private one starts with `_`."""
     registry.find_pipeline("torch-backend-to-linalg-on-tensors-backend-pipeline")
-    return _BY_TARGET
+    return {name: kind for name, kind in _BY_TARGET.items() if private or not name.startswith("_")}

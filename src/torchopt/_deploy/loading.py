@@ -63,7 +63,7 @@ class _EagerTarget(Target):
 class _Eager(Backend):
     """PyTorch runs every op, so all that is left to do is to turn what is known of the sizes into assertions."""
 
-    target = "eager"
+    target = "_eager"
 
     def make_target(self) -> Target:
         return _EagerTarget()
@@ -79,7 +79,7 @@ class Program:
         dialects = {name.partition(".")[0] for name in names}
         steps = [_frontend_of(names)] if dialects <= {"builtin", "func", "torch"} else []
         if steps:
-            steps.append(_LINALG if engine == "iree" else "torch-legalize{target=eager}")
+            steps.append(_LINALG if engine == "iree" else "torch-legalize{target=_eager}")
         if engine == "reference" and weights is not None:
             steps.insert(0, f"torch-internalize-weights{{file={value_text(os.fspath(weights))}}}")
         if steps:

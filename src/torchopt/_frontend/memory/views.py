@@ -103,6 +103,23 @@ def _like_other(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return view(ev, op.name.removesuffix("_as"), args[0], operands, op.result.type)
 
 
+@handles("aten.squeeze", "aten.squeeze.dims", "aten.squeeze_copy", "aten.squeeze_copy.dims")
+def _squeeze(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    """If the annotation keeps every dynamic size, as export's does, each is squeezed alone, which asserts that."""
+    source, declared, chosen = tensor_type_of(ev, args[0]), op.result.tensor_type, operand_of(ev, args[1:])
+    dims = range(source.rank) if not chosen else chosen[0] if isinstance(chosen[0], list) else ()
+    is_exported = declared.complete and not declared.mutable and op.name not in ev.settings.legal
+    if type(args[0]) is Value and not source.is_static and is_exported and Value not in map(type, dims):
+        dims = sorted({checked_dim(ev, source, dim) for dim in dims}, reverse=True)
+        if dims and declared.rank == source.rank - sum(source.shape[dim] == 1 for dim in dims):
+            value = args[0]
+            for dim in dims:
+                kept = source.with_shape(n for at, n in enumerate(value.tensor_type.shape) if at != dim or n != 1)
+                value = ev.emit("torch.aten.squeeze.dim", [value, dim], kept)
+            return as_result(ev, conform(ev, value, declared, ""), declared, None)
+    return (evaluate_functional if "copy" in op.name else evaluate_view)(ev, op, args)
+
+
 @handles("aten.narrow", "aten.narrow.Tensor")
 def _narrow(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if type(args[0]) is not Ref or op.name in ev.settings.legal:

@@ -185,6 +185,14 @@ def tensorinv(aten: Builder, a: Tensor, split: int) -> Tensor:
     return inv(aten, a.view([math.prod(leading), math.prod(trailing)])).view([*trailing, *leading])
 
 
+@op("aten.linalg_tensorsolve")
+def tensorsolve(aten: Builder, a: Tensor, b: Tensor, last: list[int] | None) -> Tensor:
+    moved = [dim % a.rank for dim in last or ()]
+    a = a.permute([*(dim for dim in range(a.rank) if dim not in moved), *moved])
+    unknowns = a.sizes()[b.rank :]
+    return solve(aten, a.reshape([b.numel(), math.prod(unknowns)]), b.reshape([b.numel(), 1]), True).reshape(unknowns)
+
+
 def _signed_diagonal(packed: Tensor, pivots: Tensor) -> Tensor:
     """Factors whose product is the determinant: each swap of rows negates one."""
     factors = diagonal(packed)

@@ -108,12 +108,17 @@ def histogramdd_with_edges(
 
 
 @op("aten._histogramdd_from_bin_cts")
-def even_histogramdd(
+def even_histogramdd(aten: Builder, x: Tensor, *settings: Any) -> Tensor:
+    return even_histogramdd_with_edges(aten, x, *settings)[0]
+
+
+@op("aten.histogramdd")
+def even_histogramdd_with_edges(
     aten: Builder, x: Tensor, bins: list[int], ends: list[Number] | None, weight: Tensor | None, density: bool
-) -> Tensor:
+) -> tuple[Tensor, list[Tensor]]:
     columns = _columns(x, len(bins))
     edges = [_even_edges(column, bins[at], ends and ends[2 * at : 2 * at + 2]) for at, column in enumerate(columns)]
-    return _histogram(columns, edges, weight, density)
+    return _histogram(columns, edges, weight, density), edges
 
 
 @op("aten.segment_reduce", widen_halves=True)

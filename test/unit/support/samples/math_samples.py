@@ -131,7 +131,10 @@ def _reductions():
     yield "logcumsumexp", (torch.tensor([-500.0, -400, 0, 300, 200]), 0)
     yield "cumprod", (torch.tensor([[0, 1e30, 1e30, 1e30], [1e-30, 1e-5, 1e30, 1e30]]), 1)
     yield "var", (t(50_000) * 0.1 + 1000,)
-    yield "_histogramdd_from_bin_tensors", (x[:, :2], [t(4).sort()[0], t(3).sort()[0]], {"density": True})
+    yield (
+        "_histogramdd_from_bin_tensors histogramdd.TensorList_bins",
+        (x[:, :2], [t(4).sort()[0], t(3).sort()[0]], {"density": True}),
+    )
 
 
 def _transforms():
