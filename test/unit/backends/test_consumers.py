@@ -104,12 +104,15 @@ def test_iree_scatters_a_number_to_a_dynamic_count_of_places():
 
 
 @pytest.mark.parametrize("output_type", ["linalg-on-tensors", "stablehlo"])
-def test_iree_sorts_a_dynamic_length(output_type):
+def test_iree_sorts_scans_and_convolves_a_dynamic_length(output_type):
     def function(x):
-        return x.round().unique(), x.argsort()
+        positive, line = (x > 0).int(), x.view(1, 1, -1)
+        windows = F.conv1d(line, torch.ones(2, 1, 3), stride=2), F.conv_transpose1d(line, torch.ones(1, 2, 3), stride=2)
+        marked = [torch.full_like(x, 7).scatter(0, at, x[:2]) for at in x.argsort()[:4].split(2)]
+        return *marked, x.round().unique(), x.argsort(), positive.cumsum(0) * positive, *windows
 
-    module = torchopt.compile(function, make(9), output_type, dynamic_shapes=[{0: torch.export.Dim("n")}])
-    torch.testing.assert_close(torchopt.load(module, engine="iree")(x := make(12)), function(x))
+    module = torchopt.compile(function, make(9), output_type, dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+    torch.testing.assert_close(torchopt.load(module, engine="iree")(x := make(1100)), function(x))
 
 
 def test_tosa_sorts_without_control_flow():

@@ -20,9 +20,11 @@ from torchopt._backends.lowerings.windows import (
 from torchopt._backends.stablehlo.emitter import BasicOps
 from torchopt._facts.dtypes import INT32, INT64, DType
 from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim, product
+from torchopt._facts.sizes import Dim, at_most, product
 from torchopt._ir.graph import Attr, Block
 from torchopt._rewrite.decompositions import Declined
+
+_BLOCK = 32
 
 
 def _padding(pairs: Padding) -> Attr:
@@ -79,15 +81,28 @@ class StablehloEmitter(BasicOps):
 
     def scan(self, kind: str, x: Array, dim: int) -> Array:
         length, ones = x.shape[dim], [1] * x.rank
+        if not x.is_static and not self.is_portable:  # IREE and MLIR lower no such window
+            return self._scan_in_blocks(kind, x, dim, levels=0 if at_most(length, 2 * _BLOCK) else 2)
         if not isinstance(length, int):
             return super().scan(kind, x, dim)
-        if self.use_tensor_ops and not x.is_static:  # IREE and MLIR lower no such window, and MLIR no loop
-            for distance in (1 << power for power in range((length - 1).bit_length())):
-                earlier = x.narrow(dim, 0, length - distance).pad(dim, distance, 0, self.identity(kind, x.dtype))
-                x = self.binary(kind, earlier, x)
-            return x
         padding = replaced([(0, 0)] * x.rank, dim, (length - 1, 0))
         return self._reduce_window(kind, x, Window(replaced(ones, dim, length), ones, ones, padding))
+
+    def _scan_in_blocks(self, kind: str, x: Array, dim: int, levels: int) -> Array:
+        """Without a loop, which IREE miscompiles if it carries a dynamic size. The last level takes n² steps."""
+        length, neutral = x.shape[dim], self.identity(kind, x.dtype)
+        if not levels:
+            at = self.iota(length, INT32)
+            counts = at.along(dim, x.rank + 1) >= at.along(dim + 1, x.rank + 1)
+            return self.reduce(kind, counts.where(x.unsqueeze(dim), neutral), [dim + 1], keep=False)
+        count = (length + _BLOCK - 1) // _BLOCK
+        whole = self.take(x, dim, self.iota(count * _BLOCK, INT32).minimum(length - 1))
+        blocks = whole.reshape(replaced(x.shape, dim, count, _BLOCK))
+        within = self._scan_in_blocks(kind, blocks, dim + 1, 0)
+        totals = self._scan_in_blocks(kind, self.reduce(kind, blocks, [dim + 1], keep=True), dim, levels - 1)
+        earlier = self.iota(count, INT32) - 1
+        before = (earlier >= 0).along(dim, totals.rank).where(self.take(totals, dim, earlier.maximum(0)), neutral)
+        return self.binary(kind, before, within).reshape(whole.shape).narrow(dim, 0, length)
 
     def pool(self, kind: str, x: Array, window: Window) -> Array:
         if not x.is_static:
@@ -167,6 +182,9 @@ class StablehloEmitter(BasicOps):
             "scatter", inserted_window_dims=dims, scatter_dims_to_operand_dims=dims, index_vector_dim=x.rank
         )
         if not self.is_portable:
+            if x.value is None and not x.is_static:  # IREE lets scatters share the memory of what has no input
+                always = self.reduce("min", index, range(index.rank), keep=False) >= 0
+                x = always.where(self.array(x.splat, x.dtype), always.to(x.dtype)).broadcast(x.shape)
             x, updates = apart_from(updates, x), in_memory(updates, index)
             index = index.to(INT32)  # IREE would also widen an index on its stack
         operands = [x, self._coordinates(index, dim, dims), updates]

@@ -50,7 +50,7 @@ def histc(aten: Builder, x: Tensor, bins: Number, low: Number, high: Number) -> 
     first, last = first - margin, last + margin
     inside = (x >= first) & (x <= last)
     index = select(inside, (x - first) * bins / (last - first), 0.0).to(dtypes.INT64).clamp(None, bins - 1)
-    return _tally(bins, index, inside.to(dtypes.INT64)).to(x.dtype)
+    return _tally(bins, index, inside.to(dtypes.INT32)).to(x.dtype)
 
 
 def _histogram(columns: list[Tensor], edges: list[Tensor], weight: Tensor | None, density: bool) -> Tensor:
