@@ -19,7 +19,9 @@ from multiprocessing import get_context
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-sys.path.extend(str(Path(__file__).parents[1] / "test/unit/support" / folder) for folder in ("", "samples"))
+sys.path.extend(
+    str(Path(__file__).parents[1] / x) for x in ("test/unit/support", "test/unit/support/samples", "examples")
+)
 
 import aten_samples
 import harness
@@ -38,9 +40,8 @@ def sweep_one(job, targets, tools):
     found = {}
     if "torchopt" in tools:
         found |= {(name, "torchopt"): v for name, v in judge(job, [CONSUMERS[name] for name in targets]).items()}
-    for name in targets if "peer" in tools else ():
-        plain = CONSUMERS[name]._replace(options="")  # the peer has none of our options
-        key = "-".join(["peer", version("torch-mlir"), name, *job])
+    for plain in [each for each in TARGETS if each.name in targets and "peer" in tools]:  # it lacks our options
+        key = "-".join(["peer", version("torch-mlir"), plain.name, *job])
         verdicts = aten_samples.cached(key, functools.partial(judge, job, [plain], upstream=True))
         found |= {(each, "peer"): verdict for each, verdict in verdicts.items()}
     return dict(sorted(found.items(), key=lambda item: targets.index(item[0][0])))

@@ -1,5 +1,50 @@
-"""Everything that the operator sweep can hand its output to."""
+"""Everything that the operator sweep can hand its output to: MLIR's own lowerings, and the real consumers."""
 
-from operator_sweep import TARGETS
+import importlib
 
-CONSUMERS = {consumer.name: consumer for consumer in TARGETS}
+import torch
+from operator_sweep import TARGETS, Consumer
+from torch.utils._pytree import tree_leaves
+
+import torchopt
+from torchopt._ir.bindings import ir, new_context
+
+_NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32}
+
+
+def _native(text):
+    return ir.Module.parse(text, new_context())
+
+
+def _on_iree(text, inputs):
+    return tree_leaves(torchopt.load(_native(text), engine="iree")(*inputs))
+
+
+def _on_the_reference_model(text, inputs):
+    from tosa_reference import run_flatbuffer
+
+    module = _native(text)
+    count = len(module.body.operations[0].attributes["function_type"].value.results)
+    arrays = [x.to(_NARROWED.get(x.dtype, x.dtype)).numpy() for x in inputs]
+    return list(map(torch.from_numpy, run_flatbuffer(module, arrays, count)))
+
+
+def _on_xla(text, inputs):
+    from xla import run_artifact
+
+    return list(map(torch.tensor, run_artifact(_native(text), [x.numpy() for x in inputs])))
+
+
+REAL = [
+    Consumer("iree", "linalg on IREE", "linalg", "", _on_iree),
+    Consumer(
+        "tosa-1.0",
+        "TOSA 1.0 on the reference model",
+        "tosa",
+        "profiles=pro_int,pro_fp extensions=controlflow",
+        _on_the_reference_model,
+        narrowed=_NARROWED,
+    ),
+    Consumer("xla", "StableHLO on XLA", "stablehlo", "portable=true", _on_xla, lambda: importlib.import_module("xla")),
+]
+CONSUMERS = {consumer.name: consumer for consumer in TARGETS + REAL}

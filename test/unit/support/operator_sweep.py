@@ -4,6 +4,7 @@ import operator
 import random
 import resource
 from collections.abc import Callable
+from subprocess import CalledProcessError
 from typing import NamedTuple
 
 import harness
@@ -34,6 +35,7 @@ class Consumer(NamedTuple):
     options: str = ""
     run: Callable = _on_the_interpreter  # (the text of the IR, input tensors) -> the result tensors of `@forward`
     load: Callable = lambda: None  # imports what `run` needs, so that each child process need not
+    narrowed: dict = {}  # the dtypes that it holds in others
 
     @property
     def pipeline(self):
@@ -77,8 +79,9 @@ def _compile(case, consumer, upstream):
 
 def _compare(case, consumer, text, dtype):
     results = consumer.run(text, case.inputs)
+    expected = [x.to(consumer.narrowed.get(x.dtype, x.dtype)) if torch.is_tensor(x) else x for x in case.expected]
     try:
-        harness.assert_same(results, case.expected, TOLERANCES.get(dtype, 1e-3))
+        harness.assert_same(results, expected, TOLERANCES.get(dtype, 1e-3))
     except AssertionError as mismatch:
         return "wrong", str(mismatch)
     return "right", ""
@@ -92,20 +95,21 @@ def _judge(case, dtype, consumer, upstream, guard):
         return "crashed", str(death)
     try:
         return (verdict, text) if verdict else guard(lambda: _compare(case, consumer, text, dtype))
-    except CannotRun as death:
+    except (CannotRun, RuntimeError, CalledProcessError) as death:
         return "unrunnable", str(death)
 
 
 def judge(job, consumers, upstream=False):
     """(verdict, reason) by the consumer's name. It is empty if the sample is unusable."""
-    if (case := job.case()) is None:
-        return {}
+    return {} if (case := job.case()) is None else judge_case(case, getattr(torch, job.dtype), consumers, upstream)
 
+
+def judge_case(case, dtype, consumers, upstream=False):
     def in_child(work):
         return isolated(work, SECONDS)
 
     def on_each(guard):
-        return {each.name: _judge(case, getattr(torch, job.dtype), each, upstream, guard) for each in consumers}
+        return {each.name: _judge(case, dtype, each, upstream, guard) for each in consumers}
 
     # Forking costs as much as a case, so each stage gets a child of its own only after the shared one has died.
     try:
