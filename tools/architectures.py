@@ -36,7 +36,7 @@ ARCHITECTURES = {
     **dict.fromkeys(["vit", "dinov2"], PATCHES),
     "resnet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},
     "convnext": {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]},
-    "mobilenet_v2": {"depth_multiplier": 0.1, "initializer_range": 0.4},
+    "mobilenet_v2": {"depth_multiplier": 0.1, "initializer_range": 0.3},
 }
 
 
@@ -60,11 +60,12 @@ def verdicts(name):
     def example(batch, length):
         return torch.randint(1, 50, (batch, length)) if reads_text else torch.randn(batch, 3, 32, 32)
 
-    dims = [0, 1] if reads_text and name != "mamba" else [0]  # its scan is a Python loop over the length
+    has_free_length = reads_text and name != "mamba"  # whose scan is a Python loop over the length
+    dims = [0, 1] if has_free_length else [0]
     first, found = example(2, 7), []
     for consumers, x, sizes in (
         (REAL, first, None),
-        (TARGETS, example(3, 10), [dict.fromkeys(dims, torch.export.Dim.DYNAMIC)]),
+        (TARGETS, example(3, 10 if has_free_length else 7), [dict.fromkeys(dims, torch.export.Dim.DYNAMIC)]),
     ):
         text = str(torchopt.compile(model, first, dynamic_shapes=sizes))
         case = SimpleNamespace(text=text, inputs=[x], expected=[model(x).detach()])
