@@ -48,6 +48,7 @@ PROGRAMS = {
     "layers": (LAYERS, make(1, 4, 8, 8)),
     "steps": (lambda x: (F.conv_transpose1d(x, x, stride=3), F.pad(spaced(x), (2, 2))), make(2, 2, 5)),
     "one window": (lambda x: (F.conv2d(x, x[..., :3, :3], None, 4, 1), F.avg_pool2d(x, 3, 2)), make(2, 2, 4, 4)),
+    "a NaN among many": (lambda x: (x.amax(), x.amin(0)), make(40, 50).index_fill(0, torch.tensor(7), torch.nan)),
     "power": (lambda x: (x[:, None] ** x, x.sqrt()), SPECIAL),
     "wrapping": (lambda x: (x[:, None] + x, x[:, None] - x, x.abs()), EDGES),
     "repeated indices": (

@@ -32,7 +32,8 @@ def _on_the_reference_model(text, inputs):
 def _on_xla(text, inputs):
     from xla import run_artifact
 
-    return list(map(torch.tensor, run_artifact(_native(text), [x.numpy() for x in inputs])))
+    results = run_artifact(_native(text), [x.numpy() for x in inputs])
+    return [torch.tensor(x.astype("f")).bfloat16() if x.dtype.name == "bfloat16" else torch.tensor(x) for x in results]
 
 
 REAL = [

@@ -30,7 +30,8 @@ def _emitter(site: Site) -> LinalgEmitter:
 
 
 for _kind in ("exp2", "log2", "log10", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"):
-    lowers.pointwise(_kind, _kind)(float_function)
+    if _kind != "log10":  # IREE's kernels have no library with it
+        lowers.pointwise(_kind, _kind)(float_function)
     lowers(f"{_kind}.int {_kind}.float {_kind}.Scalar", _kind)(number_function)
 
 

@@ -51,7 +51,10 @@ class StablehloEmitter(BasicOps):
         shape = [size for dim, size in enumerate(x.shape) if dim not in dims]
         operands = [x, self.array(self.identity(kind, x.dtype), x.dtype)]
         attributes = {"dimensions": int_array(dims)}
-        return self.op("stablehlo.reduce", operands, shape, x.dtype, attributes, [self._combiner(kind, x.dtype)])
+        result = self.op("stablehlo.reduce", operands, shape, x.dtype, attributes, [self._combiner(kind, x.dtype)])
+        if self.is_portable and kind in ("max", "min") and x.dtype.is_float:  # XLA's CPU code may skip a NaN
+            return self.emit_reduce("or", x.is_nan(), dims).where(math.nan, result)
+        return result
 
     def position_of(self, kind: str, x: Array, dim: int) -> Array:
         def choose(a: Array, at_a: Array, b: Array, at_b: Array) -> list[Array]:
