@@ -116,12 +116,12 @@ class Indexing(Movement):
             # IREE needs each slice to have the rank of the tensor.
             slices = updates.move(dim, 0).reshape([index.shape[dim], 1, *replaced(x.shape, dim)])
             slices = in_memory(slices, rows.squeeze(1).along(0, slices.rank))
-            return self._scatter(slices, rows, x.move(dim, 0), block).move(0, dim)
+            return self._scatter(slices, rows, x.move(dim, 0), [0], block).move(0, dim)
         coordinates = self.compute([*index.shape, x.rank], [], coordinate).reshape([index.numel, x.rank])
-        return self._scatter(in_memory(updates, index).reshape([index.numel]), coordinates, x, block)
+        return self._scatter(in_memory(updates, index).reshape([index.numel]), coordinates, x, range(x.rank), block)
 
-    def _scatter(self, updates: Array, coordinates: Array, x: Array, block: Any) -> Array:
-        attributes = {"dimension_map": mixed_array(range(x.rank if updates.rank == 1 else 1)), "unique_indices": False}
+    def _scatter(self, updates: Array, coordinates: Array, x: Array, dims: Sequence[int], block: Any) -> Array:
+        attributes = {"dimension_map": mixed_array(dims), "unique_indices": False}
         return self._tm_tensor("scatter", [updates, coordinates], [apart_from(updates, x)], block, **attributes)[0]
 
     def _unravel(self, flat: Array, shape: Sequence[Dim]) -> list[Array]:

@@ -127,8 +127,11 @@ def convolve_as_product(x: Array, weight: Array, window: Window, groups: int, ze
     emit, outputs, counts = x.emitter, weight.shape[0], window.output_shape(x.shape)
     patches, depth = padded(x, window.padding, zero), product(weight.shape[1:])
     for dim, (count, k, s, d, _) in reversed(list(enumerate(zip(counts, *window), 2))):
-        places = emit.iota(count, INT32).along(0, 2) * s + emit.iota(k, INT32).along(1, 2) * d
-        patches = patches.unsqueeze(dim + 1) if k == s == 1 else emit.take(patches, dim, places)
+        if k == s == 1:
+            patches = patches.unsqueeze(dim + 1)
+        else:
+            places = emit.iota(count, INT32).along(0, 2) * s + emit.iota(k, INT32).along(1, 2) * d
+            patches = emit.take(patches, dim, places)
     patches = patches.permute([1, *range(3, patches.rank, 2), 0, *range(2, patches.rank, 2)])
     columns = patches.reshape([groups, depth, x.shape[0] * product(counts)])
     result = emit.matmul(columns.move(1, 2), weight.reshape([groups, outputs // groups, depth]).move(1, 2))

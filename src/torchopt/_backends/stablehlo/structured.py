@@ -123,7 +123,7 @@ class StablehloEmitter(BasicOps):
             raise Declined("")
         if any(step > 1 and type(size) is not int for step, size in zip(window.dilation, x.shape[2:])):
             raise Declined("")  # MLIR miscounts the dilated windows along a dynamic size
-        if self.use_tensor_ops:  # nor does it pad a dynamic size
+        if self.use_tensor_ops:  # MLIR lowers no window that pads a dynamic size
             x = padded(x, window.padding, self.identity("max" if kind == "max" else "add", x.dtype))
             window = window._replace(padding=[(0, 0)] * len(window.kernel))
         wider = Window([*window.kernel, 1], [*window.stride, 1], [*window.dilation, 1], [*window.padding, (0, 0)])
@@ -199,7 +199,7 @@ class StablehloEmitter(BasicOps):
         if a.rank > b.rank and not a.is_static and self.use_tensor_ops:  # IREE cannot flatten it itself
             rows = a.reshape([*a.shape[: len(batch)], product(a.shape[len(batch) : -1]), a.shape[-1]])
             return self.matmul(rows, b, dtype).reshape([*a.shape[:-1], b.shape[-1]])
-        if b.shape[-1] == 1 and b.rank == 2 and not a.is_static and self.use_tensor_ops:  # it fails on such a product
+        if b.shape[-1] == 1 and b.rank == 2 and not a.is_static and self.use_tensor_ops:  # IREE fails on it in bf16
             total = dtype or widened(a.dtype)
             return self.reduce("add", a.to(total) * b.to(total).squeeze(1), [a.rank - 1], keep=True)
         numbers = _numbers(
@@ -223,7 +223,8 @@ class StablehloEmitter(BasicOps):
 
     def _lacks_convolution(self, x: Array, groups: int) -> bool:
         """IREE and MLIR's lowering take a dynamic size only as the batch, and only without groups."""
-        return self.use_tensor_ops and not all(type(size) is int for size in x.shape[groups == 1 :])
+        must_be_static = x.shape[1:] if groups == 1 else x.shape
+        return self.use_tensor_ops and not all(type(size) is int for size in must_be_static)
 
     def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
         if self._lacks_convolution(x, groups):
