@@ -23,6 +23,7 @@ from torchopt._ir.module import Module
 from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.rewriter import Decline, Rewriter
+from torchopt._rewrite.stamps import Decomposer
 from torchopt._rules.registry import Trait, has_trait
 
 # Lowered with the op that holds them.
@@ -93,6 +94,7 @@ class _Sweep:
         self.drop_assertions = drop_assertions
         self.ctx = ctx
         self.failures: list[Failure] = []
+        self.decomposer = Decomposer()
         self.rewrites = 0
         self.endless: Op | None = None
 
@@ -108,6 +110,9 @@ class _Sweep:
             return
         if name == ASSERT and self.drop_assertions and GUARD not in op.attributes:
             _drop_assertion(op, self.ctx)
+            return
+        if self.target._stamp(op):
+            self.rewrites += 1
             return
         if not complex_ops.splits(op) and self.target.library_takes(op):
             return
@@ -144,7 +149,7 @@ class _Sweep:
             return
         yield lambda: self.target.lower(op, rewriter)
         if ours := find_decomposition(op.name):
-            yield lambda: rewriter.decompose(op, ours)
+            yield lambda: self.decomposer.decompose(op, rewriter, ours)
         yield lambda: split_by_cases(op, rewriter)
         if op.name.startswith(("torch.aten.", "torch.prims.")) and _is_worth_tracing(op):
             from torchopt._rewrite.pytorch.decompositions import traced_decomposition

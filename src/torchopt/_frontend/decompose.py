@@ -15,6 +15,7 @@ from torchopt._ir.module import Module
 from torchopt._rewrite.dead_code import erase_dead_ops
 from torchopt._rewrite.decompositions import Decomposition, find_decomposition
 from torchopt._rewrite.rewriter import Decline, Rewriter
+from torchopt._rewrite.stamps import Decomposer
 
 _MAX_DEPTH = 100
 
@@ -22,7 +23,7 @@ _MAX_DEPTH = 100
 def decompose(module: Module, ctx: PassContext, legal_ops: Sequence[str], complex_ops: bool) -> None:
     kept = legal_names(legal_ops)  # grows by each op name that is found to stay
     pending = [(op, op, 0) for op in reversed(module.walk())]
-    decomposed = 0
+    decomposer, decomposed = Decomposer(), 0
     while pending:
         op, original, depth = pending.pop()
         if op.name in kept or op.block is None:
@@ -37,7 +38,7 @@ def decompose(module: Module, ctx: PassContext, legal_ops: Sequence[str], comple
             return
         rewriter = Rewriter(module, op)
         try:
-            declined = _apply(op, rewriter, ours, must_go)
+            declined = _apply(op, rewriter, decomposer, ours, must_go)
         except TypeConflict as conflict:
             message = f"`{spelling(original)}`: {conflict}"
             ctx.error(op, message, code=codes.TYPE_CONFLICT, help="PyTorch rejects these operands too")
@@ -60,9 +61,11 @@ def _is_operator(op: Op) -> bool:
     return op.operator is not None if schema is None else "registered" not in schema.tags
 
 
-def _apply(op: Op, rewriter: Rewriter, ours: Decomposition | None, must_go: bool) -> Decline | None:
+def _apply(
+    op: Op, rewriter: Rewriter, decomposer: Decomposer, ours: Decomposition | None, must_go: bool
+) -> Decline | None:
     """A dialect op whose decomposition declines stays: a backend may yet take it."""
-    declined = Decline("") if ours is None else rewriter.decompose(op, ours)
+    declined = Decline("") if ours is None else decomposer.decompose(op, rewriter, ours)
     if declined is None or not must_go or not find_schema(op.name):
         return declined
     from torchopt._rewrite.pytorch.decompositions import traced_decomposition

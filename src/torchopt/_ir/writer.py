@@ -28,6 +28,20 @@ def write_module(root: Op, context: Any) -> Any:
         return module
 
 
+def _relocate(native: Any, like: Op, loc: Any) -> None:
+    """Gives one location to a native op and all that it holds. `like` has the same structure."""
+    native.location = loc
+    for index, block in enumerate(like.regions):
+        inner = native.regions[index].blocks[0]
+        for argument in inner.arguments:
+            argument.set_location(loc)
+        for op, view in zip(block, inner):
+            if op.regions:
+                _relocate(view.operation, op, loc)
+            else:
+                view.operation.location = loc
+
+
 class _Scope:
     """Where the constants of one function go: once each, at its start."""
 
@@ -50,6 +64,7 @@ class _Writer:
         self.types = _NativeTypes()
         self.attributes: dict[str, Any] = {}
         self.registered: dict[str, bool] = {}
+        self.firsts: dict[Op, Any] = {}  # for an op that others repeat, the native op of the first of those
         self.call_sites: dict[int, Any] = {}
 
     def location(self, loc: Location) -> Any:
@@ -80,13 +95,34 @@ class _Writer:
         point = ir.InsertionPoint(native)
         op = block.first
         while op:
-            if op.native is None:
+            if op.repeats is not None:
+                self.write_repeat(op, op.repeats, point, scope)
+            elif op.native is None:
                 self.write_op(op, point, scope)
             else:
                 op.native.clone(point)
             op = op.next
         if outer is None:
             scope.anchor.erase()
+
+    def write_repeat(self, op: Op, original: Op, point: Any, scope: _Scope) -> None:
+        """Cloning the first of them is several times faster than building each."""
+        values, loc = self.values, self.location(op.loc)
+        if (first := self.firsts.get(original)) is None:
+            op.attributes, op.regions = original.attributes, original.regions
+            self.write_op(op, point, scope)
+            op.attributes, op.regions = {}, ()
+            native = self.firsts[original] = values[op.results[0]].owner.operation
+        else:
+            native = first.clone(point).operation
+            operands = native.operands
+            for at, operand in enumerate(op.operands):
+                operands[at] = values[operand]
+            if len(op.results) == 1:
+                values[op.results[0]] = native.result
+            else:
+                values.update(zip(op.results, native.results))
+        _relocate(native, original, loc)
 
     def write_op(self, op: Op, point: Any, scope: _Scope) -> None:
         """Every op of the output passes through here, so the common cases are spelt out in place of calls."""

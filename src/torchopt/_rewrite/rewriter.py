@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torchopt._facts.errors import Undecidable
-from torchopt._ir.graph import IRError, Op, Value
+from torchopt._ir.graph import IRError, Op, Operand, Value, type_of
 from torchopt._ir.module import Module
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
@@ -38,10 +38,10 @@ class Rewriter(Builder):
                 value.producer.require_live()
             if result.has_users:
                 self._touched += result.users
-                with self.inside(block, op):
-                    result.replace_uses(
-                        value if result.type.kind == "number" else unwrap(self.cast(value, result.type))
-                    )
+                if result.type.kind != "number" and type_of(value) is not result.type:
+                    with self.inside(block, op):
+                        value = unwrap(self.cast(value, result.type))
+                result.replace_uses(value)
         self.erase(op)
 
     def erase(self, op: Op) -> None:
@@ -55,17 +55,21 @@ class Rewriter(Builder):
         """Replaces `op` by its decomposition, or leaves the graph as it was."""
         start = len(self._created)
         try:
-            results = decomposition.build(self, op.operands)
-            results = results if isinstance(results, tuple | list) and len(op.results) != 1 else [results]
-            used = [unwrap(new) for new, old in zip(results, op.results) if old.has_users] if self._refused else []
-            for value, reason in self._refused.items():
-                if value.has_users or value in used:
-                    raise Declined(reason)
+            results = self._results_of(op, decomposition, op.operands)
         except (Declined, Undecidable) as error:
             self._roll_back(start)
             return Decline(str(error))
         self.replace(op, *results)
         return None
+
+    def _results_of(self, op: Op, decomposition: Decomposition, operands: list[Operand]) -> Sequence[Any]:
+        results = decomposition.build(self, operands)
+        results = results if isinstance(results, tuple | list) and len(op.results) != 1 else [results]
+        used = [unwrap(new) for new, old in zip(results, op.results) if old.has_users] if self._refused else []
+        for value, reason in self._refused.items():
+            if value.has_users or value in used:
+                raise Declined(reason)
+        return results
 
     def _roll_back(self, start: int) -> None:
         while len(self._created) > start:

@@ -1,9 +1,8 @@
 // RUN: torchopt %s -torch-backend-to-linalg-on-tensors-backend-pipeline | FileCheck %s
 // RUN: torchopt %s -torch-legalize=target=linalg | FileCheck %s --check-prefix=ALONE
 
-// A plain op is left to the library.
 // ALONE-LABEL: func.func @plain_product(
-// ALONE:         torch.aten.mm
+// ALONE:         linalg.matmul
 // CHECK-LABEL: func.func @plain_product(
 // CHECK:         linalg.matmul
 func.func @plain_product(%a: !torch.vtensor<[2,3],f32>, %b: !torch.vtensor<[3,4],f32>) -> !torch.vtensor<[2,4],f32> {

@@ -16,17 +16,20 @@ from torchopt._ir.module import Module
 from torchopt._ir.writer import write_module
 
 
+def as_constant(literal: Op, data: Any) -> Value:
+    constant = Op("arith.constant", [], [builtin_type(literal.result.type)], literal.loc, {"value": data})
+    return literal.require_live().insert(constant, literal).results[0]
+
+
 def lower_literals(module: Module) -> None:
     found = [op for op in module.walk() if op.name == LITERAL]
     integers = [op for op in found if op.result.tensor_type.dtype.kind in ("int", "quant")]
     signless = dict(zip(integers, _signless_data(integers, module._context))) if integers else {}
     for op in found:
-        data = signless.get(op, op.attributes["value"])
-        constant = Op("arith.constant", [], [builtin_type(op.result.type)], op.loc, {"value": data})
-        op.require_live().insert(constant, op)
+        constant = as_constant(op, signless.get(op, op.attributes["value"]))
         # The literal turns into the cast in place, which leaves its users as they are.
         op.name, op.attributes = "torch_c.from_builtin_tensor", {}
-        op.set_operands([constant.result])
+        op.set_operands([constant])
 
 
 def _signless_data(literals: list[Op], context: Any) -> list[Any]:

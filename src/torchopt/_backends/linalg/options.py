@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from torchopt._backends.backend import INTEGER_KERNELS, NON_FINITES, Backend
-from torchopt._driver.plan.options import value_text
 from torchopt._driver.plan.passes import option
 
 
@@ -13,16 +12,14 @@ class LinalgOptions(Backend):
     use_tm_tensor: bool = option(True, "Use tm_tensor for sort, scan and scatter. If false, they become scf loops.")
 
     def library_steps(self) -> list[str]:
-        """Literals, scalars, control flow and `tm_tensor` are lowered already, so their passes are left out.
+        """Every op is lowered already, so only the signatures are left to convert.
 
-        Signatures come first, while there are few ops to sweep over. Nothing canonicalizes while Torch ops remain,
-        because several of their folders crash or miscompute. The patterns of `scf` stay out: they turn a branch into
-        an `arith.select` of tensors, which the contract forbids.
+        The patterns of `scf` stay out: they turn a branch into an `arith.select` of tensors, which the contract
+        forbids.
         """
         patterns = "filter-dialects=arith,cf,linalg,tensor max-iterations=1 region-simplify=disabled"
         return [
             "torch-func-backend-type-conversion",
-            f"func.func(convert-torch-to-linalg{{allow-non-finites={value_text(self.allow_non_finites)}}})",
             f"func.func(canonicalize{{{patterns}}})",
             "func.func(cse)",
             "func.func(torch-finalizing-backend-type-conversion)",

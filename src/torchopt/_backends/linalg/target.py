@@ -1,22 +1,22 @@
-"""What linalg takes, and which ops are left to the library's patterns."""
+"""What linalg takes."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.stamping import Stamper
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.buffers import needs_copy
 from torchopt._backends.builtin import from_builtin, to_builtin
 from torchopt._backends.linalg import control_flow
-from torchopt._backends.linalg.constants import lower_literals
+from torchopt._backends.linalg.constants import as_constant, lower_literals
 from torchopt._backends.linalg.natives import lowers
 from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.windows import LinalgEmitter
-from torchopt._backends.support import library_supports
 from torchopt._driver.plan.context import PassContext
 from torchopt._facts import types as ty
-from torchopt._facts.dtypes import FLOAT32, DType
+from torchopt._facts.dtypes import DType
 from torchopt._facts.types import TensorType, Type
 from torchopt._ir import literals
 from torchopt._ir.graph import Op, Value
@@ -33,22 +33,29 @@ class LinalgTarget(ArrayTarget):
     def __init__(self, options: LinalgOptions) -> None:
         super().__init__(LinalgEmitter(options.allow_non_finites), lowers)
         self.emit.use_tm_tensor = options.use_tm_tensor
+        self.constants: dict[Op, Value] = {}  # for each literal that has been read
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
         self.emit.strict_sizes = all("torch.assume_strict_symbolic_shapes" in f.attributes for f in module.functions())
+        self.stamper = Stamper(self, module)
 
     def check_dtype(self, type_: TensorType) -> None:
         if type_.dtype.kind == "quant":
             raise Declined("the scale and zero point of a quantized operand are not known here")
 
-    def library_takes(self, op: Op) -> bool:
-        """The library's patterns are faster than ours, so they get the bulk of a model: its plain f32 ops.
+    def _stamp(self, op: Op) -> bool:
+        return self.stamper.lower(op)
 
-        In other dtypes they differ from PyTorch in ways that samples can miss, such as sums that stay in f16.
-        """
-        return op.name == literals.LITERAL or (
-            library_supports("linalg", op) and op.result.tensor_type.dtype is FLOAT32
-        )
+    def library_takes(self, op: Op) -> bool:
+        return op.name == literals.LITERAL
+
+    def cast_to_builtin(self, tensor: Value) -> Value:
+        source = tensor.producer
+        if source is None or source.name != literals.LITERAL or not tensor.tensor_type.dtype.is_float:
+            return super().cast_to_builtin(tensor)
+        if source not in self.constants:
+            self.constants[source] = as_constant(source, source.attributes["value"])
+        return self.constants[source]
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
         if op.name not in _RETYPING:
@@ -84,3 +91,4 @@ class LinalgTarget(ArrayTarget):
         lower_literals(module)
         self.cancel_casts(module)
         self.erase_unused(module)
+        module._to_native()  # so that no other pass meets an op that repeats another

@@ -1,0 +1,89 @@
+"""Calls that look alike share one rewrite, and calls that only nearly do must not."""
+
+import pytest
+import torch
+from batches import batch_module, call
+from harness import assert_same, backend, check_program, execute, op_module, parse, run_passes
+
+from torchopt._rewrite.decompositions import Decomposition
+from torchopt._rewrite.rewriter import Rewriter
+from torchopt._rewrite.stamps import Decomposer
+
+X, Y = torch.linspace(-2, 3, 12).view(3, 4), torch.linspace(5, 1, 12).view(3, 4)
+TARGETS = ["linalg", "tosa", "stablehlo"]
+VECTOR = "!torch.vtensor<[4],f32>"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_each_call_gets_its_own_operands(target):
+    def program(x: torch.Tensor, y: torch.Tensor):
+        products = x * x, x * y, y * x - x, x * torch.full_like(x, 3), x.softmax(1), y.softmax(1), y.softmax(0)
+        return products, torch.cat([x, x]), torch.cat([y, x]), x @ y.t(), y @ x.t(), x.flip(0), y.flip(0)
+
+    check_program(program, X, Y, target=target)
+
+
+def test_constants_that_python_takes_for_equal_are_told_apart():
+    module, inputs, expected = batch_module([call("div.Scalar", Y, zero) for zero in (0.0, -0.0, 0.0)])
+    run_passes(module, backend("linalg"))
+    assert_same(execute(module, inputs), expected)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_result_that_the_first_call_leaves_unused_is_still_computed(target):
+    def program(x: torch.Tensor, y: torch.Tensor):
+        return torch.var_mean(x, 1)[0], torch.var_mean(y, 1), torch.var_mean(x + y, 1)[1]
+
+    check_program(program, X, Y, target=target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_calls_in_a_branch_share_nothing_with_those_after_it(target, sign):
+    def program(x: torch.Tensor, y: torch.Tensor):
+        z = x @ y.t() if x.sum() > 0 else y @ x.t() + 1
+        return z, y @ y.t() + 1
+
+    check_program(program, sign * X, Y, target=target)
+
+
+def chain(count):
+    lines = (f"%{at + 1} = torch.aten.tanh %{at} : {VECTOR} -> {VECTOR}" for at in range(count))
+    return parse(f"func.func @f(%0: {VECTOR}) -> {VECTOR} {{ {' '.join(lines)} return %{count} : {VECTOR} }}")
+
+
+def decompose_all(module, function):
+    decomposer = Decomposer()
+    for op in [op for op in module.walk() if op.name == "torch.aten.tanh"]:
+        assert decomposer.decompose(op, Rewriter(module, op), Decomposition(function, False, False)) is None
+    return [op.name.removeprefix("torch.aten.") for op in module.functions()[0].regions[0]][:-1]
+
+
+def test_a_decomposition_runs_once_for_equal_calls():
+    runs = []
+    assert decompose_all(chain(3), lambda aten, x: runs.append(x) or x.sin().cos()) == ["sin", "cos"] * 3
+    assert len(runs) == 1
+
+
+def test_a_decomposition_that_looks_at_a_producer_sees_each_one():
+    def alternate(aten, x):
+        return x.cos() if x.value.producer and x.value.producer.name == "torch.aten.sin" else x.sin()
+
+    assert decompose_all(chain(3), alternate) == ["sin", "cos", "sin"]
+
+
+def test_a_later_pass_sees_every_op_whole():
+    module = chain(3)
+    run_passes(module, "torch-legalize{target=linalg}")
+    generics = [op for op in module.walk() if op.name == "linalg.generic"]
+    assert [op.regions[0].first.name for op in generics if "indexing_maps" in op.attributes] == ["math.tanh"] * 3
+
+
+def test_a_weight_with_several_readers_is_one_constant():
+    module = op_module("aten.neg", X)[0]
+    body = module.functions()[0].regions[0]
+    aten = Rewriter(module, body.terminator)
+    weight = aten.constant(Y.numpy(), body.arguments[0].type.dtype)
+    body.terminator.set_operands([(weight.sin() * weight).value])
+    run_passes(module, "torch-legalize{target=linalg}")
+    assert str(module).count("arith.constant dense") == 1
