@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src" / "torchopt"
 # A package imports only from itself and from the rows above it.
 LAYERS = [
+    ["_startup"],
     ["_version", "_diagnostics", "_facts", "_compat"],
     ["_process"],
     ["_ir", "_rules"],

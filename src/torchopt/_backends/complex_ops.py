@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType
@@ -19,6 +19,7 @@ from torchopt._ir.graph import Op, Value
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.handles import Scalar, Tensor
 from torchopt._rewrite.rewriter import Rewriter
+from torchopt._startup.tuples import NamedTuple
 
 
 class _Parts(NamedTuple):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from torchopt._analysis.bindings import ASSERT, GUARD
 from torchopt._analysis.contract import legal_names
@@ -25,6 +24,7 @@ from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.rewriter import Decline, Rewriter
 from torchopt._rewrite.stamps import Decomposer
 from torchopt._rules.registry import Trait, has_trait
+from torchopt._startup.tuples import NamedTuple
 
 # Lowered with the op that holds them.
 _TERMINATORS = ("torch.prim.If.yield", "torch.prim.Loop.condition")

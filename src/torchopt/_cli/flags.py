@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._driver.plan.syntax import BOOLEANS, Element, parse_pipeline
+from torchopt._startup.tuples import NamedTuple
 
 
 class UsageError(Exception):

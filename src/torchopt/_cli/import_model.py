@@ -6,7 +6,7 @@ import ast
 import re
 import sys
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
@@ -24,6 +24,7 @@ from torchopt._driver.plan.plugins import load_plugins
 from torchopt._driver.plan.syntax import PipelineError
 from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, SUCCESS, WRONG_USAGE
 from torchopt._facts import dtypes
+from torchopt._startup.tuples import NamedTuple
 from torchopt._version import VERSION
 
 _TENSOR = re.compile(r"((?:(?:[0-9]{1,18}|\?)x)*)([a-z].*)")

@@ -15,6 +15,7 @@ from torchopt._cli.statuses import status_of
 from torchopt._driver.files import AtomicFile, transaction
 from torchopt._driver.request import SUCCESS
 from torchopt._process.child import write_all
+from torchopt._startup.imports import import_quickly
 
 
 class _Stopped(BaseException):
@@ -23,6 +24,7 @@ class _Stopped(BaseException):
 
 def main() -> NoReturn:
     gc.disable()
+    import_quickly()
     _reserve_standard_streams()
     try:
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):

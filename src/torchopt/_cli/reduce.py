@@ -7,7 +7,6 @@ import signal
 import sys
 import tempfile
 import time
-from typing import NamedTuple
 
 import click
 
@@ -26,6 +25,7 @@ from torchopt._driver.job import Job, Source
 from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.reproducers.reproducer import command_for, job_from_reproducer, named_plugins
 from torchopt._driver.request import REFUSED, SUCCESS, ReproducerError
+from torchopt._startup.tuples import NamedTuple
 from torchopt._version import VERSION
 
 _INTERRUPTED = 130

@@ -6,11 +6,12 @@ import enum
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._driver.plan.options import options_text, value_text
 from torchopt._driver.plan.passes import Pass, Pipeline
 from torchopt._driver.plan.syntax import Element, parse_pipeline, quote, unquote
+from torchopt._startup.tuples import NamedTuple
 
 _OP_NAME = re.compile(r"[\w.]+")
 _OPTION_NAME = re.compile(r"[\w-]+")

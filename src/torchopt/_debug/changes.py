@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._driver.run.hooks import Step
+from torchopt._startup.tuples import NamedTuple
 
 
 class Change(NamedTuple):

@@ -7,7 +7,7 @@ replace, so the locations pair the values before the pass with those after it.
 from __future__ import annotations
 
 import contextlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -23,6 +23,7 @@ from torchopt._interp.run import execute
 from torchopt._ir.bindings import ir
 from torchopt._ir.locations import frames_of
 from torchopt._ir.module import Module
+from torchopt._startup.tuples import NamedTuple
 
 _LABEL = "torchopt.op"
 _MAX_EVENTS = 200_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._debug.reduce_edits import STRATEGIES
 from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure
@@ -15,6 +15,7 @@ from torchopt._driver.plan.planner import plan_of
 from torchopt._ir import bindings
 from torchopt._process import child as process
 from torchopt._process import launch
+from torchopt._startup.tuples import NamedTuple
 
 _EDIT_SECONDS = 60
 # Takes a range of sites. Gives how many sites there are, and what editing that range makes, if it is valid.

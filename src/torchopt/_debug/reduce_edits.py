@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._debug.reduce_program import (
     Program,
@@ -21,6 +21,7 @@ from torchopt._debug.reduce_program import (
 from torchopt._driver.reading.loading import file_location
 from torchopt._interp.outline import producer
 from torchopt._ir.bindings import ir
+from torchopt._startup.tuples import NamedTuple
 
 # They cost nothing to keep, and an argument in their place would change what their user means.
 _OPERAND_MAKERS = (

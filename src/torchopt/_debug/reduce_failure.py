@@ -11,7 +11,6 @@ import signal
 import subprocess
 import sys
 import time
-from typing import NamedTuple
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
@@ -20,6 +19,7 @@ from torchopt._driver.job import Job, PipelineError, Result, Source, quietly, ru
 from torchopt._driver.reproducers.reproducer import reproducer_text
 from torchopt._driver.run.hooks import Hook, Step
 from torchopt._ir.module import Module
+from torchopt._startup.tuples import NamedTuple
 
 # These codes cover many faults, so the message has to stay alike too.
 _BROAD_CODES = (codes.LIBRARY_DIAGNOSTIC, codes.INTERNAL_FAILURE, codes.PASS_DIAGNOSTIC)

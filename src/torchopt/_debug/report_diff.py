@@ -7,7 +7,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from typing import NamedTuple
+
+from torchopt._startup.tuples import NamedTuple
 
 _VALUE = re.compile(r"%(?!arg\d)[\w.$-]+")
 _DEFINITION = re.compile(r"\s*((?:%[\w.$-]+(?::\d+)?(?:, )?)+) = ")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Frame, Position
+from torchopt._startup.tuples import NamedTuple
 
 _DESIGNATOR = re.compile(
     r"expected-(error|note|remark|warning)(-re)? *+(?:@([+-][0-9]{1,18}|above|below|unknown))? *+\{\{"

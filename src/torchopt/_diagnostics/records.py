@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
+
+from torchopt._startup.tuples import NamedTuple
 
 ONNX_NODE = "ONNX node "  # starts the "file" of a position that describes one
 

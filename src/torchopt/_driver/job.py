@@ -25,7 +25,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import takewhile
-from typing import NamedTuple
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
@@ -36,6 +35,7 @@ from torchopt._driver.request import INTERNAL_FAILURE, Dumping, Job, Measuring, 
 from torchopt._driver.run.hooks import Hook, Step
 from torchopt._driver.worker import has_own_locations
 from torchopt._ir.module import Module
+from torchopt._startup.tuples import NamedTuple
 
 __all__ = ["Job", "Listener", "PipelineError", "Printing", "Reproducing", "Result", "Source", "plan_of", "run_job"]
 

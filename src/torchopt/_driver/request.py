@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from torchopt._startup.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from torchopt._driver.run.hooks import Hook

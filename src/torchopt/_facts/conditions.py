@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._facts import sizes
 from torchopt._facts.sizes import Atom, Dim, Size, from_terms, only_atom, symbols_in, terms_of
+from torchopt._startup.tuples import NamedTuple
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _LONGEST_KEY = 4000  # a longer expression is left as it is

@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from torchopt._startup.tuples import NamedTuple
 
 LARGEST_SIZE = 2**60
 INT64_RANGE = (-(2**63), 2**63 - 1)

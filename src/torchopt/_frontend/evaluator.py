@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from torchopt._analysis.bindings import Bindings
 from torchopt._diagnostics import codes
@@ -14,6 +14,7 @@ from torchopt._frontend.values import Abstract, Cause, Cell, Lost, MaybeNone, Ra
 from torchopt._ir.graph import Block, Location, Op, Operand, Value
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.dead_code import has_effects
+from torchopt._startup.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from torchopt._frontend.memory.objects import Attributes, Program

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
@@ -22,6 +22,7 @@ from torchopt._ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES
 from torchopt._ir.locations import frames_of
 from torchopt._ir.module import Module
 from torchopt._ir.onnx_form import OPSET
+from torchopt._startup.tuples import NamedTuple
 
 INITIAL_STATE = "initial_state"
 _CONSUMED_ATTRIBUTES = ("function_type", "arg_attrs", "res_attrs", "sym_visibility", "torch.onnx_meta.")

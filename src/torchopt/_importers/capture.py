@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,6 +18,7 @@ from torchopt._importers.script.live_writes import keeping_writes
 from torchopt._importers.script.script_graphs import all_nodes
 from torchopt._importers.script.torchscript import import_script_module
 from torchopt._importers.tensors import identity
+from torchopt._startup.tuples import NamedTuple
 
 SCRIPT_FRONTEND = "torchscript-module-to-torch-backend-pipeline"
 EXPORT_FRONTEND = "torchdynamo-export-to-torch-backend-pipeline"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from torchopt._compat.pytorch import pytree
 from torchopt._importers.placeholders import TensorPlaceholder
 from torchopt._importers.structure import arguments_attribute
+from torchopt._startup.tuples import NamedTuple
 
 _TENSOR_LIKE = (torch.Tensor, TensorPlaceholder)
 # Made-up dynamic sizes: one that survives five halvings, and one that fits a short table of positions.

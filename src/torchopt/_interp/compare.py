@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 
 from torchopt._interp.tensors import describe, widen, with_sign_of
+from torchopt._startup.tuples import NamedTuple
 
 # By the bits of a float's significand: the relative tolerance, and the absolute one for values of size 1.
 _DEFAULTS = {53: (1e-7, 1e-8), 24: (1e-3, 1e-4), 11: (1e-2, 1e-2), 8: (5e-2, 5e-2)}

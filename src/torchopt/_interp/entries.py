@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -12,6 +12,7 @@ from torchopt._interp.errors import BadInputs, CannotRun
 from torchopt._interp.machine import class_name
 from torchopt._interp.outline import operations, symbol_name
 from torchopt._interp.tensors import describe, has_shape, read_type, torch_dtype, widen, with_sign_of
+from torchopt._startup.tuples import NamedTuple
 
 INITIAL_STATE = "initial_state"
 _NUMBERS: dict[str, Any] = {"int": int, "float": float, "bool": bool, "number": lambda number: number}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -17,6 +17,7 @@ from torchopt._interp.outline import needs_compiler, op_name, operations, outlin
 from torchopt._interp.tensors import describe, has_shape, read_literal, read_type, torch_dtype, widen, with_sign_of
 from torchopt._ir.locations import frames_of
 from torchopt._ir.onnx_form import PREFIX
+from torchopt._startup.tuples import NamedTuple
 
 Values = dict[Any, Any]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -13,6 +13,7 @@ from torchopt._interp.isolation import isolated
 from torchopt._interp.machine import Machine, Settings
 from torchopt._interp.outline import needs_compiler, symbol_name
 from torchopt._interp.random_inputs import with_random_inputs
+from torchopt._startup.tuples import NamedTuple
 
 
 class Call(NamedTuple):

@@ -124,8 +124,7 @@ class Op:
 
     def set_operands(self, operands: list[Operand]) -> None:
         self.require_live()
-        for value in values_in(self.operands):
-            value._users.pop(self, None)
+        _remove_user(self.operands, self)
         self.operands = operands
         _add_user(operands, self)
 
@@ -135,27 +134,26 @@ class Op:
         return self.block
 
     def erase(self) -> None:
-        self.require_live()
         for result in self.results:
-            if result._users:
+            if result._users and self.require_live():
                 raise IRError(f"cannot erase {self.name}: {next(iter(result._users)).name} still uses its result")
         self.detach()
-        for op in [self, *self.walk()] if self.regions else [self]:
+        _remove_user(self.operands, self)
+        for op in self.walk() if self.regions else ():
             op.block = None
-            for value in values_in(op.operands):
-                value._users.pop(op, None)
+            _remove_user(op.operands, op)
 
     def detach(self) -> None:
         """Takes the op out of its block, to be inserted elsewhere."""
-        block = self.require_live()
-        if self.previous:
-            self.previous.next = self.next
+        block, previous, following = self.block or self.require_live(), self.previous, self.next
+        if previous is None:
+            block.first = following
         else:
-            block.first = self.next
-        if self.next:
-            self.next.previous = self.previous
+            previous.next = following
+        if following is None:
+            block.last = previous
         else:
-            block.last = self.previous
+            following.previous = previous
         self.block = self.previous = self.next = None
 
     def walk(self) -> list[Op]:
@@ -210,7 +208,7 @@ class Block:
             raise IRError(f"{op.name} is in a block already")
         if before is None:
             previous, self.last = self.last, op
-        elif before.require_live() is self:
+        elif (before.block or before.require_live()) is self:
             previous, before.previous = before.previous, op
         else:
             raise IRError(f"{before.name} is in another block")
@@ -260,10 +258,20 @@ def _list_type(items: list[Operand]) -> Type:
 
 def _add_user(operands: list[Operand], user: Op) -> None:
     for operand in operands:
-        if type(operand) is Value:
+        kind = type(operand)
+        if kind is Value:
             operand._users[user] = None
-        elif isinstance(operand, list):
+        elif kind is list or kind is TypedList:
             _add_user(operand, user)
+
+
+def _remove_user(operands: list[Operand], user: Op) -> None:
+    for operand in operands:
+        kind = type(operand)
+        if kind is Value:
+            operand._users.pop(user, None)
+        elif kind is list or kind is TypedList:
+            _remove_user(operand, user)
 
 
 def _substitute(operands: list[Operand], old: Value, new: Operand) -> list[Operand]:

@@ -7,13 +7,14 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType
 from torchopt._facts.types import TensorType
 from torchopt._ir.bindings import ir
 from torchopt._ir.graph import Attr, Op, Operand, Value
+from torchopt._startup.tuples import NamedTuple
 
 if TYPE_CHECKING:
     import numpy as np

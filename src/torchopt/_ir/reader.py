@@ -57,29 +57,29 @@ class _Types(dict[Any, Type]):
 
 class _Reader:
     def __init__(self) -> None:
-        self.values: dict[Any, Operand] = {}
+        self.values: dict[int, Operand] = {}  # by a native value's hash, its address, so that its wrapper can go
         self.types = _Types()
 
     def read_block(self, native: Any, in_module: bool) -> Block:
         values, types, block = self.values, self.types, Block()
         for argument in native.arguments:
-            value = values[argument] = block.add_argument(types[argument.type])
+            value = values[hash(argument)] = block.add_argument(types[argument.type])
             block.argument_locs[value] = argument.location
         for view in native:
             op = view.operation
             name = op.name
             form = _form_of(name)
-            if form is _PLAIN:
+            if form is _NUMBER:
+                values[hash(op.result)] = op.attributes["value"].value
+            elif form is _PLAIN:
                 block.insert(self.read_plain_op(op, name))
-            elif form is _NUMBER:
-                values[op.result] = op.attributes["value"].value
             elif form is _NONE:
-                values[op.result] = None
+                values[hash(op.result)] = None
             elif form is _LIST and self.read_list(op):
                 pass
             elif form is _TEXT:
                 text = op.attributes["value"].value_bytes.decode(errors="surrogateescape")
-                values[op.result] = text if name == "torch.constant.str" else Device(text)
+                values[hash(op.result)] = text if name == "torch.constant.str" else Device(text)
             elif form is _SYMBOL and in_module:
                 block.insert(self.read_symbol(op, name))
             else:
@@ -97,7 +97,7 @@ class _Reader:
         items, type_ = self.read_operands(native), self.types[result.type]
         if type_.params[0].kind in ("list", "dict"):
             return False
-        self.values[result] = items if type_of(items) is type_ else TypedList(items, type_)
+        self.values[hash(result)] = items if type_of(items) is type_ else TypedList(items, type_)
         return True
 
     def read_symbol(self, native: Any, name: str) -> Op:
@@ -111,7 +111,7 @@ class _Reader:
 
     def read_operands(self, native: Any) -> list[Operand]:
         try:
-            return list(map(self.values.__getitem__, native.operands))
+            return list(map(self.values.__getitem__, map(hash, native.operands)))
         except KeyError:
             raise _CannotMirror("uses a value before its definition") from None
 
@@ -126,7 +126,7 @@ class _Reader:
             return Op(name, operands, (), native.location, found)
         result = native.result
         op = Op(name, operands, (self.types[result.type],), native.location, found)
-        self.values[result] = op.results[0]
+        self.values[hash(result)] = op.results[0]
         return op
 
     def read_op(self, native: Any, name: str) -> Op:
@@ -139,7 +139,7 @@ class _Reader:
             _read_attributes(native.attributes),
             self.read_regions(native.regions, name),
         )
-        self.values.update(zip(results, op.results))
+        self.values.update(zip(map(hash, results), op.results))
         if name == "torch.operator":
             op.operator = str(op.attributes.pop("name"))
             op.name = "torch." + op.operator.removeprefix("torch.")

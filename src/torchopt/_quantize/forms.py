@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from torchopt._facts.dtypes import DType
 from torchopt._facts.types import tensor_type
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.handles import Tensor
+from torchopt._startup.tuples import NamedTuple
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:

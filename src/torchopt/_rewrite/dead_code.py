@@ -31,6 +31,14 @@ def has_effects(op: Op) -> bool:
     return not _is_pure(op.name) or (bool(op.regions) and not all(_is_pure(inner.name) for inner in op.walk()))
 
 
+def is_unused(op: Op) -> bool:
+    """Whether it has results, and nothing reads them."""
+    for result in op.results:
+        if result._users:
+            return False
+    return bool(op.results)
+
+
 def is_dead(op: Op) -> bool:
     for result in op.results:
         if result._users:

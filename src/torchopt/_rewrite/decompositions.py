@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from torchopt._facts import dtypes
 from torchopt._ir.graph import Operand
 from torchopt._rewrite.handles import RunTimeValue, Tensor
 from torchopt._rules.registry import record_of
+from torchopt._startup.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from torchopt._rewrite.builder import Builder

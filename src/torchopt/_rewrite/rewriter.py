@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._facts.errors import Undecidable
 from torchopt._ir.graph import IRError, Op, Operand, Value, type_of
@@ -13,6 +13,7 @@ from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._rewrite.decompositions import Declined, Decomposition
 from torchopt._rewrite.handles import unwrap
+from torchopt._startup.tuples import NamedTuple
 
 
 class Decline(NamedTuple):

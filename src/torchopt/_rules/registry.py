@@ -13,11 +13,12 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from torchopt._facts.schemas import find_schema, short_name
 from torchopt._facts.types import Type
 from torchopt._rules.choices import guarded
+from torchopt._startup.tuples import NamedTuple
 
 Rule = Callable[..., Any]
 _F = TypeVar("_F", bound=Callable[..., Any])

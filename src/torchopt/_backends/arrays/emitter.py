@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.builtin import builtin_tensor, element_text
@@ -20,6 +20,7 @@ from torchopt._ir.graph import Attr, Block, Op, Value
 from torchopt._ir.literals import dense_attribute, round_to
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.decompositions import Declined
+from torchopt._startup.tuples import NamedTuple
 
 _T = TypeVar("_T")
 Padding = Sequence[tuple[Any, Any]]  # before and after, for each dimension

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
@@ -17,6 +17,7 @@ from torchopt._facts.sizes import Dim, Size
 from torchopt._facts.types import Shape, TensorType, meet
 from torchopt._ir.graph import Op
 from torchopt._rewrite.decompositions import Declined
+from torchopt._startup.tuples import NamedTuple
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

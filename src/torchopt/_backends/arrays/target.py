@@ -28,7 +28,7 @@ from torchopt._facts.types import SCALAR_DTYPES, TensorType, Type
 from torchopt._ir.graph import Block, Op, Operand, Value
 from torchopt._ir.literals import LITERAL
 from torchopt._ir.module import Module
-from torchopt._rewrite.dead_code import erase_dead_ops, has_effects
+from torchopt._rewrite.dead_code import erase_dead_ops, has_effects, is_unused
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.rewriter import Decline, Rewriter
 
@@ -120,8 +120,7 @@ class ArrayTarget(Target):
 
     def erase_unused(self, module: Module) -> None:
         for op in reversed(module.walk()):
-            is_pure = op.name.startswith(_PURE_DIALECTS) and not op.name.endswith("custom_call")
-            if is_pure and op.results and op.block is not None and not any(result.has_users for result in op.results):
+            if is_unused(op) and op.name.startswith(_PURE_DIALECTS) and not op.name.endswith("custom_call"):
                 op.erase()
 
     # Operands and results

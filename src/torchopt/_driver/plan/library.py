@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._compat.library import register_stablehlo_passes
 from torchopt._driver.plan.syntax import Element, PipelineError, parse_options, parse_pipeline
 from torchopt._ir.bindings import PassManager, new_context
 from torchopt._process import child as process
 from torchopt._process.launch import start
+from torchopt._startup.tuples import NamedTuple
 
 
 class OptionEntry(NamedTuple):

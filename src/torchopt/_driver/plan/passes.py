@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from torchopt._startup.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from torchopt._driver.plan.context import PassContext

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 from torchopt._driver.plan import library, registry
 from torchopt._driver.plan.options import configure, options_text
 from torchopt._driver.plan.passes import Pass, Pipeline
 from torchopt._driver.plan.syntax import MAX_DEPTH, Element, PipelineError, nearest_match, parse_pipeline
 from torchopt._driver.request import Job
+from torchopt._startup.tuples import NamedTuple
 
 MODULE = "builtin.module"
 FUNCTION = "func.func"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from torchopt._startup.tuples import NamedTuple
 
 MAX_DEPTH = 100
 BOOLEANS = {"": True, "1": True, "true": True, "0": False, "false": False}

@@ -10,11 +10,12 @@ import mmap
 import re
 from binascii import a2b_hex
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._driver.reading.nesting import STRING_OR_COMMENT
 from torchopt._ir.bindings import ir
 from torchopt._ir.literals import is_resource
+from torchopt._startup.tuples import NamedTuple
 
 _SMALLEST_BLOB = 1 << 12  # hexadecimal digits
 _STAND_IN = b"torchopt.pending."

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._ir.module import Module
+from torchopt._startup.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from torchopt._driver.plan.planner import Scheduled

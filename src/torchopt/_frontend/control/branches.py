@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._analysis.bindings import check_attributes
 from torchopt._analysis.inference import condition_of
@@ -15,6 +15,7 @@ from torchopt._frontend.folding.scalars import compute, text_of
 from torchopt._frontend.heap import Region, discard
 from torchopt._frontend.values import UNSET, Abstract, Cell, Raises
 from torchopt._ir.graph import Op, Operand, Value
+from torchopt._startup.tuples import NamedTuple
 
 Side = Callable[[], list[Abstract]]
 

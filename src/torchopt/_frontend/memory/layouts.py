@@ -7,7 +7,7 @@ write or an `as_strided` needs the answer.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._analysis.inference import size_of, sized_type
 from torchopt._facts.schemas import find_schema
@@ -16,6 +16,7 @@ from torchopt._facts.sizes import Dim, Size, at_most, bounds, product, substitut
 from torchopt._frontend.values import Ref, Step
 from torchopt._ir.graph import Value
 from torchopt._rules.registry import Trait, has_trait, is_pointwise, record_of
+from torchopt._startup.tuples import NamedTuple
 
 
 class Layout(NamedTuple):

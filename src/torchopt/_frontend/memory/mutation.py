@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
 
 from torchopt._analysis.messages import spelling
 from torchopt._diagnostics import codes
@@ -21,6 +20,7 @@ from torchopt._frontend.tensors import emit_call, evaluate_functional, with_defa
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal, Step
 from torchopt._ir.graph import Op, Value
 from torchopt._rewrite.handles import Tensor
+from torchopt._startup.tuples import NamedTuple
 
 _OTHER_TWINS = {
     "aten.normal_": "aten.normal_functional",

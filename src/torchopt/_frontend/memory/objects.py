@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._diagnostics import codes
 from torchopt._facts import dtypes
@@ -16,6 +16,7 @@ from torchopt._ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES, OFFSET, R
 from torchopt._ir.module import Module
 from torchopt._ir.reader import read_methods
 from torchopt._rewrite.builder import Builder
+from torchopt._startup.tuples import NamedTuple
 
 # What the program may keep from call to call: a literal of the object graph, or a module's op and an attribute's name.
 StateKey = Op | tuple[Op, str]

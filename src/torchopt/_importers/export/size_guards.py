@@ -10,7 +10,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 import torch
@@ -27,6 +27,7 @@ from torchopt._importers.export.program import Program
 from torchopt._importers.refusal import CannotImport, finding
 from torchopt._importers.source_lines import is_users, location_of
 from torchopt._ir.graph import Operand, Value
+from torchopt._startup.tuples import NamedTuple
 
 _OPERATORS = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from torchopt._rules.common import result_type
+from torchopt._startup.tuples import NamedTuple
 from torchopt.api import Builder, Declined, DType, Scalar, Tensor, dtypes, op
 
 _F = TypeVar("_F", bound=Callable[..., Any])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._ops.common.numeric import scaled, select, sum_over
 from torchopt._ops.common.positions import spread, take, window_positions, windows
@@ -33,6 +33,7 @@ from torchopt._ops.common.shapes import (
 )
 from torchopt._rules import windows as windows_rules
 from torchopt._rules.registry import Rule
+from torchopt._startup.tuples import NamedTuple
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
 
 Pair = tuple[Tensor, Tensor]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchopt._ops.common.numeric import scaled, select
 from torchopt._ops.common.positions import coordinates, count_true, from_front, place, ranks, take, true_positions
@@ -30,6 +30,7 @@ from torchopt._ops.common.shapes import (
     stack,
 )
 from torchopt._rules import elementwise, indexing
+from torchopt._startup.tuples import NamedTuple
 from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
 
 Indices = Sequence[Tensor | None]

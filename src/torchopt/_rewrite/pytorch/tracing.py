@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -19,6 +19,7 @@ from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Device
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.pytorch import fake_tensors as fake
+from torchopt._startup.tuples import NamedTuple
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _NUMBERS = {value: number for table in fake.ENUMS.values() for number, value in table.items()}
