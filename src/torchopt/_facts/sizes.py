@@ -200,6 +200,8 @@ def broadcast(a: Dim, b: Dim) -> Dim:
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
+    if not any(shapes[1:]):
+        return tuple(shapes[0])
     result: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for at, size in enumerate(shape, len(result) - len(shape)):

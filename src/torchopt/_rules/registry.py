@@ -16,6 +16,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from torchopt._facts.schemas import find_schema, short_name
+from torchopt._facts.tables import rows_starting
 from torchopt._facts.types import Type
 from torchopt._rules.choices import guarded
 from torchopt._startup.tuples import NamedTuple
@@ -23,6 +24,7 @@ from torchopt._startup.tuples import NamedTuple
 Rule = Callable[..., Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
 _BUILT_IN = "torchopt._ops."
+# The module of each op, so that a run imports only the families that it needs.
 INDEX_PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_ops", "index.tsv")
 
 
@@ -107,8 +109,8 @@ def type_rule(*op_names: str) -> Callable[[_F], _F]:
 @cache
 def record_of(op_name: str) -> Record:
     name = short_name(op_name)
-    if name in index():
-        importlib.import_module(_BUILT_IN + index()[name])
+    for _, home in rows_starting(INDEX_PATH, name + "\t"):
+        importlib.import_module(_BUILT_IN + home)
     return Record(**_ours.get(name, {}) | _plugins.get(name, {}))
 
 
@@ -129,12 +131,9 @@ def all_records() -> dict[str, Record]:
     return {name: record_of(name) for name in [*index(), *_plugins]}
 
 
-@cache
-def index() -> dict[str, str]:
-    """The module of each op, so that a run imports only the families that it needs."""
-    with open(INDEX_PATH, encoding="ascii") as file:
-        words = file.read().partition("\n")[2].split()
-    return dict(zip(words[::2], words[1::2]))
+def index() -> list[str]:
+    """The ops that have a record of ours."""
+    return [name for name, _ in rows_starting(INDEX_PATH)]
 
 
 def _add(name: str, module: str, **fields: Any) -> None:

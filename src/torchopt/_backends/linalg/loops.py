@@ -123,10 +123,13 @@ class Loops(Scalars):
 
     def body(self, like: Sequence[Array | DType], terminator: str | None, build: Callable[..., Any]) -> Any:
         """A block with an argument like each array, or a scalar of each dtype, and the arrays that `build` returns."""
-        like = [self.array(0, x) if isinstance(x, DType) else x for x in like]
-        block = Block(map(self._type_of, like))
+        block = Block([scalar_type(x) if isinstance(x, DType) else self._type_of(x) for x in like])
+        arguments = [
+            Array(self, value, (), x) if isinstance(x, DType) else self.wrap(value, x.shape, x.dtype)
+            for value, x in zip(block.arguments, like)
+        ]
         with self.inside(block):
-            results = build(*(self.wrap(value, x.shape, x.dtype) for value, x in zip(block.arguments, like)))
+            results = build(*arguments)
             results = [results] if type(results) is Array else results
             if terminator:
                 self.builder.create(terminator, list(map(self._held, results)))
@@ -227,6 +230,8 @@ class Loops(Scalars):
 
     def common_shape(self, arrays: Sequence[Array]) -> list[Dim]:
         """The shape that the arrays broadcast to. `spread` checks that they do."""
+        if len(arrays) == 1:
+            return list(arrays[0].shape)
         shape: list[Dim] = []
         for dim in range(-max(x.rank for x in arrays), 0):
             column = [x.shape[dim] for x in arrays if x.rank >= -dim]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from torchopt._startup.tuples import NamedTuple
 
@@ -34,6 +35,7 @@ class Element(NamedTuple):
         return f"{indent}{self.name}(\n{inside}\n{indent})"
 
 
+@lru_cache  # a run plans its pipeline several times
 def parse_pipeline(text: str) -> tuple[Element, ...]:
     if text.lstrip().startswith("Pass Manager with "):  # the heading of `-dump-pass-pipeline`
         text = text.partition(":")[2]
