@@ -7,8 +7,9 @@ from itertools import islice
 from torchopt._backends.arrays.array import Array
 from torchopt._facts.sizes import at_most
 from torchopt._facts.types import TensorType
-from torchopt._ir.graph import Operand, Value
+from torchopt._ir.graph import Op, Operand, Value
 
+VIEW = "torchopt.view"  # on a Torch op that will be written as views alone
 _SLICES = (
     "tensor.extract_slice", "torch.aten.slice.Tensor", "tosa.slice", "stablehlo.slice", "stablehlo.dynamic_slice",
     "stablehlo.real_dynamic_slice",
@@ -33,11 +34,16 @@ def _is_slice(value: Value) -> bool:
         value = op.operands[0]
     if op is not None and op.name in ("scf.if", "tosa.cond_if"):
         return any(_is_slice(block.terminator.operands[op.results.index(value)]) for block in op.regions)
-    return op is not None and op.name in _SLICES
+    return op is not None and is_view(op)
+
+
+def is_view(op: Op) -> bool:
+    """Whether its result lies in the memory of its first operand."""
+    return op.name in _SLICES + _VIEWS or VIEW in op.attributes
 
 
 def storage_of(tensor: Value) -> Value:
-    while (op := tensor.producer) is not None and op.name in _SLICES + _VIEWS:
+    while (op := tensor.producer) is not None and is_view(op):
         tensor = op.operands[0]
     return tensor
 

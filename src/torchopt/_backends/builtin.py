@@ -14,7 +14,7 @@ from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.handles import unwrap
 
-FROM_TENSOR = "torch_c.from_builtin_tensor"
+FROM_TENSOR, TO_TENSOR = "torch_c.from_builtin_tensor", "torch_c.to_builtin_tensor"
 _SCALARS = {ty.INT: "i64", ty.FLOAT: "f64", ty.BOOL: "i1"}
 
 

@@ -111,9 +111,6 @@ class _Sweep:
         if name == ASSERT and self.drop_assertions and GUARD not in op.attributes:
             _drop_assertion(op, self.ctx)
             return
-        if self.target._stamp(op):
-            self.rewrites += 1
-            return
         if not complex_ops.splits(op) and self.target.library_takes(op):
             return
         if depth > _MAX_DEPTH or origin is self.endless:

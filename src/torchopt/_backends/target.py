@@ -19,10 +19,6 @@ class Target:
     def prepare(self, module: Module, ctx: PassContext) -> None:
         """Work on the whole module before its ops are legalized."""
 
-    def _stamp(self, op: Op) -> bool:
-        """Lowers the op in the way that is known for its kind of call, if there is one."""
-        return False
-
     def library_takes(self, op: Op) -> bool:
         """True only if the library's own pattern is known to be right for this op, with these operands."""
         raise NotImplementedError

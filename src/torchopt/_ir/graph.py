@@ -76,8 +76,7 @@ class Op:
     """An operation. `torch.operator "ns.name"` is called `torch.ns.name` here, and `operator` keeps its spelling."""
 
     __slots__ = (
-        "attributes", "block", "loc", "name", "native", "next", "operands", "operator", "previous", "regions",
-        "repeats", "results",
+        "attributes", "block", "loc", "name", "native", "next", "operands", "operator", "previous", "regions", "results"
     )  # fmt: skip
 
     def __init__(
@@ -99,7 +98,6 @@ class Op:
         self.regions = regions
         self.operator: str | None = None
         self.native: Any = None  # set for a class, or a function that the graph cannot mirror; copied as it is
-        self.repeats: Op | None = None  # inside `torch-legalize`, an op whose attributes and regions this one has too
         self.block: Block | None = None
         self.previous: Op | None = None
         self.next: Op | None = None

@@ -9,6 +9,7 @@ from torchopt._ir.bindings import ir, new_context
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from torchopt._ir.graph import Op
+    from torchopt._ir.writer import Writer
 
 
 class Module:
@@ -41,18 +42,18 @@ class Module:
         """Every op in the module, in order, each before the ops in its regions."""
         return self.root.walk()
 
-    def _snapshot(self) -> Any:
+    def _snapshot(self, writer: Writer | None = None) -> Any:
         """The native module as it is now, for reading only. The graph stays valid."""
         if self._graph is None:
             return self._native
         from torchopt._ir.writer import write_module
 
-        return write_module(self._graph, self._context)
+        return write_module(self._graph, self._context, writer)
 
-    def _to_native(self) -> Any:
+    def _to_native(self, writer: Writer | None = None) -> Any:
         """The native module, for a library pass to edit. Every op of the graph becomes stale."""
         if self._graph is not None:
-            self._native = self._snapshot()
+            self._native = self._snapshot(writer)
             for op in self._graph.walk():
                 op.block = None
             self._graph = None

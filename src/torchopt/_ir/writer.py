@@ -17,10 +17,10 @@ _OPEN_REGIONS = (
 _create = ir.Operation.create
 
 
-def write_module(root: Op, context: Any) -> Any:
+def write_module(root: Op, context: Any, writer: Writer | None = None) -> Any:
     """A new native module with the contents of `root`, a `builtin.module` op. It is not verified."""
     with context, ir.Location.unknown():
-        writer = _Writer(context)
+        writer = writer or Writer(context)
         module = ir.Module.create(native_location(root.loc))
         for name, attribute in root.attributes.items():
             module.operation.attributes[name] = writer.attribute(attribute)
@@ -28,21 +28,7 @@ def write_module(root: Op, context: Any) -> Any:
         return module
 
 
-def _relocate(native: Any, like: Op, loc: Any) -> None:
-    """Gives one location to a native op and all that it holds. `like` has the same structure."""
-    native.location = loc
-    for index, block in enumerate(like.regions):
-        inner = native.regions[index].blocks[0]
-        for argument in inner.arguments:
-            argument.set_location(loc)
-        for op, view in zip(block, inner):
-            if op.regions:
-                _relocate(view.operation, op, loc)
-            else:
-                view.operation.location = loc
-
-
-class _Scope:
+class Scope:
     """Where the constants of one function go: once each, at its start."""
 
     def __init__(self, block: Any) -> None:
@@ -57,14 +43,13 @@ class _NativeTypes(dict[Type, Any]):
         return found
 
 
-class _Writer:
+class Writer:
     def __init__(self, context: Any) -> None:
         self.context = context
         self.values: dict[Value, Any] = {}
         self.types = _NativeTypes()
         self.attributes: dict[str, Any] = {}
         self.registered: dict[str, bool] = {}
-        self.firsts: dict[Op, Any] = {}  # for an op that others repeat, the native op of the first of those
         self.call_sites: dict[int, Any] = {}
 
     def location(self, loc: Location) -> Any:
@@ -90,14 +75,12 @@ class _Writer:
             return ir.DictAttr.get({name: self.attribute(item) for name, item in value.items()})
         return value
 
-    def write_block(self, block: Block, native: Any, outer: _Scope | None) -> None:
-        scope = outer or _Scope(native)
+    def write_block(self, block: Block, native: Any, outer: Scope | None) -> None:
+        scope = outer or Scope(native)
         point = ir.InsertionPoint(native)
         op = block.first
         while op:
-            if op.repeats is not None:
-                self.write_repeat(op, op.repeats, point, scope)
-            elif op.native is None:
+            if op.native is None:
                 self.write_op(op, point, scope)
             else:
                 op.native.clone(point)
@@ -105,26 +88,7 @@ class _Writer:
         if outer is None:
             scope.anchor.erase()
 
-    def write_repeat(self, op: Op, original: Op, point: Any, scope: _Scope) -> None:
-        """Cloning the first of them is several times faster than building each."""
-        values, loc = self.values, self.location(op.loc)
-        if (first := self.firsts.get(original)) is None:
-            op.attributes, op.regions = original.attributes, original.regions
-            self.write_op(op, point, scope)
-            op.attributes, op.regions = {}, ()
-            native = self.firsts[original] = values[op.results[0]].owner.operation
-        else:
-            native = first.clone(point).operation
-            operands = native.operands
-            for at, operand in enumerate(op.operands):
-                operands[at] = values[operand]
-            if len(op.results) == 1:
-                values[op.results[0]] = native.result
-            else:
-                values.update(zip(op.results, native.results))
-        _relocate(native, original, loc)
-
-    def write_op(self, op: Op, point: Any, scope: _Scope) -> None:
+    def write_op(self, op: Op, point: Any, scope: Scope) -> None:
         """Every op of the output passes through here, so the common cases are spelt out in place of calls."""
         values, types, name, loc = self.values, self.types, op.name, self.location(op.loc)
         operands = []
@@ -178,7 +142,7 @@ class _Writer:
         results = [self.types[type_of(operand)] for operand in body.terminator.operands]
         return ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
 
-    def constant(self, operand: Operand, loc: Any, point: Any, scope: _Scope) -> Any:
+    def constant(self, operand: Operand, loc: Any, point: Any, scope: Scope) -> Any:
         kind = type(operand)
         if kind is Value:
             return self.values[operand]
@@ -197,7 +161,7 @@ class _Writer:
             ).result
         return found
 
-    def list_operand(self, items: list[Operand], loc: Any, point: Any, scope: _Scope) -> Any:
+    def list_operand(self, items: list[Operand], loc: Any, point: Any, scope: Scope) -> Any:
         key = tuple(items) if type(items) is list and set(map(type, items)) <= {int} else None
         found = scope.known.get(key)
         if found is None:

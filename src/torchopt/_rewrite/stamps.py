@@ -51,7 +51,7 @@ class Stamp:
     def __init__(self) -> None:
         self.placeholders: list[Value] = []
         self.outputs: list[Operand] = []
-        self._steps: list[tuple[Op, list[Type]]] = []
+        self.ops: list[Op] = []
 
     def placeholder(self, type_: Type) -> Value:
         """Stands for the next input."""
@@ -67,24 +67,18 @@ class Stamp:
         return True
 
     def take(self, ops: list[Op]) -> None:
+        self.ops = list(ops)
         for op in ops:
             op.detach()
-            self._steps.append((op, [result.type for result in op.results]))
 
-    def apply(self, inputs: list[Value], before: Op, created: list[Op] | None = None) -> list[Operand]:
-        """Puts the ops in front of `before`, and returns the outputs.
-
-        With `created`, they are ops like any other and are added to it. Without, they are `repeats`.
-        """
-        values, block = dict(zip(self.placeholders, inputs)), before.require_live()
-        for step, types in self._steps:
-            copy = block.insert(Op(step.name, _substituted(step.operands, values), types, before.loc), before)
-            if created is None:
-                copy.repeats = step
-            else:
-                copy.attributes.update(step.attributes)
-                created.append(copy)
-            values.update(zip(step.results, copy.results))
+    def copy_with(self, rewriter: Rewriter, inputs: list[Value]) -> list[Operand]:
+        """Builds the ops on these inputs, and returns the outputs."""
+        values = dict(zip(self.placeholders, inputs))
+        for op in self.ops:
+            types = [result.type for result in op.results]
+            copy = Op(op.name, _substituted(op.operands, values), types, rewriter.loc, dict(op.attributes))
+            rewriter._created.append(rewriter._block.insert(copy, rewriter._before))
+            values.update(zip(op.results, copy.results))
         return _substituted(self.outputs, values)
 
 
@@ -114,7 +108,7 @@ class Decomposer:
             self._stamps[key] = _record(op, rewriter, decomposition) if has_static_tensors(op) else None
         if (stamp := self._stamps[key]) is None:
             return rewriter.decompose(op, decomposition)
-        rewriter.replace(op, *stamp.apply(inputs, op, rewriter._created))
+        rewriter.replace(op, *stamp.copy_with(rewriter, inputs))
         return None
 
 

@@ -41,7 +41,7 @@ _SHARED = {name: each for name, each in vars(_Methods).items() if callable(each)
 
 
 class _Maker(type):
-    def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> type:  # type: ignore[misc]
+    def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> type:
         fields = tuple(body["__annotations__"])
         defaults = {field: body[field] for field in fields if field in body}
         getters = {field: property(itemgetter(at)) for at, field in enumerate(fields)}

@@ -1,4 +1,7 @@
-"""Lowers each kind of call on float tensors of static sizes once. Those calls are the bulk of a model."""
+"""Lowers each kind of call on float tensors of static sizes once. Those calls are the bulk of a model.
+
+They stay Torch ops in the graph. `StampingWriter` puts a copy of the lowered ops in the place of each.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Site
 from torchopt._backends.arrays.target import ArrayTarget
-from torchopt._backends.builtin import FROM_TENSOR
+from torchopt._backends.buffers import VIEW, is_view
 from torchopt._ir.graph import Op, Operand, Value
 from torchopt._ir.module import Module
 from torchopt._rewrite.decompositions import Declined
@@ -18,25 +21,30 @@ from torchopt._rewrite.stamps import Stamp, has_static_tensors, signature_of
 
 class Stamper:
     def __init__(self, target: ArrayTarget, module: Module) -> None:
+        self.stamps: dict[Op, Stamp] = {}
+        self._views: set[Stamp] = set()  # those whose output lies in the memory of their input
         self._target = target
         self._module = module
-        self._stamps: dict[Hashable, Stamp | None] = {}
+        self._by_signature: dict[Hashable, Stamp | None] = {}
 
-    def lower(self, op: Op) -> bool:
+    def takes(self, op: Op) -> bool:
         """False if the op must be lowered by itself."""
         if op.attributes or op.name not in self._target.lowerings:
             return False
         signature, inputs = signature_of(op)
-        if signature not in self._stamps:
-            self._stamps[signature] = self._record(op) if _is_routine(op) else None
-        if (stamp := self._stamps[signature]) is None:
+        try:
+            stamp = self._by_signature[signature]
+        except KeyError:
+            stamp = self._by_signature[signature] = self._record(op) if _is_routine(op) else None
+        if stamp is None:
             return False
-        tensors: list[Any] = list(map(self._target.builtin_value, inputs))
-        if None in tensors:
-            return False
-        # The op turns into the cast in place, which leaves its users as they are.
-        op.set_operands(stamp.apply(tensors, op))
-        op.name, op.operator = FROM_TENSOR, None
+        lowered = self._target.lowered
+        for tensor in inputs:
+            if tensor in lowered and lowered[tensor].value is None:
+                return False  # it is all one number, which the lowering can fold
+        self.stamps[op] = stamp
+        if stamp in self._views:
+            op.attributes[VIEW] = True
         return True
 
     def _record(self, op: Op) -> Stamp | None:
@@ -56,11 +64,14 @@ class Stamper:
                 raise Declined("its users can fold a result that is all one number")
             return [emit.result_value(emit.assume(result.to(wanted.dtype), wanted.shape))]
 
-        if stamp.build(outputs) and (repeated := _repeated(stamp, rewriter, op)) is not None:
-            stamp.take(repeated)
-            return stamp
-        rewriter._roll_back(0)
-        return None
+        repeated = _repeated(stamp, rewriter, op) if stamp.build(outputs) else None
+        if repeated is not None and all(map(is_view, repeated)):
+            self._views.add(stamp)
+        if repeated is None or (stamp in self._views and op.inputs() != op.operands[:1]):
+            rewriter._roll_back(0)
+            return None
+        stamp.take(repeated)
+        return stamp
 
 
 def _is_routine(op: Op) -> bool:
@@ -78,9 +89,10 @@ def _repeated(stamp: Stamp, rewriter: Rewriter, op: Op) -> list[Op] | None:
     for created in rewriter._created:
         if created.block is not op.block:
             continue
-        if not created.results or any(not dependent.isdisjoint(inner.operands) for inner in created.walk()):
-            return None  # a check or a write, or a body that reads a tensor of this very call
+        is_simple = len(created.results) == 1 and len(created.regions) <= 1
+        if not is_simple or any(inner.regions or not dependent.isdisjoint(inner.operands) for inner in created.walk()):
+            return None  # such as a check, a loop, or a body that reads a tensor of this very call
         if not dependent.isdisjoint(created.operands):
             dependent.update(created.results)
             found.append(created)
-    return found
+    return found if stamp.outputs[0] in dependent else None

@@ -11,7 +11,7 @@ from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.constants import read_literal
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.arrays.registry import Lowerings, Site, lowers
-from torchopt._backends.builtin import FROM_TENSOR, from_builtin
+from torchopt._backends.builtin import TO_TENSOR, from_builtin
 from torchopt._backends.lowerings import (
     elementwise,  # noqa: F401
     integers,  # noqa: F401
@@ -143,28 +143,13 @@ class ArrayTarget(Target):
         return held.as_size() if type_ is ty.INT else held
 
     def _read_tensor(self, operand: Value, type_: TensorType) -> Array:
-        """Every reader must see the same sizes, so there is one array."""
-        array = self.lowered[operand] = self.emit.wrap(self.cast_to_builtin(operand), type_.shape, type_.dtype)
+        """Every reader must see the same sizes, so there is one cast, where it dominates them all."""
+        emit, builder = self.emit, self.emit.builder
+        block = operand.producer.require_live() if operand.producer else block_of(operand)
+        before = operand.producer.next if operand.producer else block.first
+        cast = Op(TO_TENSOR, [operand], [emit.type_of(type_.shape, type_.dtype)], builder.loc)
+        array = self.lowered[operand] = emit.wrap(block.insert(cast, before).result, type_.shape, type_.dtype)
         return array
-
-    def cast_to_builtin(self, tensor: Value) -> Value:
-        """It stands where it dominates every reader."""
-        source, type_ = tensor.producer, tensor.tensor_type
-        wanted = self.emit.type_of(type_.shape, type_.dtype)
-        if source is not None and source.name == FROM_TENSOR and source.operands[0].type is wanted:
-            return source.operands[0]
-        block = source.require_live() if source else block_of(tensor)
-        cast = Op("torch_c.to_builtin_tensor", [tensor], [wanted], self.emit.builder.loc)
-        return block.insert(cast, source.next if source else block.first).result
-
-    def builtin_value(self, tensor: Value) -> Value | None:
-        """What holds a tensor of static sizes, or None if it is all one number and has no value."""
-        if (found := self.lowered.get(tensor)) is not None:
-            return None if _was_erased(found) else found.value
-        source = tensor.producer
-        if source is not None and source.name == FROM_TENSOR:
-            return source.operands[0]
-        return self.cast_to_builtin(tensor)
 
     def apply_lowering(self, op: Op) -> Any:
         if op.name == LITERAL:

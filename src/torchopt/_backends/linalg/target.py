@@ -10,11 +10,13 @@ from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.buffers import needs_copy
 from torchopt._backends.builtin import from_builtin, to_builtin
 from torchopt._backends.linalg import control_flow
-from torchopt._backends.linalg.constants import as_constant, lower_literals
+from torchopt._backends.linalg.constants import signless_data
 from torchopt._backends.linalg.natives import lowers
 from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.windows import LinalgEmitter
+from torchopt._backends.linalg.writer import StampingWriter
 from torchopt._driver.plan.context import PassContext
+from torchopt._driver.plan.options import value_text
 from torchopt._facts import types as ty
 from torchopt._facts.dtypes import DType
 from torchopt._facts.types import TensorType, Type
@@ -33,7 +35,6 @@ class LinalgTarget(ArrayTarget):
     def __init__(self, options: LinalgOptions) -> None:
         super().__init__(LinalgEmitter(options.allow_non_finites), lowers)
         self.emit.use_tm_tensor = options.use_tm_tensor
-        self.constants: dict[Op, Value] = {}  # for each literal that has been read
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
         self.emit.strict_sizes = all("torch.assume_strict_symbolic_shapes" in f.attributes for f in module.functions())
@@ -43,19 +44,9 @@ class LinalgTarget(ArrayTarget):
         if type_.dtype.kind == "quant":
             raise Declined("the scale and zero point of a quantized operand are not known here")
 
-    def _stamp(self, op: Op) -> bool:
-        return self.stamper.lower(op)
-
     def library_takes(self, op: Op) -> bool:
-        return op.name == literals.LITERAL
-
-    def cast_to_builtin(self, tensor: Value) -> Value:
-        source = tensor.producer
-        if source is None or source.name != literals.LITERAL or not tensor.tensor_type.dtype.is_float:
-            return super().cast_to_builtin(tensor)
-        if source not in self.constants:
-            self.constants[source] = as_constant(source, source.attributes["value"])
-        return self.constants[source]
+        """Nothing is left to the library. These ops stay until `finish` writes the graph out."""
+        return op.name == literals.LITERAL or self.stamper.takes(op)
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
         if op.name not in _RETYPING:
@@ -88,7 +79,15 @@ class LinalgTarget(ArrayTarget):
             end.set_operands(
                 [self.bind(self.emit.copy(self.read(x)), x.type) if needs_copy(x) else x for x in end.operands]
             )
-        lower_literals(module)
         self.cancel_casts(module)
         self.erase_unused(module)
-        module._to_native()  # so that no other pass meets an op that repeats another
+        has_branches = any(op.name == "func.func" and _has_blocks(op) for op in module.root.regions[0])
+        ctx.count("stamped", len(self.stamper.stamps))
+        module._to_native(StampingWriter(module._context, self.stamper.stamps, signless_data(module)))
+        if has_branches:  # the graph does not mirror such a function, so only the library's patterns can reach it
+            options = f"allow-non-finites={value_text(self.emit.allow_non_finites)}"
+            ctx.run_pipeline(module, f"func.func(convert-torch-to-linalg{{{options}}})")
+
+
+def _has_blocks(function: Op) -> bool:
+    return function.native is not None and len(function.native.regions[0].blocks) > 0

@@ -1,0 +1,81 @@
+"""Writes a legalized graph, whose stamped calls and literals are still Torch ops, as builtin ops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._backends.builtin import FROM_TENSOR, TO_TENSOR, builtin_type
+from torchopt._ir.bindings import ir
+from torchopt._ir.graph import Op, Value, values_in
+from torchopt._ir.literals import LITERAL
+from torchopt._ir.writer import Scope, Writer
+from torchopt._rewrite.stamps import Stamp
+
+_create = ir.Operation.create
+
+
+class StampingWriter(Writer):
+    """A Torch tensor is held as a builtin one, and cast only for an op that still takes Torch types."""
+
+    def __init__(self, context: Any, stamps: dict[Op, Stamp], signless: dict[Op, Any]) -> None:
+        """`signless` has the data of the integer literals."""
+        super().__init__(context)
+        self._stamps = stamps
+        self._signless = signless
+        self._builtin: dict[Value, Any] = {}
+        self._firsts: dict[Op, Any] = {}  # for each op of a stamp, its first native copy
+        for name in ("arith.constant", FROM_TENSOR):
+            self.is_registered(name)
+
+    def write_op(self, op: Op, point: Any, scope: Scope) -> None:
+        builtin, name = self._builtin, op.name
+        if (stamp := self._stamps.get(op)) is not None:
+            self._write_stamp(op, stamp, point, scope)
+        elif name == LITERAL:
+            result, data = op.results[0], self.attribute(self._signless.get(op, op.attributes["value"]))
+            types, loc = [self.types[builtin_type(result.type)]], self.location(op.loc)
+            builtin[result] = _create("arith.constant", types, [], {"value": data}, None, 0, loc, point).result
+        elif name == FROM_TENSOR and op.operands[0].type is builtin_type(op.result.type):
+            builtin[op.result] = self.values[op.operands[0]]
+        elif name == TO_TENSOR and op.operands[0] in builtin and op.result.type is builtin_type(op.operands[0].type):
+            self.values[op.result] = builtin[op.operands[0]]
+        else:
+            for tensor in values_in(op.operands):
+                if tensor in builtin:
+                    self.values[tensor] = self._cast(FROM_TENSOR, builtin[tensor], tensor.type, op, point)
+            super().write_op(op, point, scope)
+
+    def _cast(self, name: str, native: Any, type_: Any, user: Op, point: Any) -> Any:
+        return _create(name, [self.types[type_]], [native], None, None, 0, self.location(user.loc), point).result
+
+    def _write_stamp(self, op: Op, stamp: Stamp, point: Any, scope: Scope) -> None:
+        """Cloning a native op is several times faster than building it."""
+        values, builtin, loc = self.values, self._builtin, self.location(op.loc)
+        for placeholder, tensor in zip(stamp.placeholders, values_in(op.operands)):
+            if tensor in builtin:
+                values[placeholder] = builtin[tensor]
+            else:
+                values[placeholder] = self._cast(TO_TENSOR, values[tensor], placeholder.type, op, point)
+        for step in stamp.ops:
+            if (first := self._firsts.get(step)) is None:
+                super().write_op(step, point, scope)
+                native = self._firsts[step] = values[step.results[0]].owner.operation
+            else:
+                native = first.clone(point).operation
+                operands = native.operands
+                for at, operand in enumerate(step.operands):
+                    operands[at] = values[operand]
+                values[step.results[0]] = native.result
+            _relocate(native, step, loc)
+        builtin[op.results[0]] = values[stamp.outputs[0]]
+
+
+def _relocate(native: Any, like: Op, loc: Any) -> None:
+    """Gives one location to a native op and to the ops of its body. `like` has the same structure."""
+    native.location = loc
+    if like.regions:
+        body = native.regions[0].blocks[0]
+        for argument in body.arguments:
+            argument.set_location(loc)
+        for view in body:
+            view.operation.location = loc
