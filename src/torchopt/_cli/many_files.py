@@ -8,10 +8,10 @@ from collections import deque
 from contextlib import ExitStack
 from functools import partial
 
+from torchopt._cli.checks import check_files, pass_files
 from torchopt._cli.flags import Arguments, UsageError
 from torchopt._cli.one_file import Write, compile_source, read_source, warm_up
 from torchopt._cli.reporter import Reporter
-from torchopt._cli.settings import check_files, pass_files
 from torchopt._cli.statuses import status_of
 from torchopt._diagnostics import codes
 from torchopt._driver.files import AtomicFile, transaction

@@ -12,7 +12,6 @@ from torchopt._cli.reporter import Reporter
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._driver.job import Listener, Result, rerun, run_job
-from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.request import BYTECODE_MAGIC, INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Reproducing, Source
 
 Write = Callable[[bytes], None]
@@ -46,21 +45,14 @@ def compile_source(source: Source, job: Job, arguments: Arguments, write: Write,
 
 def warm_up(job: Job) -> None:
     """Loads here, once, what each of many workers would otherwise load for itself."""
+    from torchopt._driver.plan.planner import plan_of
+
     if any(item.instance for item in plan_of(job).passes):
         from torchopt._frontend import dispatch, specialize  # noqa: F401
         from torchopt._ir import reader, writer  # noqa: F401
         from torchopt._rules.registry import all_records
 
         all_records()
-
-
-def show_plan(job: Job, arguments: Arguments, reporter: Reporter) -> None:
-    plan = settings.checked_plan(arguments, job)
-    for warning in dict.fromkeys(plan.warnings):
-        reporter.message("warning", warning, codes.OUTDATED_COMMAND)
-    if arguments.values.get("dump-pass-pipeline"):
-        heading = f"Pass Manager with {len(plan.expansion.children or ())} passes:"
-        reporter.write(os.fsencode(f"{heading}\n{plan.expansion.indented()}\n\n"))
 
 
 def _split(source: Source, marker: str, repair: bool, reporter: Reporter) -> list[Source]:
@@ -82,7 +74,9 @@ def _split(source: Source, marker: str, repair: bool, reporter: Reporter) -> lis
 def _compile_chunk(job: Job, arguments: Arguments, write: Write, reporter: Reporter) -> int:
     values = arguments.values
     if values.get("run-reproducer"):
-        job = settings.with_reproducer(job, values)
+        from torchopt._cli.checks import show_plan, with_reproducer
+
+        job = with_reproducer(job, values)
         show_plan(job, arguments, reporter)
     if path := values.get("mlir-generate-reproducer"):
         from torchopt._driver.reproducers.capture import save
@@ -90,7 +84,7 @@ def _compile_chunk(job: Job, arguments: Arguments, write: Write, reporter: Repor
         save(job, Reproducing(file=path), rerun)
     job = job._replace(hooks=settings.hooks_for(job, values.get("report")))
     mode = values.get("verify-diagnostics")
-    result = run_job(job, _Forwarder(job, write, reporter, show_diagnostics=not mode))
+    result = run_job(job, _Forwarder(write, reporter, show_diagnostics=not mode))
     status = _verified(result, mode == "only-expected", reporter) if mode else result.status
     reporter.finish(result.reproducer, result.command)
     return status
@@ -108,9 +102,8 @@ def _verified(result: Result, only_expected: bool, reporter: Reporter) -> int:
 
 
 class _Forwarder(Listener):
-    def __init__(self, job: Job, write: Write, reporter: Reporter, show_diagnostics: bool) -> None:
+    def __init__(self, write: Write, reporter: Reporter, show_diagnostics: bool) -> None:
         self.wants_progress = reporter.shows_progress
-        self._passes = len(plan_of(job).passes) if self.wants_progress else 0
         self._write = write
         self._reporter = reporter
         self._show_diagnostics = show_diagnostics
@@ -128,7 +121,7 @@ class _Forwarder(Listener):
         if self._show_diagnostics:
             self._reporter.diagnostic(diagnostic, source)
 
-    def progress(self, activity: str, index: int, seconds: float) -> None:
+    def progress(self, activity: str, index: int, count: int, seconds: float) -> None:
         if not self._writing:
-            text = f"[{index + 1}/{self._passes}] running {activity}" if index >= 0 else activity
+            text = f"[{index + 1}/{count}] running {activity}" if index >= 0 else activity
             self._reporter.progress(text, seconds)

@@ -14,8 +14,14 @@ from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
 from torchopt._driver.files import AtomicFile, transaction
 from torchopt._driver.request import SUCCESS
-from torchopt._process.child import write_all
+from torchopt._process.child import CAN_FORK, write_all
 from torchopt._startup.imports import import_quickly
+
+# Without these, one worker does everything, and this process saves the time of loading the library and of unloading it.
+_NEED_A_PLAN = frozenset(
+    "output-dir split-input-file run-reproducer mlir-generate-reproducer verify-diagnostics load-pass-plugin "
+    "check-numerics report time-limit memory-limit".split()
+)
 
 
 class _Stopped(BaseException):
@@ -73,19 +79,27 @@ def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
         return SUCCESS
 
     from torchopt._cli import one_file, settings
-    from torchopt._ir.bindings import skip_generated_op_classes
 
-    skip_generated_op_classes()
-    job = settings.make_job(arguments)
-    if not values.get("run-reproducer"):
-        one_file.show_plan(job, arguments, reporter)
-    settings.check_combinations(arguments)
+    job, path = settings.make_job(arguments), arguments.inputs[0] if arguments.inputs else "-"
+
+    def check() -> int:
+        from torchopt._cli import checks
+        from torchopt._ir.bindings import skip_generated_op_classes
+
+        skip_generated_op_classes()
+        checks.check_command(job, arguments, reporter)
+        if "output-dir" not in values:
+            checks.check_files(job, arguments, {path: values.get("o", "-")})
+        return SUCCESS
+
+    if CAN_FORK and len(arguments.inputs) == 1 and os.path.isfile(path) and _NEED_A_PLAN.isdisjoint(values):
+        job = job._replace(prelude=lambda: status_of(check, reporter))
+    else:
+        check()
     if "output-dir" in values:
         from torchopt._cli.many_files import compile_files
 
         return compile_files(job, arguments, reporter)
-    path = arguments.inputs[0] if arguments.inputs else "-"
-    settings.check_files(job, arguments, {path: values.get("o", "-")})
     source = one_file.read_source(path, reporter)
     with transaction(), AtomicFile(values.get("o", "-"), ends_the_run=True) as output:
         status = one_file.compile_source(source, job, arguments, output.write, reporter)

@@ -10,11 +10,11 @@ import time
 
 import click
 
+from torchopt._cli.checks import pass_files
 from torchopt._cli.flags import UsageError
 from torchopt._cli.one_file import read_source
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
-from torchopt._cli.settings import pass_files
 from torchopt._cli.statuses import status_of
 from torchopt._debug.reduce import Reducer
 from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure, file_text

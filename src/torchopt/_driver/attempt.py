@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import time
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Note, from_plain
-from torchopt._driver import files, worker
-from torchopt._driver.reading import loading
-from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Source
+from torchopt._driver import files
+from torchopt._driver.request import INTERNAL_FAILURE, READING, REFUSED, SUCCESS, Job, Source
 from torchopt._process import child as process
 from torchopt._process.launch import start
 
@@ -31,8 +31,19 @@ class Listener:
     def diagnostic(self, diagnostic: Diagnostic, source: Source) -> None:
         pass
 
-    def progress(self, activity: str, index: int, seconds: float) -> None:
-        """`index` counts the passes of the expanded pipeline, and is -1 outside them."""
+    def progress(self, activity: str, index: int, count: int, seconds: float) -> None:
+        """`index` runs over the `count` passes of the expanded pipeline, and is -1 outside them."""
+
+
+def _work(argument: tuple[Job, bool], send: process.Send) -> None:
+    gc.disable()  # the process is short-lived, and a collection would walk the whole graph
+    job, add_lines = argument
+    if job.prelude and (status := job.prelude()):
+        send("rejected", status)
+        return
+    from torchopt._driver.worker import work  # the library is loaded here, unless the parent has needed it
+
+    work(job, add_lines, send)
 
 
 class Attempt:
@@ -43,15 +54,17 @@ class Attempt:
         self.source = job.source
         self.diagnostics: list[Diagnostic] = []
         self.held: list[Diagnostic | bytes] = []
-        self.activity = worker.READING
+        self.activity = READING
         self.index = -1  # of the pass that runs or failed
         self.started = False  # the input was read
         self.succeeded: bool | None = None
+        self.rejection = 0  # the status with which the job's prelude ended it
         self.unsure = False
         self.crashed = False
         self.exceeded = False
         self.inputs: bytes | None = None
         self._listener = listener or Listener()
+        self._count = 0
         self._log = b""
         self._staged: list[tuple[str, str]] = []
         try:
@@ -73,7 +86,7 @@ class Attempt:
         return [diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"]
 
     def _run(self, add_lines: bool) -> None:
-        child = start(worker.work, (self.job, add_lines))
+        child = start(_work, (self.job, add_lines))
         try:
             try:
                 excess = self._watch(child)
@@ -85,7 +98,7 @@ class Attempt:
             child.close()
         if excess:
             self.succeeded, self.exceeded = False, True
-            self._report(loading.error_at(self.source, f"{self.activity} {excess}", code=codes.INTERNAL_FAILURE))
+            self._report(self._failure(excess))
         elif self.succeeded is None:
             self._report_crash(exit_code)
 
@@ -101,7 +114,7 @@ class Attempt:
             seconds = time.monotonic() - start
             if job.time_limit and seconds > job.time_limit and self.succeeded is None:
                 return f"exceeded the time limit of {job.time_limit:g} s"
-            listener.progress(self.activity, self.index, seconds)
+            listener.progress(self.activity, self.index, self._count, seconds)
         return None
 
     def _handle(self, events: list[process.Event]) -> None:
@@ -114,8 +127,10 @@ class Attempt:
                     self.held.append(data) if self.held else self._listener.log(data)
                 case "diagnostic", plain:
                     self._report(from_plain(plain))
-                case "activity", activity, index:
-                    self.activity, self.index, self.started = activity, index, True
+                case "activity", activity, index, count:
+                    self.activity, self.index, self._count, self.started = activity, index, count, True
+                case "rejected", status:
+                    self.succeeded, self.rejection = False, status
                 case "repaired", data:
                     self.source = self.source._replace(data=data)
                 case "failed", index, unsure:
@@ -135,8 +150,10 @@ class Attempt:
             self._listener.diagnostic(diagnostic, self.source)
 
     def _report_crash(self, exit_code: int) -> None:
+        from torchopt._driver.reading.loading import cause_of_crash
+
         self.succeeded = False
-        if not self.started and (cause := loading.cause_of_crash(self.source)):
+        if not self.started and (cause := cause_of_crash(self.source)):
             self._report(cause)
             return
         self.crashed = True
@@ -150,8 +167,12 @@ class Attempt:
                 else f"ended the process with status {exit_code}"
             )
         last_words = [line for line in self._log.decode(errors="replace").splitlines() if _is_last_word(line)]
-        crash = loading.error_at(self.source, f"{self.activity} {how}", code=codes.INTERNAL_FAILURE)
-        self._report(crash._replace(notes=tuple(Note(line.strip()) for line in last_words[-2:])))
+        self._report(self._failure(how)._replace(notes=tuple(Note(line.strip()) for line in last_words[-2:])))
+
+    def _failure(self, what_happened: str) -> Diagnostic:
+        from torchopt._driver.reading.loading import error_at
+
+        return error_at(self.source, f"{self.activity} {what_happened}", code=codes.INTERNAL_FAILURE)
 
 
 def _is_last_word(line: str) -> bool:

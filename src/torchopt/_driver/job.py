@@ -23,21 +23,32 @@ Wrong pipeline text raises `PipelineError` before anything runs. The caller may 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._driver.attempt import Attempt, Listener
-from torchopt._driver.plan.planner import Plan, plan_of
 from torchopt._driver.plan.syntax import PipelineError
-from torchopt._driver.request import INTERNAL_FAILURE, Dumping, Job, Measuring, Printing, Reproducing, Source
+from torchopt._driver.request import (
+    INTERNAL_FAILURE,
+    Dumping,
+    Job,
+    Measuring,
+    Printing,
+    Reproducing,
+    Source,
+    has_own_locations,
+)
 from torchopt._driver.run.hooks import Hook, Step
-from torchopt._driver.worker import has_own_locations
-from torchopt._ir.module import Module
+
+if TYPE_CHECKING:
+    from torchopt._driver.plan.planner import Scheduled
+    from torchopt._ir.module import Module
 from torchopt._startup.tuples import NamedTuple
 
-__all__ = ["Job", "Listener", "PipelineError", "Printing", "Reproducing", "Result", "Source", "plan_of", "run_job"]
+__all__ = ["Job", "Listener", "PipelineError", "Printing", "Reproducing", "Result", "Source", "run_job"]
 
 
 class Result(NamedTuple):
@@ -79,12 +90,16 @@ class _Collector(Listener):
 
 def run_job(job: Job, listener: Listener | None = None) -> Result:
     """A listener gets the output, the log and the diagnostics as they come."""
-    plan, collector = plan_of(job), _Collector()
+    passes, collector = () if job.prelude else _passes_of(job), _Collector()
     listener = listener or collector
     # Hooks cannot be run a second time, so their diagnostics must have the lines from the start.
     lines_first = bool(job.hooks) and job.cite_lines and not (job.printing and job.printing.shows_locations)
     first = Attempt(job, listener, lines_first)
-    best = first if first.succeeded else _diagnose(first, plan)
+    if first.rejection:
+        return Result(first.rejection, b"", b"".join(collector.logs), (), job.source)
+    if job.prelude and not first.succeeded:
+        passes = _passes_of(job)
+    best = first if first.succeeded else _diagnose(first, passes)
     held = first.held
     if best is not first:
         held = [item for item in best.held if not isinstance(item, bytes)]
@@ -96,13 +111,19 @@ def run_job(job: Job, listener: Listener | None = None) -> Result:
     diagnostics = (*shown_first, *(item for item in held if not isinstance(item, bytes)))
     output = b"".join(collector.outputs) if first.succeeded else b""
     result = Result(best.status, output, b"".join(collector.logs), diagnostics, first.source, crashed=best.crashed)
-    if result.status and 0 <= best.index < len(plan.passes):
-        result = result._replace(failed_pass=plan.passes[best.index].name, failed_index=best.index)
+    if result.status and 0 <= best.index < len(passes):
+        result = result._replace(failed_pass=passes[best.index].name, failed_index=best.index)
     was_run = (best.started or best.crashed or best.exceeded) and {e.code for e in best.errors} != {codes.FILE_ERROR}
     may_be_expected = not job.explain and result.status != INTERNAL_FAILURE and job.reproducing == Reproducing()
     if result.status and job.reproducing and was_run and not may_be_expected:
         result = _with_reproducer(best.job._replace(source=first.source), result, best, listener)
     return result
+
+
+def _passes_of(job: Job) -> Sequence[Scheduled]:
+    from torchopt._driver.plan.planner import plan_of  # it loads the library
+
+    return plan_of(job).passes
 
 
 def quietly(job: Job) -> Job:
@@ -113,12 +134,13 @@ def quietly(job: Job) -> Job:
         dumping=Dumping(),
         measuring=Measuring(),
         reproducing=None,
+        prelude=None,
         summarize=None,
         writes_files=False,
     )
 
 
-def _diagnose(first: Attempt, plan: Plan) -> Attempt:
+def _diagnose(first: Attempt, passes: Sequence[Scheduled]) -> Attempt:
     """Runs a failed job again if that can name a better pass or a better line."""
     job = first.job._replace(source=first.source)
     if job.hooks and (first.crashed or first.exceeded) and first.index >= 0:
@@ -126,7 +148,7 @@ def _diagnose(first: Attempt, plan: Plan) -> Attempt:
         Attempt(quietly(job)._replace(hooks=hooks), add_lines=job.cite_lines)  # lets the hooks finish their files
     if job.hooks or not job.explain or first.exceeded or first.index < 0:
         return first
-    unverified = any(not item.verified for item in plan.passes[: first.index])
+    unverified = any(not item.verified for item in passes[: first.index])
     verify = job.verify_each is None and (first.unsure or (first.crashed and unverified))
     add_lines = job.cite_lines and not first.crashed and has_own_locations(job.source.view())
     if not (verify or add_lines):

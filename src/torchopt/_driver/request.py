@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchopt._startup.tuples import NamedTuple
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 SUCCESS, REFUSED, WRONG_USAGE, INTERNAL_FAILURE = 0, 1, 2, 70
 LARGE_BYTES = 1 << 24
 BYTECODE_MAGIC = b"ML\xefR"
+READING = "reading the input"  # a worker's first activity
 
 
 class ReproducerError(ValueError):
@@ -38,6 +39,10 @@ class Source(NamedTuple):
             import mmap
 
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def has_own_locations(text: Any) -> bool:
+    return text[:4] != BYTECODE_MAGIC and text.find(b"loc(") >= 0
 
 
 class Reading(NamedTuple):
@@ -119,4 +124,5 @@ class Job(NamedTuple):
     cite_lines: bool = True  # False saves the second run that finds the `.mlir` line of an op with its own location
     is_reproducer: bool = False  # the `mlir_reproducer` resource has been read, and is not printed again
     writes_files: bool = True  # False drops what the passes write, which else waits in `files.staged`
+    prelude: Callable[[], int] | None = None  # checks the job in the worker, in place of the caller; gives a status
     summarize: Any = None  # a function of the final `Module`, whose text is the output in place of the IR

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from functools import partial
@@ -14,26 +13,25 @@ from torchopt._driver import files
 from torchopt._driver.plan import library
 from torchopt._driver.plan.planner import Plan, Scheduled, make_plan
 from torchopt._driver.reading import loading, nesting
-from torchopt._driver.request import BYTECODE_MAGIC, Dumping, Job, Measuring, Printing
+from torchopt._driver.request import BYTECODE_MAGIC, READING, Dumping, Job, Measuring, Printing, has_own_locations
 from torchopt._driver.run.hooks import Probe
 from torchopt._driver.run.runner import Runner
 from torchopt._ir import bindings
 from torchopt._ir.module import Module
 from torchopt._process.child import Send, write_all
 
-READING, WRITING = "reading the input", "writing the output"
+WRITING = "writing the output"
 _NO_PASS = -1
 
 
-def work(argument: tuple[Job, bool], send: Send) -> None:
-    """The argument is a job, and whether to add `.mlir` lines to the locations."""
-    gc.disable()  # the process is short-lived, and a collection would walk the whole graph
+def work(job: Job, add_lines: bool, send: Send) -> None:
+    """`add_lines` puts `.mlir` lines into the locations."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * nesting.LIMIT))
     bindings.skip_generated_op_classes()
-    worker = _Worker(argument[0], send)
+    worker = _Worker(job, send)
     files.on_staging[:] = [partial(send, "staged")]
     try:
-        succeeded = worker.run(argument[1])
+        succeeded = worker.run(add_lines)
     except Exception as error:
         from torchopt._driver.run.failures import exception_in
 
@@ -59,7 +57,7 @@ class _Worker(Probe):
 
     def begin(self, activity: str, index: int = _NO_PASS) -> None:
         self.activity = activity
-        self.send("activity", activity, index)
+        self.send("activity", activity, index, len(self.indexes))
 
     def before(self, item: Scheduled, target: Any, depth: int) -> None:
         outer, index = self.running[-1] if depth else ("", self.indexes[id(item)])
@@ -183,7 +181,3 @@ class _Worker(Probe):
             del text
             op.print(file="-", **arguments)  # natively, with no copy in Python
         write_all(1, b"\n")
-
-
-def has_own_locations(text: Any) -> bool:
-    return text[:4] != BYTECODE_MAGIC and text.find(b"loc(") >= 0

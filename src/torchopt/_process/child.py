@@ -16,7 +16,7 @@ Event = tuple[Any, ...]
 Send = Callable[..., None]
 Work = Callable[[Any, Send], None]
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16  # what a pipe holds
 CAN_FORK = hasattr(os, "fork")
 
 

@@ -32,17 +32,20 @@ class _Loader(SourceFileLoader):
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        """None, for a package or anything unusual, leaves it to the finders that follow."""
+        """None leaves the module to the finders that follow."""
         if not (path and name.startswith(_OURS)):
             return None
-        folder, stem = path[0] + os.sep, name.rpartition(".")[2]
-        source, bytecode = f"{folder}{stem}.py", f"{folder}__pycache__{os.sep}{stem}{_BYTECODE}"
-        try:
-            spec = ModuleSpec(name, _Loader(name, source, bytecode, os.stat(source)), origin=source)
-        except OSError:
-            return None
-        spec.has_location, spec.cached = True, bytecode
-        return spec
+        last = name.rpartition(".")[2]
+        for folder, stem in ((path[0], last), (path[0] + os.sep + last, "__init__")):
+            source, bytecode = f"{folder}{os.sep}{stem}.py", f"{folder}{os.sep}__pycache__{os.sep}{stem}{_BYTECODE}"
+            try:
+                spec = ModuleSpec(name, _Loader(name, source, bytecode, os.stat(source)), origin=source)
+            except OSError:
+                continue
+            spec.has_location, spec.cached = True, bytecode
+            spec.submodule_search_locations = None if stem is last else [folder]
+            return spec
+        return None
 
 
 def import_quickly() -> None:

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from torchopt._cli import one_file, opt, settings  # noqa: F401 (loaded before the forks)
+from torchopt._cli import checks, one_file, opt  # noqa: F401 (loaded before the forks)
 
 TORCHOPT = str(Path(sys.executable).with_name("torchopt"))
 FRONTEND = "-torch-function-to-torch-backend-pipeline"

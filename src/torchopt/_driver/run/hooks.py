@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from torchopt._diagnostics.records import Diagnostic
-from torchopt._ir.module import Module
 from torchopt._startup.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from torchopt._driver.plan.planner import Scheduled
+    from torchopt._ir.module import Module
 
 
 class Step(NamedTuple):

@@ -1,0 +1,140 @@
+"""Checks the flags of `torchopt` against one another, the pipeline and the files. It needs the library."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from torchopt._cli.flags import FLAGS, Arguments, UsageError, spelt
+from torchopt._cli.paths import Use, check_paths
+from torchopt._cli.reporter import Reporter
+from torchopt._cli.settings import CRASH_REPRODUCER
+from torchopt._diagnostics import codes
+from torchopt._driver.plan.planner import Plan, UnknownPass, make_plan, plan_of
+from torchopt._driver.plan.syntax import nearest_match
+from torchopt._driver.request import Job, Reading
+
+_NEEDS = {
+    "inputs": ("check-numerics", "run-reproducer"),
+    "rtol": ("check-numerics", "run-reproducer"),
+    "atol": ("check-numerics", "run-reproducer"),
+    "emit-bytecode-version": ("emit-bytecode",),
+}
+_ONE_PER_RUN = ("report", CRASH_REPRODUCER, "mlir-generate-reproducer", "mlir-print-ir-tree-dir")
+_CONFLICTS = {
+    "output-dir": ("o", *_ONE_PER_RUN),
+    "no-repro": ("repro-dir", CRASH_REPRODUCER, "mlir-pass-pipeline-local-reproducer"),
+    "run-reproducer": ("pass-pipeline",),
+    "split-input-file": ("report",),
+    "list-unsupported": ("emit-bytecode",),
+}
+_WRITTEN = ("report", "mlir-generate-reproducer", CRASH_REPRODUCER)
+
+
+def check_command(job: Job, arguments: Arguments, reporter: Reporter) -> None:
+    """Raises `UsageError` or `PipelineError`."""
+    if not arguments.values.get("run-reproducer"):
+        show_plan(job, arguments, reporter)
+    _check_combinations(arguments)
+
+
+def _check_combinations(arguments: Arguments) -> None:
+    given = {name for name, value in arguments.values.items() if value is not False}
+    for name in given:
+        if name in _NEEDS and given.isdisjoint(_NEEDS[name]):
+            raise UsageError(f"`{spelt(name)}` has no effect without `{spelt(_NEEDS[name][0])}`")
+        for other in given.intersection(_CONFLICTS.get(name, ())):
+            raise UsageError(f"`{spelt(name)}` cannot be used with `{spelt(other)}`")
+    for name in given.intersection(("pass-pipeline", "run-reproducer")) if arguments.passes else ():
+        raise UsageError(f"`--{name}` cannot be used with passes as flags, such as `--{arguments.passes[0].name}`")
+    if len(arguments.inputs) > 1 and "output-dir" not in given:
+        names = ", ".join(f"`{name}`" for name in arguments.inputs[:3])
+        raise UsageError(f"there are several inputs ({names}), so `--output-dir` is needed")
+    if "memory-limit" in given and not os.path.exists("/proc/self/status"):
+        raise UsageError("`--memory-limit` is not supported on this system")
+
+
+def show_plan(job: Job, arguments: Arguments, reporter: Reporter) -> None:
+    plan = _checked_plan(arguments, job)
+    for warning in dict.fromkeys(plan.warnings):
+        reporter.message("warning", warning, codes.OUTDATED_COMMAND)
+    if arguments.values.get("dump-pass-pipeline"):
+        heading = f"Pass Manager with {len(plan.expansion.children or ())} passes:"
+        reporter.write(os.fsencode(f"{heading}\n{plan.expansion.indented()}\n\n"))
+
+
+def _checked_plan(arguments: Arguments, job: Job) -> Plan:
+    try:
+        plan = plan_of(job)
+        for element in arguments.passes if "pass-pipeline" in arguments.values else ():
+            make_plan(element.name)
+    except UnknownPass as error:
+        if any(element.name == error.name for element in arguments.passes):
+            raise _unknown_flag(error.name) from None
+        raise
+    planned = {item.name for item in plan.passes}
+    for name in {*job.dumping.before, *job.dumping.after} - planned:
+        if [item.name for item in make_plan(name).passes] != [name]:
+            raise UsageError(f"the IR is dumped around passes, and `{name}` is a pipeline; see `--dump-pass-pipeline`")
+    return plan
+
+
+def _unknown_flag(name: str) -> UsageError:
+    from torchopt._cli.refused_flags import REFUSED
+    from torchopt._driver.plan.catalog import all_names
+
+    if name in REFUSED:
+        return UsageError(f"`--{name}` is not supported: {REFUSED[name]}")
+    return UsageError(f"there is no flag or pass `{spelt(name)}`{nearest_match(name, [*FLAGS, *all_names()], '--')}")
+
+
+def with_reproducer(job: Job, values: dict[str, Any]) -> Job:
+    """The job's source is a reproducer. Its settings hold unless a flag was given for them."""
+    from torchopt._driver.reproducers.reproducer import job_from_reproducer, named_plugins
+
+    recorded = job_from_reproducer(job.source, job.upstream)
+    numerics = recorded.numerics or job.numerics
+    job = job._replace(
+        pipeline=recorded.pipeline,
+        upstream=values.get("upstream", recorded.upstream),
+        reading=Reading._make(map(max, recorded.reading, job.reading)),
+        numerics=numerics and numerics._replace(**{key: values[key] for key in numerics._fields if key in values}),
+        verify_each=values.get("verify-each", recorded.verify_each),
+        time_limit=job.time_limit or recorded.time_limit,
+        memory_limit=job.memory_limit or recorded.memory_limit,
+        is_reproducer=True,
+    )
+    try:
+        plan_of(job)
+    except UnknownPass as error:
+        if plugins := named_plugins(job.source):
+            raise UsageError(
+                f"there is no pass `{error.name}`; the reproducer was made with the plugins {', '.join(plugins)}, "
+                "which are never loaded by themselves: add `--load-pass-plugin` for those that you trust"
+            ) from None
+        raise
+    return job
+
+
+def pass_files(job: Job) -> dict[str, str]:
+    """The files that the passes touch, each with "read", "write" or "append"."""
+    pairs = [pair for item in plan_of(job).passes if item.instance for pair in item.instance._files().items()]
+    return dict(sorted(pairs, key=lambda pair: ["read", "append", "write"].index(pair[1])))
+
+
+def check_files(job: Job, arguments: Arguments, outputs: dict[str, str]) -> None:
+    """`outputs` has the path for each input."""
+    values, touched = arguments.values, pass_files(job)
+    if len(outputs) > 1 and "write" in touched.values():
+        raise UsageError("each input would replace the weights of the one before: set `append=true` to share the file")
+    check_paths(
+        [
+            *(Use("an input", path) for path in outputs),
+            *(Use("a plugin", path) for path in job.plugins if path.endswith(".py")),
+            *(Use("a response file", path) for path in arguments.response_files),
+            Use("`--inputs`", values.get("inputs")),
+            *(Use("the file of a pass", path, how != "read") for path, how in touched.items()),
+            *(Use(f"the output of `{source}`", path, True, source) for source, path in outputs.items()),
+            *(Use(f"`{spelt(name)}`", values.get(name), True) for name in _WRITTEN),
+        ]
+    )
