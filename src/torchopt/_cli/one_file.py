@@ -49,10 +49,12 @@ def warm_up(job: Job) -> None:
 
     if any(item.instance for item in plan_of(job).passes):
         from torchopt._frontend import dispatch, specialize  # noqa: F401
+        from torchopt._frontend.evaluator import load_handlers
         from torchopt._ir import reader, writer  # noqa: F401
         from torchopt._rules.registry import all_records
 
         all_records()
+        load_handlers()
 
 
 def _split(source: Source, marker: str, repair: bool, reporter: Reporter) -> list[Source]:

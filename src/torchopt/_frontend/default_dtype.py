@@ -17,9 +17,10 @@ from torchopt._rewrite.handles import Tensor
 def with_default_dtype(ev: Evaluator, name: str, operands: list[Operand]) -> list[Operand]:
     """The operands, changed so that a float result of integers or of numbers alone has the default dtype."""
     default = ev.program.default_dtype
-    schema = default is not dtypes.FLOAT32 and find_schema(name)
-    tensors = [x for x in values_in(operands) if isinstance(x.type, TensorType)] if schema else []
-    if not schema or not all(x.tensor_type.dtype.is_integral for x in tensors):
+    if default is dtypes.FLOAT32 or not (schema := find_schema(name)):
+        return operands
+    tensors = [x for x in values_in(operands) if isinstance(x.type, TensorType)]
+    if not all(x.tensor_type.dtype.is_integral for x in tensors):
         return operands
     is_float = "pointwise" in schema.tags and any(type_of(x).kind == "float" for x in operands)
     with suppress(TypeConflict, Undecidable):

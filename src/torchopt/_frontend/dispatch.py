@@ -6,23 +6,11 @@ from torchopt._analysis.messages import spelling, unknown_operator
 from torchopt._diagnostics import codes
 from torchopt._facts.schemas import find_schema
 from torchopt._facts.types import TensorType
-from torchopt._frontend.containers import operations as containers  # noqa: F401
-from torchopt._frontend.containers import splits  # noqa: F401
-
-# Importing these registers their handlers.
-from torchopt._frontend.control import (
-    branches,  # noqa: F401
-    calls,  # noqa: F401
-    loops,  # noqa: F401
-)
 from torchopt._frontend.control.optionals import evaluate_with_optionals
-from torchopt._frontend.evaluator import HANDLERS, Evaluator, Handler, handles, raise_if_lost
+from torchopt._frontend.evaluator import Evaluator, Handler, handler_named, handles, raise_if_lost
 from torchopt._frontend.extra_library import library_function
-from torchopt._frontend.folding import queries  # noqa: F401
 from torchopt._frontend.folding.scalars import evaluate_scalar_op, is_scalar_op
-from torchopt._frontend.memory import hidden_views  # noqa: F401
 from torchopt._frontend.memory.aliasing import operand_of
-from torchopt._frontend.memory.mutation import evaluate_mutation
 from torchopt._frontend.memory.views import evaluate_possible_alias, evaluate_view
 from torchopt._frontend.tensors import evaluate_functional, is_mutable
 from torchopt._frontend.values import Abstract, Refusal
@@ -43,6 +31,8 @@ def classify(op: Op) -> Handler:
         return evaluate_scalar_op
     aliases = {parameter.alias for parameter in schema.parameters if "Tensor" in parameter.type}
     if "w" in aliases:
+        from torchopt._frontend.memory.mutation import evaluate_mutation
+
         return evaluate_mutation
     is_view = "r" in aliases or op.name == "torch.aten._unsafe_view"
     if is_view and [result.type for result in schema.results] == ["Tensor"]:
@@ -56,7 +46,7 @@ def classify(op: Op) -> Handler:
 def _default_overload(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     op.name = op.name.removesuffix(".default")
     raise_if_lost(args)
-    return (HANDLERS.get(op.name) or classify(op))(ev, op, args)
+    return (handler_named(op.name) or classify(op))(ev, op, args)
 
 
 @handles(takes_lost=True)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import importlib
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from torchopt._analysis.bindings import Bindings
 from torchopt._diagnostics import codes
 from torchopt._facts.conditions import Facts
+from torchopt._facts.tables import rows_starting
 from torchopt._facts.types import Type
 from torchopt._frontend.heap import Heap, Region
 from torchopt._frontend.values import Abstract, Cause, Cell, Lost, MaybeNone, Raises, Refusal
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 Handler = Callable[["Evaluator", Op, list[Abstract]], Abstract]
 _H = TypeVar("_H", bound=Handler)
 
+# The module of each handler, so that a run imports only those that it needs.
+INDEX_PATH = os.path.join(os.path.dirname(__file__), "handlers.tsv")
 HANDLERS: dict[str, Handler] = {}
 _TAKES_LOST: set[Handler] = set()
 
@@ -40,6 +45,20 @@ def handles(*names: str, takes_lost: bool = False) -> Callable[[_H], _H]:
         return handler
 
     return register
+
+
+def handler_named(op_name: str) -> Handler | None:
+    """The handler of this overload, or else that of all the op's overloads."""
+    for name in (op_name, ".".join(op_name.split(".")[:3]) + ".*"):
+        for _, home in rows_starting(INDEX_PATH, name + "\t"):
+            importlib.import_module(f"torchopt._frontend.{home}")
+            return HANDLERS[name]
+    return None
+
+
+def load_handlers() -> None:
+    for name, _ in rows_starting(INDEX_PATH):
+        handler_named(name)
 
 
 class Settings(NamedTuple):
@@ -83,15 +102,16 @@ class Evaluator:
         self.memo: dict[Any, Any] = {}  # facts about output values that hold everywhere
         self.facts = Facts(lambda region: region.visible)
         self.bindings = Bindings()
-        self._handlers = dict(HANDLERS)
+        self._handlers: dict[str, Handler] = {}
         self._scoped: dict[Any, tuple[Any, Region]] = {}
 
     def run_block(self, block: Block) -> list[Abstract]:
         """Evaluates the block, whose arguments are in `env` already, and returns its terminator's operands."""
         env, handlers, call_loc = self.env, self._handlers, self.call_loc
-        op, last = block.first, block.terminator
-        while op is not last:
-            assert op is not None
+        last = block.terminator
+        for op in block:
+            if op is last:
+                break
             self.op, self.loc = op, op.loc if call_loc is None else (op.loc, call_loc)
             self.steps_left -= 1
             if self.steps_left < 0:
@@ -112,7 +132,6 @@ class Evaluator:
                 if raised.op is None:
                     raised.op, raised.loc = op, self.loc
                 raise
-            op = op.next
         return self.look_up(last.operands)
 
     def spend(self, steps: int) -> None:
@@ -126,8 +145,7 @@ class Evaluator:
         return [env[x] if type(x) is Value else self.look_up(x) if isinstance(x, list) else x for x in operands]
 
     def _handler_of(self, op: Op) -> Handler:
-        family = ".".join(op.name.split(".")[:3]) + ".*"
-        found = self._handlers[op.name] = HANDLERS.get(family) or self.settings.classify(op)
+        found = self._handlers[op.name] = handler_named(op.name) or self.settings.classify(op)
         return found
 
     def _lose_results(self, op: Op, problem: Refusal | Lost, call_loc: Location) -> None:

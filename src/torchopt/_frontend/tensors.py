@@ -16,7 +16,7 @@ from torchopt._frontend.default_dtype import with_default_dtype
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
 from torchopt._frontend.folding.queries import all_sizes, conflict, tensor_type_of
 from torchopt._frontend.folding.scalars import compute
-from torchopt._frontend.memory.aliasing import current, operand_of, read, write
+from torchopt._frontend.memory.aliasing import current, operand_of, write
 from torchopt._frontend.memory.objects import literal_value, stored_tensor
 from torchopt._frontend.result_types import checked, result_types
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal
@@ -51,7 +51,7 @@ def with_defaults(ev: Evaluator, name: str, args: list[Abstract]) -> list[Abstra
 
 def operands_of(ev: Evaluator, name: str, args: list[Abstract]) -> list[Operand]:
     try:
-        operands = [read(ev, x) if type(x) is Ref else x if type(x) is int else operand_of(ev, x) for x in args]
+        operands = [x if type(x) is Value or type(x) is int else operand_of(ev, x) for x in args]
     except Lost:
         raise_if_lost([_content(ev, arg) for arg in args])
         raise
@@ -95,7 +95,8 @@ def is_mutable(type_: Type) -> bool:
 
 
 def as_result(ev: Evaluator, value: Operand, declared: Type, origin: Any) -> Abstract:
-    if type(value) is Value and type(value.type) is TensorType and is_mutable(declared):
+    wants_mutable = declared.mutable if type(declared) is TensorType else is_mutable(declared)
+    if wants_mutable and type(value) is Value and type(value.type) is TensorType:
         return Ref(value, ev.heap.time, origin)
     return value
 
@@ -116,7 +117,7 @@ def evaluate_functional(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract
     if declared and type(declared[0]) is TensorType and declared[0].dtype_or_none in _MISNUMBERED:
         _correct_dtype_operand(name, operands, declared[0])
     operands = with_default_dtype(ev, name, operands)
-    new = Op(name, operands, result_types(ev, name, operands, declared), ev.loc, dict(op.attributes) or None)
+    new = Op(name, operands, result_types(ev, name, operands, declared), ev.loc, op.attributes.copy())
     ev.heap.region.block.insert(new)
     if op.operator is not None and not _is_registered(name):
         new.operator = op.operator

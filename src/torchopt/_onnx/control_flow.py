@@ -43,7 +43,8 @@ def run_region(ev: Evaluator, region: Block, arguments: Sequence[Abstract]) -> l
 def _torch(ev: Evaluator, name: str, *args: Abstract, result: types.Type = types.UNKNOWN_TENSOR) -> Abstract:
     """What the frontend makes of an op on lists."""
     name = "torch.aten." + name
-    handler = evaluator.HANDLERS.get(name) or evaluator.HANDLERS[".".join(name.split(".")[:3]) + ".*"]
+    handler = evaluator.handler_named(name)
+    assert handler is not None
     return handler(ev, Op(name, [None] * len(args), [result], ev.loc), list(args))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from torchopt._frontend.control.branches import branch, require
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
 from torchopt._frontend.tensors import evaluate_functional
 from torchopt._frontend.values import Abstract, MaybeNone
@@ -16,6 +15,8 @@ def _retyped(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if type(value) is not MaybeNone or kind in ("optional", "union", "any"):
         return value
     if op.name == "torch.aten._unwrap_optional":
+        from torchopt._frontend.control.branches import require
+
         require(ev, value.is_present, "RuntimeError: an optional value is None")
     return None if kind == "none" else value.value
 
@@ -29,6 +30,7 @@ def evaluate_with_optionals(ev: Evaluator, op: Op, args: list[Abstract]) -> Abst
     if at is None:
         raise_if_lost(args)
         return evaluate_functional(ev, op, args)
+    from torchopt._frontend.control.branches import branch  # most programs have none
 
     def side(operand: Abstract) -> list[Abstract]:
         found = evaluate_with_optionals(ev, op, [*args[:at], operand, *args[at + 1 :]])
