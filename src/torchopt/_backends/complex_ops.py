@@ -15,7 +15,7 @@ from torchopt._facts.dtypes import DType
 from torchopt._facts.schemas import find_schema, short_name
 from torchopt._facts.types import TensorType
 from torchopt._ir import literals
-from torchopt._ir.graph import Op, Value, values_in
+from torchopt._ir.graph import Op, Value
 from torchopt._rewrite.decompositions import Declined
 from torchopt._rewrite.handles import Scalar, Tensor
 from torchopt._rewrite.rewriter import Rewriter
@@ -36,10 +36,7 @@ def splits(op: Op) -> bool:
     if name in _PROJECTIONS:
         source = op.operands[0]
         return not _is_complex(source) or (source.producer is not None and source.producer.name == "torch.aten.complex")
-    for value in op.results + values_in(op.operands) if name in _RULES else ():
-        if "complex" in value.type.text and _is_complex(value):  # asked of every op, so the usual answer is quick
-            return True
-    return False
+    return name in _RULES and any(map(_is_complex, op.results + op.inputs()))
 
 
 def split(op: Op, rewriter: Rewriter) -> None:

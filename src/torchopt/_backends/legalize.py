@@ -111,7 +111,7 @@ class _Sweep:
         if name == ASSERT and self.drop_assertions and GUARD not in op.attributes:
             _drop_assertion(op, self.ctx)
             return
-        if not complex_ops.splits(op) and self.target.library_takes(op):
+        if self.target._stamps(op) or (not complex_ops.splits(op) and self.target.library_takes(op)):
             return
         if depth > _MAX_DEPTH or origin is self.endless:
             self.endless = origin

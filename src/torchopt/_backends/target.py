@@ -19,6 +19,10 @@ class Target:
     def prepare(self, module: Module, ctx: PassContext) -> None:
         """Work on the whole module before its ops are legalized."""
 
+    def _stamps(self, op: Op) -> bool:
+        """True if the op stays until `finish`, which puts a copy of a ready lowering in its place."""
+        return False
+
     def library_takes(self, op: Op) -> bool:
         """True only if the library's own pattern is known to be right for this op, with these operands."""
         raise NotImplementedError

@@ -6,7 +6,14 @@ from typing import Any
 
 from torchopt._compat.library import PassManager, binding_settings, ir, register_torch_dialect, register_type_caster
 
-__all__ = ["PassManager", "ir", "load_backend_dialects", "new_context", "skip_generated_op_classes"]
+__all__ = [
+    "PassManager",
+    "ir",
+    "load_backend_dialects",
+    "mentions_backend_dialect",
+    "new_context",
+    "skip_generated_op_classes",
+]
 
 
 def skip_generated_op_classes() -> None:
@@ -14,11 +21,12 @@ def skip_generated_op_classes() -> None:
     binding_settings.dialect_search_modules = []
 
 
-def new_context() -> Any:
-    """A context that can parse all that the library can."""
+def new_context(with_backends: bool = True) -> Any:
+    """A context that can parse all that the library can, or else once `load_backend_dialects` has been called."""
     context = ir.Context(load_on_create_dialects=[])
     register_torch_dialect(context)
-    load_backend_dialects(context)
+    if with_backends:
+        load_backend_dialects(context)
     register_type_caster(ir.Attribute.parse("dense<0> : tensor<i8>", context).typeid, replace=True)(_cast_dense)
     return context
 
@@ -30,6 +38,11 @@ def _cast_dense(attribute: Any) -> Any:
         return ir.DenseFPElementsAttr(attribute)
     is_integer = isinstance(element, ir.IntegerType | ir.IndexType)
     return (ir.DenseIntElementsAttr if is_integer else ir.DenseElementsAttr)(attribute)
+
+
+def mentions_backend_dialect(text: Any) -> bool:
+    """Whether this text or bytecode may need `load_backend_dialects`."""
+    return any(text.find(name) >= 0 for name in (b"torch_c", b"hlo", b"tm_tensor"))
 
 
 def load_backend_dialects(context: Any) -> None:

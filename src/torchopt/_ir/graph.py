@@ -159,7 +159,7 @@ class Op:
         found: list[Op] = []
         for region in self.regions:
             op = region.first
-            while op:
+            while op is not None:
                 found.append(op)
                 if op.regions:
                     found += op.walk()
@@ -185,7 +185,7 @@ class Block:
     def __iter__(self) -> Iterator[Op]:
         """Iterates over a copy, so the block may be edited meanwhile."""
         ops, op = [], self.first
-        while op:
+        while op is not None:
             ops.append(op)
             op = op.next
         return iter(ops)
@@ -231,7 +231,7 @@ def values_in(operands: Iterable[Operand]) -> list[Value]:
 _CONSTANT_TYPES = {
     int: types.INT, float: types.FLOAT, bool: types.BOOL, type(None): types.NONE, str: types.STR, Device: types.DEVICE
 }  # fmt: skip
-_INT_LIST = types.container_type("list", types.INT)
+INT_LIST = types.container_type("list", types.INT)
 
 
 def type_of(operand: Operand) -> Type:
@@ -248,7 +248,7 @@ def type_of(operand: Operand) -> Type:
 
 def _list_type(items: list[Operand]) -> Type:
     if set(map(type, items)) <= {int} or (found := set(map(type_of, items))) == {types.INT}:
-        return _INT_LIST
+        return INT_LIST
     present = {types.UNKNOWN_TENSOR if t.kind == "tensor" else t for t in found if t is not types.NONE}
     element = types.NUMBER if len(present) > 1 else next(iter(present), types.UNKNOWN_TENSOR)
     return types.container_type("list", types.container_type("optional", element) if types.NONE in found else element)

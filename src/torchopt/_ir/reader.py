@@ -9,7 +9,7 @@ from typing import Any
 
 from torchopt._facts.types import Type, parse_type
 from torchopt._ir.bindings import ir
-from torchopt._ir.graph import Block, Device, IRError, Op, Operand, TypedList, type_of
+from torchopt._ir.graph import INT_LIST, Block, Device, IRError, Op, Operand, TypedList, type_of
 
 _PLAIN, _NUMBER, _NONE, _TEXT, _LIST, _SYMBOL = "plain", "number", "none", "text", "list", "symbol"
 _FORMS = {
@@ -55,20 +55,29 @@ class _Types(dict[Any, Type]):
         return found
 
 
+class _Forms(dict[str, str | None]):
+    def __missing__(self, name: str) -> str | None:
+        found = self[name] = _FORMS.get(
+            name, _PLAIN if name in _ONLY_ATTRIBUTE or name.startswith(_NO_REGIONS) else None
+        )
+        return found
+
+
 class _Reader:
     def __init__(self) -> None:
         self.values: dict[int, Operand] = {}  # by a native value's hash, its address, so that its wrapper can go
         self.types = _Types()
+        self.forms = _Forms()
 
     def read_block(self, native: Any, in_module: bool) -> Block:
-        values, types, block = self.values, self.types, Block()
+        values, types, block, forms = self.values, self.types, Block(), self.forms
         for argument in native.arguments:
             value = values[hash(argument)] = block.add_argument(types[argument.type])
             block.argument_locs[value] = argument.location
         for view in native:
             op = view.operation
             name = op.name
-            form = _form_of(name)
+            form = forms[name]
             if form is _NUMBER:
                 values[hash(op.result)] = op.attributes["value"].value
             elif form is _PLAIN:
@@ -97,7 +106,7 @@ class _Reader:
         items, type_ = self.read_operands(native), self.types[result.type]
         if type_.params[0].kind in ("list", "dict"):
             return False
-        self.values[hash(result)] = items if type_of(items) is type_ else TypedList(items, type_)
+        self.values[hash(result)] = items if type_ is INT_LIST or type_of(items) is type_ else TypedList(items, type_)
         return True
 
     def read_symbol(self, native: Any, name: str) -> Op:
@@ -165,11 +174,6 @@ def _read_attributes(attributes: Any) -> dict[str, Any]:
 
 def _as_python(attribute: Any) -> Any:
     return attribute.value_bytes.decode(errors="surrogateescape") if type(attribute) is ir.StringAttr else attribute
-
-
-@cache
-def _form_of(name: str) -> str | None:
-    return _FORMS.get(name, _PLAIN if name in _ONLY_ATTRIBUTE or name.startswith(_NO_REGIONS) else None)
 
 
 @cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._facts.types import Type
-from torchopt._ir.bindings import ir
+from torchopt._ir.bindings import ir, load_backend_dialects, mentions_backend_dialect
 from torchopt._ir.graph import Attr, Block, Device, IRError, Location, Op, Operand, Value, type_of
 from torchopt._ir.locations import native_location
 
@@ -50,6 +50,7 @@ class Writer:
         self.types = _NativeTypes()
         self.attributes: dict[str, Any] = {}
         self.registered: dict[str, bool] = {}
+        self.has_backends = False
         self.call_sites: dict[int, Any] = {}
 
     def location(self, loc: Location) -> Any:
@@ -78,13 +79,11 @@ class Writer:
     def write_block(self, block: Block, native: Any, outer: Scope | None) -> None:
         scope = outer or Scope(native)
         point = ir.InsertionPoint(native)
-        op = block.first
-        while op:
+        for op in block:
             if op.native is None:
                 self.write_op(op, point, scope)
             else:
                 op.native.clone(point)
-            op = op.next
         if outer is None:
             scope.anchor.erase()
 
@@ -97,8 +96,9 @@ class Writer:
                 operands.append(values[x] if type(x) is Value else self.constant(x, loc, point, scope))
         except KeyError:
             raise IRError(f"{name} uses a value that was erased, or is not defined before it") from None
+        is_operator = op.operator is not None or not (self.registered.get(name) or self.is_registered(name))
         attributes = {key: self.attribute(value) for key, value in op.attributes.items()} if op.attributes else {}
-        if op.operator is not None or not (self.registered.get(name) or self.is_registered(name)):
+        if is_operator:
             attributes["name"] = self.attribute(op.operator or name)
             name = "torch.operator"
         elif name == "func.func":
@@ -126,6 +126,9 @@ class Writer:
         known = self.registered.get(name)
         if known is None:
             dialect = name.partition(".")[0]
+            if mentions_backend_dialect(dialect.encode(errors="replace")) and not self.has_backends:
+                load_backend_dialects(self.context)
+                self.has_backends = True
             try:
                 self.context.get_dialect_descriptor(dialect)
             except ValueError:

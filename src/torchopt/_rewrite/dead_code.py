@@ -52,11 +52,10 @@ def erase_dead_ops(root: Op) -> None:
 
 
 def _sweep(block: Block) -> None:
-    op = block.last
-    while op:
-        previous = op.previous
+    for op in reversed([*block]):
+        if op.results and op.results[0]._users and not op.regions:
+            continue  # as most ops do, and this runs for each of them several times
         if is_dead(op):
             op.erase()
         elif op.regions:
             erase_dead_ops(op)
-        op = previous

@@ -208,12 +208,13 @@ class Emitter:
     @contextmanager
     def inside(self, block: Block) -> Iterator[Block]:
         """Builds into a block whose op comes afterwards."""
-        self.outer[block] = self.builder._block
+        builder = self.builder
+        self.outer[block], before = builder._block, builder._before
+        builder._block, builder._before = block, None
         try:
-            with self.builder.inside(block):
-                yield block
+            yield block
         finally:
-            del self.outer[block]
+            builder._block, builder._before = self.outer.pop(block), before
 
     def values(self, operands: Sequence[Array | Value]) -> list[Value]:
         return [self.value_of(x) if isinstance(x, Array) else x for x in operands]

@@ -44,9 +44,11 @@ class LinalgTarget(ArrayTarget):
         if type_.dtype.kind == "quant":
             raise Declined("the scale and zero point of a quantized operand are not known here")
 
+    def _stamps(self, op: Op) -> bool:
+        return self.stamper.takes(op)
+
     def library_takes(self, op: Op) -> bool:
-        """Nothing is left to the library. These ops stay until `finish` writes the graph out."""
-        return op.name == literals.LITERAL or self.stamper.takes(op)
+        return op.name == literals.LITERAL
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
         if op.name not in _RETYPING:

@@ -42,7 +42,7 @@ def library_entries() -> dict[str, Entry]:
 @cache
 def shared_context() -> Any:
     """Nothing is ever parsed into it in this process, so every forked worker inherits it fresh."""
-    return new_context()
+    return new_context(with_backends=False)
 
 
 def _parse(element: Element) -> tuple[Element, ...]:

@@ -10,7 +10,7 @@ from torchopt._diagnostics.records import Diagnostic, Frame, Note, Position
 from torchopt._driver.reading import nesting
 from torchopt._driver.request import BYTECODE_MAGIC, LARGE_BYTES, Reading, Source
 from torchopt._driver.run.native_diagnostics import capture
-from torchopt._ir.bindings import ir
+from torchopt._ir.bindings import ir, load_backend_dialects, mentions_backend_dialect
 
 _UNNAMED = "-"  # what the library calls a buffer that is not a file
 Report = Callable[[Diagnostic], None]
@@ -64,6 +64,8 @@ def parse(source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
     is_bytecode = text[:4] == BYTECODE_MAGIC
     if not is_bytecode and nesting.might_be_too_deep(text) and (error := nesting_error(source)):
         return None, [error]
+    if len(text) >= LARGE_BYTES or mentions_backend_dialect(text):
+        load_backend_dialects(context)
     if source.data is None and source.name.isprintable() and source.name != "-":
         del text  # a large file would be resident twice
         return _call_parser(lambda: ir.Module.parseFile(source.name, context), context, source.name, source)
