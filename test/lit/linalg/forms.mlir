@@ -11,7 +11,7 @@ func.func @plain_product(%a: !torch.vtensor<[2,3],f32>, %b: !torch.vtensor<[3,4]
 }
 
 // ALONE-LABEL: func.func @dynamic_half_product(
-// ALONE:         torch_c.to_builtin_tensor
+// ALONE-SAME:    tensor<?x3xf16>
 // CHECK-LABEL: func.func @dynamic_half_product(
 // CHECK-NOT:     cf.assert
 // CHECK:         linalg.matmul {{.*}} -> tensor<?x4xf32>

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.signatures import convert_signatures, entry_points
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.buffers import needs_copy
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
@@ -27,7 +28,7 @@ _SCALAR_TYPES = {INT64: ty.INT, FLOAT64: ty.FLOAT, BOOL: ty.BOOL}
 
 class TensorsOnlyTarget(ArrayTarget):
     def prepare(self, module: Module, ctx: PassContext) -> None:
-        for function in _entry_points(module):
+        for function in entry_points(module):
             body = function.regions[0]
             for argument in body.arguments:
                 if argument.type.kind in SCALAR_DTYPES:
@@ -47,7 +48,7 @@ class TensorsOnlyTarget(ArrayTarget):
         return self.emit.builder.create(_TO_SCALAR, [held.value], [type_]).result
 
     def finish(self, module: Module, ctx: PassContext) -> None:
-        for function in _entry_points(module):
+        for function in entry_points(module):
             end = function.regions[0].terminator
             self.emit.insert_with(Rewriter(module, end))
             end.set_operands([self._as_result(operand) for operand in end.operands])
@@ -64,29 +65,13 @@ class TensorsOnlyTarget(ArrayTarget):
                 rewriter, scalar = Rewriter(module, op), _SCALAR_TYPES[self._held(op.result).dtype]
                 element = rewriter.create("tensor.extract", op.operands, [builtin_type(scalar)]).result
                 rewriter.replace(op, from_builtin(rewriter, element, scalar))
-        for function in _entry_points(module):
-            self._convert_signature(module, function.regions[0])
+        convert_signatures(module, self.emit)
         self.cancel_casts(module)
         self.erase_unused(module)
         self.tidy(module, ctx)
 
     def tidy(self, module: Module, ctx: PassContext) -> None:
         """The target's last changes, when every op is lowered."""
-
-    def _convert_signature(self, module: Module, body: Block) -> None:
-        """The library could do this, but it folds a returned uint8 constant back into a Torch literal and fails."""
-        end = body.terminator
-        rewriter = Rewriter(module, end)
-        end.set_operands([self._leaving(rewriter, x) if _is_plain(type_of(x)) else x for x in end.operands])
-        for argument in body.arguments:
-            if _is_plain(type_ := argument.type):
-                with rewriter.inside(body, body.first):
-                    argument.replace_uses(from_builtin(rewriter, argument, type_))
-                argument.type = self.emit.type_of(type_.shape, type_.dtype)  # type: ignore[attr-defined]
-
-    def _leaving(self, rewriter: Rewriter, result: Value) -> Value:
-        type_ = self.emit.type_of(result.tensor_type.shape, result.tensor_type.dtype)
-        return rewriter.create("torch_c.to_builtin_tensor", [result], [type_]).result
 
     def _held(self, scalar: Value) -> Array:
         """The tensor of rank 0 behind a lowered scalar."""
@@ -173,16 +158,3 @@ class TensorsOnlyTarget(ArrayTarget):
             following = counter + 1
         self._end_block(body, body.terminator.operands[not can_stop :], types, following)
         return emit.op_like(emit.while_op, start, carried, None, [condition, *take_regions(op)])[1 + can_stop :]
-
-
-def _is_plain(type_: Type) -> bool:
-    return isinstance(type_, TensorType) and type_.dtype.kind != "quant"
-
-
-def _entry_points(module: Module) -> list[Op]:
-    """The functions that nothing calls, whose signatures are ours to change."""
-    functions = module.functions()
-    if len(functions) == 1:
-        return functions
-    called = {str(op.attributes["callee"]) for op in module.walk() if op.name == "func.call"}
-    return [function for function in functions if f"@{function.attributes['sym_name']}" not in called]

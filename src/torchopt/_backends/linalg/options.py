@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from torchopt._backends.backend import INTEGER_KERNELS, NON_FINITES, Backend
+from torchopt._driver.plan.options import value_text
 from torchopt._driver.plan.passes import option
+
+# The patterns of `scf` stay out: they turn a branch into an `arith.select` of tensors, which the contract forbids.
+_CLEAN_UP = "func.func(canonicalize{filter-dialects=arith,cf,linalg,tensor max-iterations=1 region-simplify=disabled})"
 
 
 class LinalgOptions(Backend):
@@ -12,16 +16,11 @@ class LinalgOptions(Backend):
     use_tm_tensor: bool = option(True, "Use tm_tensor for sort, scan and scatter. If false, they become scf loops.")
 
     def library_steps(self) -> list[str]:
-        """Every op is lowered already, so only the signatures are left to convert.
+        return [_CLEAN_UP, "func.func(cse)", "torch-verify-linalg-on-tensors-backend-contract"]
 
-        The patterns of `scf` stay out: they turn a branch into an `arith.select` of tensors, which the contract
-        forbids.
-        """
-        patterns = "filter-dialects=arith,cf,linalg,tensor max-iterations=1 region-simplify=disabled"
-        return [
-            "torch-func-backend-type-conversion",
-            f"func.func(canonicalize{{{patterns}}})",
-            "func.func(cse)",
-            "func.func(torch-finalizing-backend-type-conversion)",
-            "torch-verify-linalg-on-tensors-backend-contract",
-        ]
+    def conversion_steps(self, with_patterns: bool) -> str:
+        """What `torch-legalize` runs inside itself if Torch types are left, as by calls or scalar arguments."""
+        patterns = f"func.func(convert-torch-to-linalg{{allow-non-finites={value_text(self.allow_non_finites)}}})"
+        steps = ["torch-func-backend-type-conversion", *[patterns] * with_patterns, _CLEAN_UP]
+        closing = [] if self.backend_legal_ops else ["func.func(torch-finalizing-backend-type-conversion)"]
+        return ",".join(steps + closing)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.signatures import convert_signatures
 from torchopt._backends.arrays.stamping import Stamper
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.buffers import needs_copy
@@ -16,7 +17,6 @@ from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.windows import LinalgEmitter
 from torchopt._backends.linalg.writer import StampingWriter
 from torchopt._driver.plan.context import PassContext
-from torchopt._driver.plan.options import value_text
 from torchopt._facts import types as ty
 from torchopt._facts.dtypes import DType
 from torchopt._facts.types import TensorType, Type
@@ -35,6 +35,7 @@ class LinalgTarget(ArrayTarget):
     def __init__(self, options: LinalgOptions) -> None:
         super().__init__(LinalgEmitter(options.allow_non_finites), lowers)
         self.emit.use_tm_tensor = options.use_tm_tensor
+        self.options = options
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
         self.emit.strict_sizes = all("torch.assume_strict_symbolic_shapes" in f.attributes for f in module.functions())
@@ -81,15 +82,22 @@ class LinalgTarget(ArrayTarget):
             end.set_operands(
                 [self.bind(self.emit.copy(self.read(x)), x.type) if needs_copy(x) else x for x in end.operands]
             )
+        # The graph does not mirror a declaration, or a function of several blocks.
+        is_mirrored = all(op.native is None for op in module.root.regions[0])
+        if is_mirrored:
+            convert_signatures(module, self.emit)
         self.cancel_casts(module)
         self.erase_unused(module)
-        has_branches = any(op.name == "func.func" and _has_blocks(op) for op in module.root.regions[0])
         ctx.count("stamped", len(self.stamper.stamps))
-        module._to_native(StampingWriter(module._context, self.stamper.stamps, signless_data(module)))
-        if has_branches:  # the graph does not mirror such a function, so only the library's patterns can reach it
-            options = f"allow-non-finites={value_text(self.emit.allow_non_finites)}"
-            ctx.run_pipeline(module, f"func.func(convert-torch-to-linalg{{{options}}})")
+        writer = StampingWriter(module._context, self.stamper.stamps, signless_data(module))
+        functions = module._to_native(writer).body
+        if not is_mirrored or any(type_.kind != "other" for type_ in writer.types):
+            ctx.run_pipeline(module, self.options.conversion_steps(with_patterns=not is_mirrored))
+        elif not self.options.backend_legal_ops:
+            _drop_torch_attributes(functions)
 
 
-def _has_blocks(function: Op) -> bool:
-    return function.native is not None and len(function.native.regions[0].blocks) > 0
+def _drop_torch_attributes(functions: Any) -> None:
+    for attributes in (view.operation.attributes for view in functions):
+        for name in [name for name in attributes if name.startswith("torch.")]:
+            del attributes[name]

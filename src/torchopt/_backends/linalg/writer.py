@@ -24,8 +24,7 @@ class StampingWriter(Writer):
         self._signless = signless
         self._builtin: dict[Value, Any] = {}
         self._firsts: dict[Op, Any] = {}  # for each op of a stamp, its first native copy
-        for name in ("arith.constant", FROM_TENSOR):
-            self.is_registered(name)
+        self.is_registered("arith.constant")
 
     def write_op(self, op: Op, point: Any, scope: Scope) -> None:
         builtin, name = self._builtin, op.name
@@ -46,6 +45,7 @@ class StampingWriter(Writer):
             super().write_op(op, point, scope)
 
     def _cast(self, name: str, native: Any, type_: Any, user: Op, point: Any) -> Any:
+        self.is_registered(name)
         return _create(name, [self.types[type_]], [native], None, None, 0, self.location(user.loc), point).result
 
     def _write_stamp(self, op: Op, stamp: Stamp, point: Any, scope: Scope) -> None:
