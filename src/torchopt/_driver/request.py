@@ -28,6 +28,17 @@ class Source(NamedTuple):
     data: bytes | None = None
     start: tuple[int, int] = (0, 0)  # for a later chunk of a split file, the line and column at which it starts
 
+    @property
+    def is_large(self) -> bool:
+        return (os.path.getsize(self.name) if self.data is None else len(self.data)) >= LARGE_BYTES
+
+    def tail(self, length: int) -> bytes:
+        if self.data is not None:
+            return self.data[-length:]
+        with open(self.name, "rb") as file:
+            file.seek(max(0, os.path.getsize(self.name) - length))
+            return file.read()
+
     def view(self) -> Any:
         """The contents as bytes, or as a memory map that is searched and sliced like bytes."""
         if self.data is not None:

@@ -88,7 +88,6 @@ class _Worker(Probe):
             return False
         plan = make_plan(job.pipeline, upstream=job.upstream, root=native.operation.name)
         module = Module(native)
-        del native  # so that it is freed when the graph takes its place
         if meter:
             meter.lap("Parser")
         succeeded = self.run_passes(module, plan, [meter] if meter else []) and self.write(module, meter)
@@ -169,15 +168,14 @@ class _Worker(Probe):
 
     def print_text(self, op: Any, printing: Printing) -> None:
         arguments = {**printing.arguments, "assume_verified": self.job.verify_each is not False}
-        text = self.job.source.view()
-        if text[-64:].rstrip().endswith(b"#-}") and b"external_resources" in text[-(1 << 16) :]:
+        tail = self.job.source.tail(1 << 16)
+        if tail.rstrip().endswith(b"#-}") and b"external_resources" in tail:
             from torchopt._driver.reproducers.resources import split_resources, with_resources
 
-            groups = {} if printing.use_local_scope else split_resources(text)[1]
+            groups = {} if printing.use_local_scope else split_resources(self.job.source.view())[1]
             if self.job.is_reproducer:
                 groups.pop("mlir_reproducer", None)
             write_all(1, with_resources(op.get_asm(binary=True, **arguments), groups))
         else:
-            del text
             op.print(file="-", **arguments)  # natively, with no copy in Python
         write_all(1, b"\n")

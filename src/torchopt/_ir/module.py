@@ -19,6 +19,7 @@ class Module:
         self._context = native.context
         self._native = native  # out of date while there is a graph, but it owns the ops that the graph copies whole
         self._graph: Op | None = None
+        self._replaced: Any = None  # the native module before this one; a short run is over before it need be freed
 
     @classmethod
     def parse(cls, text: str | bytes) -> Module:
@@ -53,7 +54,7 @@ class Module:
     def _to_native(self, writer: Writer | None = None) -> Any:
         """The native module, for a library pass to edit. Every op of the graph becomes stale."""
         if self._graph is not None:
-            self._native = self._snapshot(writer)
+            self._replaced, self._native = self._native, self._snapshot(writer)
             for op in self._graph.walk():
                 op.block = None
             self._graph = None

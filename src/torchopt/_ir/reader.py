@@ -19,7 +19,7 @@ _FORMS = {
 }  # fmt: skip
 _NO_REGIONS = ("torch.aten.", "torch.tensor_static_info_cast", "torch.nn_module_terminator", "func.return")
 _NO_OPERANDS = frozenset({"torch.tensor.literal", "torch.vtensor.literal", "torch.nn_module_terminator"})
-# Asking for an attribute by name is several times faster than listing them.
+# Asking for an attribute by name is faster than listing them.
 _ONLY_ATTRIBUTE = {
     "torch.slot": "name", "torch.prim.GetAttr": "name", "torch.prim.CallMethod": "name",
     "torch.tensor.literal": "value", "torch.vtensor.literal": "value",
@@ -165,11 +165,7 @@ class _Reader:
 
 
 def _read_attributes(attributes: Any) -> dict[str, Any]:
-    found = {}
-    for index in range(len(attributes)):
-        named = attributes[index]
-        found[named.name] = _as_python(named.attr)
-    return found
+    return {name: _as_python(attribute) for name, attribute in attributes.items()}
 
 
 def _as_python(attribute: Any) -> Any:

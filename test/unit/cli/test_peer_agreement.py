@@ -12,7 +12,6 @@ from torchopt._cli.flags import ALIASES, FLAGS
 from torchopt._cli.refused_flags import REFUSED as REFUSED_FLAGS
 from torchopt._driver import request
 from torchopt._driver.plan.library import library_entries
-from torchopt._driver.reading import loading
 from torchopt._driver.reading.large_text import parse_in_parts
 from torchopt._ir.bindings import ir, new_context
 
@@ -254,7 +253,6 @@ def test_large_resources_are_read_as_the_library_reads_them(old, new, in_parts, 
     context = new_context()
     assert (parse_in_parts(text.encode(), lambda part: ir.Module.parse(part, context)) is not None) == in_parts
     monkeypatch.setitem(INPUTS, "large", text)
-    for module in (request, loading):
-        monkeypatch.setattr(module, "LARGE_BYTES", 1)
+    monkeypatch.setattr(request, "LARGE_BYTES", 1)
     both("large -mlir-print-debuginfo")
     both("large -emit-bytecode")

@@ -11,7 +11,9 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Site
 from torchopt._backends.arrays.target import ArrayTarget
+from torchopt._backends.arrays.writer import StampingWriter
 from torchopt._backends.buffers import VIEW, is_view
+from torchopt._driver.plan.context import PassContext
 from torchopt._ir.graph import Op, Operand, Value
 from torchopt._ir.module import Module
 from torchopt._rewrite.decompositions import Declined
@@ -21,7 +23,7 @@ from torchopt._rewrite.stamps import Stamp, has_static_tensors, signature_of
 
 class Stamper:
     def __init__(self, target: ArrayTarget, module: Module) -> None:
-        self.stamps: dict[Op, Stamp] = {}
+        self._stamps: dict[Op, Stamp] = {}
         self._views: set[Stamp] = set()  # those whose output lies in the memory of their input
         self._target = target
         self._module = module
@@ -42,10 +44,17 @@ class Stamper:
         for tensor in inputs:
             if tensor in lowered and lowered[tensor].value is None:
                 return False  # it is all one number, which the lowering can fold
-        self.stamps[op] = stamp
+        self._stamps[op] = stamp
         if stamp in self._views:
             op.attributes[VIEW] = True
         return True
+
+    def write(self, ctx: PassContext, constants: dict[Op, Any]) -> bool:
+        """Writes the graph out, so that no later pass meets a stamped op. True if no Torch type is left."""
+        ctx.count("stamped", len(self._stamps))
+        writer = StampingWriter(self._module._context, self._stamps, constants)
+        self._module._to_native(writer)
+        return all(type_.kind == "other" for type_ in writer.types)
 
     def _record(self, op: Op) -> Stamp | None:
         emit, stamp, rewriter = self._target.emit, Stamp(), Rewriter(self._module, op)

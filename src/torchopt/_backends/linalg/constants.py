@@ -1,4 +1,4 @@
-"""The data of integer literals in signless types, which `arith.constant` needs."""
+"""The data of literals as `arith.constant` needs it, which for integers is in a signless type."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ from torchopt._ir.module import Module
 from torchopt._ir.writer import write_module
 
 
-def signless_data(module: Module) -> dict[Op, Any]:
+def constant_data(module: Module) -> dict[Op, Any]:
+    found = {op: op.attributes["value"] for op in module.walk() if op.name == LITERAL}
+    integers = [op for op in found if op.results[0].tensor_type.dtype.kind in ("int", "quant")]
+    return found | _signless_data(integers, module._context) if integers else found
+
+
+def _signless_data(literals: list[Op], context: Any) -> dict[Op, Any]:
     """The bindings cannot retype data without copying it, so the library's pass does that on a module of its own."""
-    context, literals = module._context, [op for op in module.walk() if op.name == LITERAL]
-    if not (literals := [op for op in literals if op.result.tensor_type.dtype.kind in ("int", "quant")]):
-        return {}
     body, top = Block(), Block()
     copies: list[Value] = [
         body.insert(Op(LITERAL, [], [op.result.type], op.loc, op.attributes)).result for op in literals

@@ -11,11 +11,10 @@ from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.buffers import needs_copy
 from torchopt._backends.builtin import from_builtin, to_builtin
 from torchopt._backends.linalg import control_flow
-from torchopt._backends.linalg.constants import signless_data
+from torchopt._backends.linalg.constants import constant_data
 from torchopt._backends.linalg.natives import lowers
 from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.windows import LinalgEmitter
-from torchopt._backends.linalg.writer import StampingWriter
 from torchopt._driver.plan.context import PassContext
 from torchopt._facts import types as ty
 from torchopt._facts.dtypes import DType
@@ -88,13 +87,11 @@ class LinalgTarget(ArrayTarget):
             convert_signatures(module, self.emit)
         self.cancel_casts(module)
         self.erase_unused(module)
-        ctx.count("stamped", len(self.stamper.stamps))
-        writer = StampingWriter(module._context, self.stamper.stamps, signless_data(module))
-        functions = module._to_native(writer).body
-        if not is_mirrored or any(type_.kind != "other" for type_ in writer.types):
+        is_converted = self.stamper.write(ctx, constant_data(module))
+        if not (is_mirrored and is_converted):
             ctx.run_pipeline(module, self.options.conversion_steps(with_patterns=not is_mirrored))
         elif not self.options.backend_legal_ops:
-            _drop_torch_attributes(functions)
+            _drop_torch_attributes(module._to_native().body)
 
 
 def _drop_torch_attributes(functions: Any) -> None:

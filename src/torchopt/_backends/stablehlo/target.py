@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from torchopt._backends.arrays.stamping import Stamper
 from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.stablehlo.natives import lowers
 from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._backends.stablehlo.structured import StablehloEmitter
+from torchopt._driver.plan.context import PassContext
 from torchopt._facts import dtypes
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Op
+from torchopt._ir.module import Module
 from torchopt._rewrite.decompositions import Declined
 
 
@@ -17,6 +20,16 @@ class StablehloTarget(TensorsOnlyTarget):
 
     def __init__(self, options: StablehloOptions) -> None:
         super().__init__(StablehloEmitter(options), lowers)
+
+    def prepare(self, module: Module, ctx: PassContext) -> None:
+        super().prepare(module, ctx)
+        self.stamper = Stamper(self, module)
+
+    def _stamps(self, op: Op) -> bool:
+        return self.stamper.takes(op)
+
+    def tidy(self, module: Module, ctx: PassContext) -> None:
+        self.stamper.write(ctx, {})
 
     def library_takes(self, op: Op) -> bool:
         return super().library_takes(op) and op.result.tensor_type.dtype is not dtypes.COMPLEX32

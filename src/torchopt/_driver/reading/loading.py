@@ -8,7 +8,7 @@ from typing import Any
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic, Frame, Note, Position
 from torchopt._driver.reading import nesting
-from torchopt._driver.request import BYTECODE_MAGIC, LARGE_BYTES, Reading, Source
+from torchopt._driver.request import BYTECODE_MAGIC, Reading, Source
 from torchopt._driver.run.native_diagnostics import capture
 from torchopt._ir.bindings import ir, load_backend_dialects, mentions_backend_dialect
 
@@ -64,7 +64,7 @@ def parse(source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
     is_bytecode = text[:4] == BYTECODE_MAGIC
     if not is_bytecode and nesting.might_be_too_deep(text) and (error := nesting_error(source)):
         return None, [error]
-    if len(text) >= LARGE_BYTES or mentions_backend_dialect(text):
+    if source.is_large or mentions_backend_dialect(text):
         load_backend_dialects(context)
     if source.data is None and source.name.isprintable() and source.name != "-":
         del text  # a large file would be resident twice
@@ -79,8 +79,7 @@ def parse(source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
 
 
 def _parse_large(source: Source, context: Any) -> Any:
-    text = source.view()
-    if len(text) < LARGE_BYTES or text[:4] == BYTECODE_MAGIC:
+    if not source.is_large or (text := source.view())[:4] == BYTECODE_MAGIC:
         return None
     from torchopt._driver.reading.large_text import parse_in_parts
 

@@ -1,4 +1,4 @@
-"""Writes a legalized graph, whose stamped calls and literals are still Torch ops, as builtin ops."""
+"""Writes a legalized graph, whose stamped calls are still Torch ops."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 from torchopt._backends.builtin import FROM_TENSOR, TO_TENSOR, builtin_type
 from torchopt._ir.bindings import ir
 from torchopt._ir.graph import Op, Value, values_in
-from torchopt._ir.literals import LITERAL
 from torchopt._ir.writer import Scope, Writer
 from torchopt._rewrite.stamps import Stamp
 
@@ -17,11 +16,11 @@ _create = ir.Operation.create
 class StampingWriter(Writer):
     """A Torch tensor is held as a builtin one, and cast only for an op that still takes Torch types."""
 
-    def __init__(self, context: Any, stamps: dict[Op, Stamp], signless: dict[Op, Any]) -> None:
-        """`signless` has the data of the integer literals."""
+    def __init__(self, context: Any, stamps: dict[Op, Stamp], constants: dict[Op, Any]) -> None:
+        """`constants` has the data of each literal that is to be an `arith.constant`."""
         super().__init__(context)
         self._stamps = stamps
-        self._signless = signless
+        self._constants = constants
         self._builtin: dict[Value, Any] = {}
         self._firsts: dict[Op, Any] = {}  # for each op of a stamp, its first native copy
         self.is_registered("arith.constant")
@@ -30,8 +29,8 @@ class StampingWriter(Writer):
         builtin, name = self._builtin, op.name
         if (stamp := self._stamps.get(op)) is not None:
             self._write_stamp(op, stamp, point, scope)
-        elif name == LITERAL:
-            result, data = op.results[0], self.attribute(self._signless.get(op, op.attributes["value"]))
+        elif op in self._constants:
+            result, data = op.results[0], self.attribute(self._constants[op])
             types, loc = [self.types[builtin_type(result.type)]], self.location(op.loc)
             builtin[result] = _create("arith.constant", types, [], {"value": data}, None, 0, loc, point).result
         elif name == FROM_TENSOR and op.operands[0].type is builtin_type(op.result.type):
