@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 
 def _metadata_folders() -> Iterator[str]:
@@ -13,7 +14,8 @@ def _metadata_folders() -> Iterator[str]:
             names = os.listdir(folder or ".")
         except OSError:
             continue
-        yield from (os.path.join(folder, name) for name in names if name.endswith((".dist-info", ".egg-info")))
+        prefix = os.path.join(folder, "")
+        yield from [prefix + name for name in names if name.endswith((".dist-info", ".egg-info"))]
 
 
 def version_of(package: str) -> str:
@@ -27,10 +29,8 @@ def version_of(package: str) -> str:
 def any_entry_point_in(group: str) -> bool:
     heading = f"[{group}]".encode()
     for folder in _metadata_folders():
-        try:
-            with open(os.path.join(folder, "entry_points.txt"), "rb", buffering=0) as file:
+        if os.access(path := f"{folder}{os.sep}entry_points.txt", os.R_OK):  # few packages have one
+            with suppress(OSError), open(path, "rb", buffering=0) as file:
                 if heading in file.readall():
                     return True
-        except OSError:
-            continue
     return False

@@ -40,6 +40,13 @@ def work(job: Job, add_lines: bool, send: Send) -> None:
     send("done", succeeded)
 
 
+def _hides_locations(job: Job, plan: Plan) -> bool:
+    """Whether only our own pipelines run, and no location is printed. A failure inside one of them is run again."""
+    is_ours = all(item.origin == "torchopt" for item in plan.written)
+    is_watched = job.hooks or job.dumping != Dumping() or job.verify_each is not None or not job.explain
+    return is_ours and not is_watched and job.printing is not None and not job.printing.shows_locations
+
+
 class _Worker(Probe):
     def __init__(self, job: Job, send: Send) -> None:
         self.job = job
@@ -88,6 +95,7 @@ class _Worker(Probe):
             return False
         plan = make_plan(job.pipeline, upstream=job.upstream, root=native.operation.name)
         module = Module(native)
+        module._hides_locations = not add_lines and _hides_locations(job, plan)
         if meter:
             meter.lap("Parser")
         succeeded = self.run_passes(module, plan, [meter] if meter else []) and self.write(module, meter)

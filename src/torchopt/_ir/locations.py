@@ -10,7 +10,7 @@ from torchopt._diagnostics.records import ONNX_NODE, Frame, Position
 from torchopt._ir.bindings import ir
 from torchopt._ir.graph import Location
 
-_ESCAPE = re.compile(rb"\\(?:([0-9A-F]{2})|\\)")
+_ESCAPE = rb"\\(?:([0-9A-F]{2})|\\)"
 
 
 def native_location(loc: Location, call_sites: dict[int, Any] | None = None) -> Any:
@@ -70,7 +70,7 @@ def _quoted_text(loc: Any) -> str:
     if (name := cast(ir.NameLoc, loc)) and not cast(ir.UnknownLoc, name.child_loc):
         return ""
     escaped = str(loc).partition('"')[2].rpartition('"')[0].encode()
-    return os.fsdecode(_ESCAPE.sub(lambda match: bytes.fromhex(match[1].decode()) if match[1] else b"\\", escaped))
+    return os.fsdecode(re.sub(_ESCAPE, lambda match: bytes.fromhex(match[1].decode()) if match[1] else b"\\", escaped))
 
 
 def cast(kind: Any, loc: Any) -> Any:

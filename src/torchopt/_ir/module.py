@@ -19,6 +19,7 @@ class Module:
         self._context = native.context
         self._native = native  # out of date while there is a graph, but it owns the ops that the graph copies whole
         self._graph: Op | None = None
+        self._hides_locations = False  # if nobody will see them, the writer leaves out their costly details
         self._replaced: Any = None  # the native module before this one; a short run is over before it need be freed
 
     @classmethod
@@ -47,8 +48,10 @@ class Module:
         """The native module as it is now, for reading only. The graph stays valid."""
         if self._graph is None:
             return self._native
-        from torchopt._ir.writer import write_module
+        from torchopt._ir.writer import Writer, write_module
 
+        writer = writer or Writer(self._context)
+        writer.has_details = not self._hides_locations
         return write_module(self._graph, self._context, writer)
 
     def _to_native(self, writer: Writer | None = None) -> Any:

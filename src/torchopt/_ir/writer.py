@@ -51,9 +51,12 @@ class Writer:
         self.attributes: dict[str, Any] = {}
         self.registered: dict[str, bool] = {}
         self.has_backends = False
+        self.has_details = True  # whether a location has its chain of calls, and each copy of a body its own
         self.call_sites: dict[int, Any] = {}
 
     def location(self, loc: Location) -> Any:
+        while type(loc) is tuple and not self.has_details:
+            loc = loc[0]
         return native_location(loc, self.call_sites) if type(loc) is tuple or loc is None else loc
 
     def attribute(self, value: Any) -> Any:

@@ -65,16 +65,14 @@ class StampingWriter(Writer):
                 for at, operand in enumerate(step.operands):
                     operands[at] = values[operand]
                 values[step.results[0]] = native.result
-            _relocate(native, step, loc)
+            native.location = loc
+            if step.regions and self.has_details:
+                _relocate(native.regions[0].blocks[0], loc)
         builtin[op.results[0]] = values[stamp.outputs[0]]
 
 
-def _relocate(native: Any, like: Op, loc: Any) -> None:
-    """Gives one location to a native op and to the ops of its body. `like` has the same structure."""
-    native.location = loc
-    if like.regions:
-        body = native.regions[0].blocks[0]
-        for argument in body.arguments:
-            argument.set_location(loc)
-        for view in body:
-            view.operation.location = loc
+def _relocate(body: Any, loc: Any) -> None:
+    for argument in body.arguments:
+        argument.set_location(loc)
+    for view in body:
+        view.operation.location = loc

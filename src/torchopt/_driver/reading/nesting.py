@@ -10,13 +10,14 @@ from typing import Any
 LIMIT = 1000
 _PIECE = 1 << 16
 _TO_PARENTHESES = bytes.maketrans(b"[{<]}>", b"((()))")
-_OTHERS = bytes(sorted(set(range(256)) - set(b"([{<)]}>")))
+_OTHERS = bytes(sorted(set(range(256)) - set(b"([{<)]}>-01")))  # the digits keep `<-1>` from turning into an arrow
 STRING_OR_COMMENT = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//[^\n]*+'
 
 
 def might_be_too_deep(text: Any) -> bool:
     """A quick estimate, which also counts the brackets in strings and comments."""
-    brackets = b"".join(piece.replace(b"->", b"").translate(_TO_PARENTHESES, _OTHERS) for piece in _pieces(text))
+    kept = b"".join(piece.translate(None, _OTHERS) for piece in _pieces(text))
+    brackets = kept.replace(b"->", b"").translate(_TO_PARENTHESES, b"-01")
     rounds = 8
     for _ in range(rounds):
         brackets = brackets.replace(b"()", b"")
