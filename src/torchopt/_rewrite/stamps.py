@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from torchopt._facts.errors import TypeConflict, Undecidable
 from torchopt._facts.types import TensorType, Type
 from torchopt._ir.graph import IRError, Op, Operand, TypedList, Value, values_in
+from torchopt._rewrite.dead_code import is_dead
 from torchopt._rewrite.decompositions import Declined, Decomposition
 from torchopt._rewrite.handles import unwrap
 from torchopt._rewrite.rewriter import Decline, Rewriter
@@ -125,9 +126,15 @@ def _record(op: Op, rewriter: Rewriter, decomposition: Decomposition) -> Stamp |
         results = rewriter._results_of(op, decomposition, hidden(op.operands))
         return [unwrap(result) for result in results]
 
-    if not stamp.build(outputs) or any(created.regions for created in rewriter._created):
+    is_built = stamp.build(outputs) and len(stamp.outputs) == len(op.results)
+    if not is_built or any(created.regions for created in rewriter._created):
         rewriter._roll_back(0)
         return None
-    stamp.take(rewriter._created)
+    stamp.outputs = [new if old.has_users else None for new, old in zip(stamp.outputs, op.results)]
+    needed = set(values_in(stamp.outputs))
+    for created in reversed(rewriter._created):
+        if needed.isdisjoint(created.results) and is_dead(created):
+            created.erase()
+    stamp.take([created for created in rewriter._created if created.block is not None])
     rewriter._created.clear()
     return stamp
