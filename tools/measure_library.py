@@ -1,7 +1,7 @@
-"""Measures which of the library's own patterns are right, and writes `src/torchopt/_backends/support.tsv`.
+"""Measures which of the library's patterns for TOSA are right, and writes `_backends/tosa/support.tsv`.
 
 Each candidate op runs on OpInfo's samples, and on the same samples filled with extreme values, through the library's
-steps alone. A dtype is listed only if every sample matches eager PyTorch. Run it when the library's pin changes.
+steps alone. An op is right only if every sample matches eager PyTorch. Run it when the library's pin changes.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from stamps import stamp
 from torch.utils._pytree import tree_map_only
 
 from torchopt._backends.backend import backends
-from torchopt._backends.support import TABLE_PATH, plain_form
+from torchopt._backends.tosa.support import TABLE_PATH, is_plain
 from torchopt._interp.errors import CannotRun
 from torchopt._interp.isolation import isolated
 
@@ -32,40 +32,35 @@ CANDIDATES = """
     exp tanh sigmoid relu gelu maximum minimum view unsqueeze permute transpose.int slice.Tensor cat sum.dim_IntList
     mm bmm matmul
 """.split()
-DTYPES = (torch.float32, torch.float16, torch.int64, torch.uint8)
 SAMPLES = 8
 
 
 def with_extremes(tensor):
-    if tensor.is_floating_point():
-        extremes = [math.nan, math.inf, -math.inf, 0.0, -80.0, 80.0]
-    else:
-        extremes = [torch.iinfo(tensor.dtype).max, torch.iinfo(tensor.dtype).min + 1]
+    extremes = [math.nan, math.inf, -math.inf, 0.0, -80.0, 80.0]
     flat = tensor.flatten().clone()
     count = min(len(extremes), len(flat))
     flat[torch.randperm(len(flat))[:count]] = torch.tensor(extremes[:count], dtype=tensor.dtype)
     return flat.reshape(tensor.shape)
 
 
-def plain_calls(name, dtype):
-    def is_plain(call):
-        op = harness.op_module(name, *call[0], **call[1])[0].functions()[0].regions[0].first
-        return plain_form(op) == (harness.DTYPES[dtype].name, "static")
+def plain_calls(name, dtype=torch.float32):
+    def is_plain_call(call):
+        return is_plain(harness.op_module(name, *call[0], **call[1])[0].functions()[0].regions[0].first)
 
     calls = aten_samples.calls(name, dtype)
     if name.endswith(".Scalar"):  # OpInfo reaches few of these forms
         calls += [((torch.testing.make_tensor(3, 4, dtype=dtype, device="cpu"), n), {}) for n in (3, -2, 0.3, 300)]
-    plain = list(filter(is_plain, calls))
+    plain = list(filter(is_plain_call, calls))
     plain = plain[:: math.ceil(len(plain) / SAMPLES) or 1]
     return [(name, *call) for call in plain + tree_map_only(torch.Tensor, with_extremes, plain[-2:])]
 
 
-def is_right(target, calls, hide_sizes):
+def is_right(calls):
     if not calls:
         return False
-    steps = backends()[target]().library_steps()
+    steps = backends()["tosa"]().library_steps()
     try:
-        return isolated(lambda: bool(batches.check_calls(calls, *steps, hide_sizes=hide_sizes)), 60)
+        return isolated(lambda: bool(batches.check_calls(calls, *steps)), 60)
     except CannotRun as failure:  # also what a mismatch, a refusal or a crash in the child arrives as
         print(" ", " ".join(str(failure).split())[:160], file=sys.stderr)
         return False
@@ -74,7 +69,6 @@ def is_right(target, calls, hide_sizes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*", help="measure only these candidates, such as mm, and keep the other rows")
-    parser.add_argument("--target", choices=list(backends()), help="measure only this target")
     options = parser.parse_args()
     if unknown := set(options.ops) - set(CANDIDATES):
         parser.error(f"not a candidate: {', '.join(sorted(unknown))}")
@@ -82,19 +76,17 @@ def main():
     importlib.import_module("torchopt._interp.engine")
     for name in sorted("aten." + name for name in options.ops or CANDIDATES):
         torch.manual_seed(0)
-        calls = {harness.DTYPES[dtype].name: plain_calls(name, dtype) for dtype in DTYPES}
-        for target in [options.target] if options.target else list(backends()):
-            cells = [" ".join(d for d in calls if is_right(target, calls[d], hide)) for hide in (False, True)]
-            print(target, name, *cells, sep="\t", flush=True)
-            store_row(target, name, cells)
+        verdict = "right" if is_right(plain_calls(name)) else "wrong"
+        print(name, verdict, flush=True)
+        store_row(name, verdict)
 
 
-def store_row(target, name, cells):
+def store_row(name, verdict):
     table = Path(TABLE_PATH)
-    rows = [row for row in table.read_text().splitlines() if not row.startswith(("#", f"{target}\t{name}\t"))]
-    columns = "target, op, right dtypes with static sizes, and with dynamic ones"
-    header = f"# Written by tools/measure_library.py from {stamp('torch', 'torch-mlir')}: {columns}."
-    table.write_text("\n".join([header, *sorted([*rows, "\t".join([target, name, *cells])])]) + "\n")
+    rows = [row for row in table.read_text().splitlines() if not row.startswith(("#", f"{name}\t"))]
+    stamped = f"# Written by tools/measure_library.py from {stamp('torch', 'torch-mlir')}"
+    header = f"{stamped}: each op, and how it fares on TOSA."
+    table.write_text("\n".join([header, *sorted([*rows, f"{name}\t{verdict}"])]) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The engine of `torch-legalize`: one sweep that leaves only ops which the library's patterns get right."""
+"""The engine of `torch-legalize`: one sweep that leaves only ops which the target takes."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from harness import Refused, assert_same, backend, execute, op_module, parse, run_passes
 
-from torchopt._backends.support import library_supports
+from torchopt._backends.tosa.support import library_supports
 from torchopt._backends.unsupported import list_unsupported
 from torchopt._diagnostics import codes
 from torchopt._driver.run.runner import run_in_process
@@ -144,7 +144,7 @@ def test_a_loop_ends_by_its_count_or_its_condition():
 def test_only_plain_ops_count_as_measured():
     def is_supported(*operands, **options):
         op = op_module("aten.mul.Tensor", *operands, **options)[0].functions()[0].regions[0].first
-        return library_supports("linalg", op)
+        return library_supports(op)
 
     x = torch.ones(3)
     assert is_supported(x, x)

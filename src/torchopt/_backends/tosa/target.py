@@ -5,18 +5,18 @@ from __future__ import annotations
 from torchopt._backends.arrays.registry import Lowerings
 from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.lowerings.elementwise import needs_precise_quotient
-from torchopt._backends.support import library_supports
 from torchopt._backends.tosa import integers, natives
 from torchopt._backends.tosa.conform import isolate, merge_equal_ops, outside_version_1
 from torchopt._backends.tosa.emit.layout import TosaEmitter
 from torchopt._backends.tosa.emit.shapes import WithShapeOps
 from torchopt._backends.tosa.emit.tensor_ops import WithTensorOps
 from torchopt._backends.tosa.options import TARGET, TosaOptions
+from torchopt._backends.tosa.support import library_supports
 from torchopt._backends.tosa.types import check_signatures, narrowed_types
 from torchopt._backends.tosa.unnest import needs_unnesting, unnest
 from torchopt._diagnostics import codes
 from torchopt._driver.plan.context import PassContext
-from torchopt._facts.dtypes import FLOAT32, INT32
+from torchopt._facts.dtypes import INT32
 from torchopt._facts.types import TensorType
 from torchopt._ir.graph import Op, Value
 from torchopt._ir.import_attributes import IN_RANGE
@@ -49,11 +49,11 @@ class TosaTarget(TensorsOnlyTarget):
         return super().lower(op, rewriter)
 
     def library_takes(self, op: Op) -> bool:
-        """The library's patterns are faster than ours, so they get the plain f32 ops that are the bulk of a model."""
-        if self.emit.conforms or not library_supports("tosa", op):
+        """The plain f32 ops that are the bulk of a model. Ours look at their neighbours, so no stamp serves them."""
+        if self.emit.conforms or not library_supports(op):
             return super().library_takes(op)
         in_the_open = op.parent is not None and op.parent.name == "func.func"  # `unnest` moves only TOSA ops
-        return in_the_open and op.result.tensor_type.dtype is FLOAT32 and not self._needs_care(op)
+        return in_the_open and not self._needs_care(op)
 
     def _needs_care(self, op: Op) -> bool:
         """True for the operands that the measurement does not reach, and where the library is wrong."""

@@ -1,4 +1,4 @@
-"""The plain f32 ops that we leave to the library's patterns, on odder operands than they were measured with."""
+"""The plain f32 ops, which are stamped or left to the library's patterns, on odder operands than OpInfo has."""
 
 import math
 import random
@@ -103,7 +103,7 @@ def make_literals(module, inputs, rng):
     return kept
 
 
-@pytest.mark.parametrize("target", ["linalg", "tosa"])
+@pytest.mark.parametrize("target", ["linalg", "tosa", "stablehlo"])
 @pytest.mark.parametrize("seed", range(40))
 def test_plain_ops_match_eager(seed, target, thorough):
     if seed > 2 and not thorough:
