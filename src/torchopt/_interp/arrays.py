@@ -23,13 +23,14 @@ def load_inputs(path: str) -> list[torch.Tensor]:
 
 
 def unpack_inputs(data: bytes, source: str) -> list[torch.Tensor]:
-    """The arrays `in0`, `in1`, ... of an `.npz` archive. Other names are ignored."""
+    """The arrays `in0`, `in1`, ... of an `.npz` archive, or else its unnamed ones. Other names are ignored."""
     if not data.startswith(b"PK"):
         raise BadInputs(f"{source} is not an .npz file, such as `numpy.savez(path, in0=x, in1=y)` writes")
     try:
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-            arrays = {name: archive[name] for name in archive.files if re.fullmatch(r"in(0|[1-9]\d*)", name)}
-        names = [f"in{index}" for index in range(len(arrays))]
+            prefix = "arr_" if all(name.startswith("arr_") for name in archive.files) else "in"
+            arrays = {name: archive[name] for name in archive.files if re.fullmatch(prefix + r"(0|[1-9]\d*)", name)}
+        names = [f"{prefix}{index}" for index in range(len(arrays))]
         missing = [name for name in names if name not in arrays]
         if not missing:
             return [torch.from_numpy(arrays[n].astype(arrays[n].dtype.newbyteorder("="), order="C")) for n in names]

@@ -183,8 +183,10 @@ def test_inputs_must_fit(inputs, message):
         run_module(parse(GOOD), inputs)
 
 
-def test_the_command_reads_and_writes_arrays():
-    np.savez("in.npz", in0=np.array([-1, 2], ">f4"), other=np.zeros(1))
+@pytest.mark.parametrize("is_named", [True, False])
+def test_the_command_reads_and_writes_arrays(is_named):
+    x = np.array([-1, 2], ">f4")
+    np.savez("in.npz", in0=x, other=np.zeros(1)) if is_named else np.savez("in.npz", x)
     assert torchopt(write("f.mlir", GOOD), "--inputs", "in.npz", "-o", "result", main=run.main).status == 0
     with np.load("result") as result:
         assert result.files == ["out0"] and result["out0"].tolist() == [0, -2]
