@@ -66,7 +66,8 @@ def apart_from(source: Array, x: Array) -> Array:
 
 def in_memory(updates: Array, index: Array) -> Array:
     """A scatter's updates, seeming to depend on its index: IREE would compute simple ones on its small stack."""
-    if at_most(updates.numel, _FITS_THE_STACK):
+    is_argument = updates.value and storage_of(updates.value).producer is None and not _is_slice(updates.value)
+    if is_argument or at_most(updates.numel, _FITS_THE_STACK):
         return updates
     return updates.emitter.map(lambda at, new: (at >= 0).where(new, at.to(new.dtype)), index, updates)
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
+from functools import cache
 from typing import Any
-from weakref import WeakValueDictionary
 
 from torchopt._facts import dtypes
 from torchopt._facts.dtypes import DType, dtype_named
@@ -102,8 +102,14 @@ class TensorType(Type):
 
 _BY_TEXT: dict[str, Type] = {}
 _TENSORS: dict[tuple[Any, DType | None, bool], TensorType] = {}
-_SIZED: WeakValueDictionary[Any, TensorType] = WeakValueDictionary()  # a size keeps its whole graph alive
 _SOME_DIMENSION = Source(None, 0)  # says only that the size is not negative
+
+
+@cache
+def _sized_types() -> MutableMapping[Any, TensorType]:
+    from weakref import WeakValueDictionary  # a size keeps its whole graph alive
+
+    return WeakValueDictionary()
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
@@ -125,12 +131,12 @@ def tensor_type(shape: Iterable[Dim | Size] | None, dtype: DType | None, mutable
     key = (sizes, dtype, mutable)
     found = _TENSORS.get(key)
     if found is None and sizes and Size in map(type, sizes):
-        if (found := _SIZED.get(key)) is None:
+        if (found := _sized_types().get(key)) is None:
             plain = tensor_type([None if type(size) is Size else size for size in sizes], dtype, mutable)
             found = TensorType(plain.text, plain.shape, dtype, mutable)
             found.plain, found.symbolic = plain, found
             found.sizes = tuple(Size(size.terms, _SOME_DIMENSION) if type(size) is Size else size for size in sizes)
-            _SIZED[key] = found
+            _sized_types()[key] = found
     elif found is None:
         text = "!torch.tensor" if mutable else "!torch.vtensor"
         if sizes is not None or dtype is not None:

@@ -20,7 +20,7 @@ def find_pass(name: str) -> Registered | None:
 
 
 def find_pipeline(name: str) -> Registered | None:
-    for stem in _modules_in("pipelines"):
+    for stem in ("frontend", *_modules_in("pipelines")):  # most runs need that one, and many no other
         if name in REGISTERED:
             break
         importlib.import_module(f"torchopt_passes.pipelines.{stem}")
