@@ -18,7 +18,7 @@ _VIEWS = (
     "torch_c.from_builtin_tensor", "torch_c.to_builtin_tensor", "tensor.cast", "tensor.expand_shape",
     "tensor.collapse_shape", "torch.aten.view", "torch.aten.unsqueeze", "tosa.reshape", "stablehlo.reshape",
 )  # fmt: skip
-_TENSORS = ("tensor<", "!torch.vtensor")
+_CONTROL_FLOW = ("scf.if", "scf.for", "scf.while", "stablehlo.if", "stablehlo.while")
 _FUSED_VALUES = 100
 _FITS_THE_STACK = 2048
 
@@ -56,9 +56,9 @@ def apart_from(source: Array, x: Array) -> Array:
     dim = next((dim for dim, size in enumerate(x.shape) if size != 1), None)
     if dim is None or x.value is None:
         return x
-    storage = storage_of(x.value)
-    is_returned = any(user.name == "func.return" for user in storage.users)
-    if not (is_returned or (source.value and _reads_memory_of(source.value, storage))):
+    storages = _possible_storages(x.value)
+    is_returned = any(user.name == "func.return" for user in storages[0].users)
+    if not (is_returned or (source.value and _reads_memory_of(source.value, storages))):
         return x
     half = x.shape[dim] // 2
     return x.emitter.concat([x.narrow(dim, 0, half), x.narrow(dim, half, x.shape[dim] - half)], dim)
@@ -80,13 +80,27 @@ def in_memory_together(values: Array, order: Array) -> tuple[Array, Array]:
     return always.where(values, 0), always.where(order, values.eq(0).to(order.dtype))
 
 
-def _reads_memory_of(value: Value, storage: Value) -> bool:
-    """Whether one of the last ops before `value`, which a consumer may fuse, reads `storage`."""
+def _possible_storages(tensor: Value) -> list[Value]:
+    """Its storage, and those that a branch or a loop may have handed on as that."""
+    found = [storage_of(tensor)]
+    for each in islice(found, _FUSED_VALUES):
+        if (op := each.producer) is not None and op.name in _CONTROL_FLOW:
+            given = [*op.inputs(), *(x for block in op.regions for x in block.terminator.inputs())]
+            found += [x for x in dict.fromkeys(map(storage_of, given)) if _is_tensor(x) and x not in found]
+    return found
+
+
+def _is_tensor(value: Value) -> bool:
+    return value.type.text.startswith(("tensor<", "!torch.vtensor"))
+
+
+def _reads_memory_of(value: Value, storages: list[Value]) -> bool:
+    """Whether one of the last ops before `value`, which a consumer may fuse, reads one of the storages."""
     found = [value]
     for each in islice(found, _FUSED_VALUES):
         op = each.producer
         inputs = (x for inner in (op, *op.walk()) for x in inner.inputs()) if op else ()
-        found += [x for x in dict.fromkeys(inputs) if x.type.text.startswith(_TENSORS) and x not in found]
-        if storage in found:
+        found += [x for x in dict.fromkeys(inputs) if _is_tensor(x) and x not in found]
+        if any(storage in found for storage in storages):
             return True
     return False

@@ -116,6 +116,19 @@ def test_iree_sorts_scans_and_convolves_a_dynamic_length(output_type):
     torch.testing.assert_close(torchopt.load(module, engine="iree")(x := make(1100)), function(x))
 
 
+def test_iree_writes_into_what_a_loop_may_have_handed_on():
+    class Shift(torch.nn.Module):
+        def forward(self, x, trips):
+            doubled, y = x * 2, x
+            for _ in range(int(trips)):
+                y = doubled.clone()
+            return torch.slice_scatter(y, doubled[:-1], 0, 1)
+
+    x, trips = make(40, 30), torch.tensor(2)
+    module = torchopt.compile(Shift(), (x, trips), "linalg-on-tensors", capture="script")
+    torch.testing.assert_close(torchopt.load(module, engine="iree")(x, trips), Shift()(x, trips))
+
+
 def test_tosa_sorts_without_control_flow():
     check(on_the_reference_model, "integers", "tosa", {"profiles": ["pro_int"]})
 
