@@ -75,11 +75,8 @@ def _run(
             given = None if inputs is None else load_inputs(inputs)
             with reporter.working("compiling and running"):
                 if engine == "iree":
-                    from torchopt._deploy.iree_engine import caution_for
                     from torchopt._deploy.loading import run_on_iree
 
-                    if caution := caution_for(module):
-                        reporter.message("warning", caution, codes.CANNOT_RUN)
                     results = run_on_iree(module, given, entry, seed, weights)
                 else:
                     results = run_isolated(module.operation, given, entry, seed)

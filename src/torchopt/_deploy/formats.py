@@ -14,13 +14,12 @@ from typing import Any
 from torchopt._backends.tosa.options import TARGET
 from torchopt._compat import library
 from torchopt._compile.errors import failure
+from torchopt._deploy.iree_text import text_for_iree
 from torchopt._diagnostics import codes
 from torchopt._diagnostics.records import Diagnostic
 from torchopt._ir.bindings import ir
 
 FORMATS = ("text", "bytecode", "iree", "tosa-flatbuffer", "stablehlo-artifact")
-_CONSTANT = re.compile(rb'"(?:arith\.constant|stablehlo\.constant)"\(\) <\{value = dense_resource<([\w.]+)>')
-_RESOURCE = re.compile(rb'^ +([\w.]+): "0x', re.MULTILINE)
 
 
 def serialize(module: Any, format: str, *, entry: str = "forward") -> bytes:
@@ -43,19 +42,6 @@ def serialize(module: Any, format: str, *, entry: str = "forward") -> bytes:
     if TARGET not in module.operation.attributes:
         raise _refusal("a flatbuffer holds TOSA that conforms", "compile with the option profiles=pro_int,pro_fp")
     return _flatbuffer(_only(module, entry), module.operation.attributes[TARGET].value)
-
-
-def text_for_iree(module: Any) -> bytes:
-    """Generic, since IREE has another version of MLIR. A weight that is in a file becomes a parameter."""
-    text = bytes(module.operation.get_asm(binary=True, print_generic_op_form=True))
-    code, mark, resources = text.partition(b"\n{-#")
-    present = set(_RESOURCE.findall(resources))
-
-    def as_parameter(constant: re.Match[bytes]) -> bytes:
-        parameter = b'"flow.tensor.constant"() <{value = #flow.parameter.named<"model"::"%s">' % constant[1]
-        return constant[0] if constant[1] in present else parameter
-
-    return _CONSTANT.sub(as_parameter, code) + mark + resources
 
 
 def _refusal(message: str, help: str = "") -> Exception:

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchopt._deploy.formats import text_for_iree
+from torchopt._deploy.iree_text import text_for_iree
 from torchopt._interp.errors import CannotRun, ProgramFailed
-from torchopt._interp.outline import nested, op_name
 
 _FLAGS = [
     "--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -30,14 +29,6 @@ _CARRIERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: 
 
 def is_installed() -> bool:
     return all(importlib.util.find_spec(name) for name in ("iree", "iree.compiler", "iree.runtime"))
-
-
-def caution_for(module: Any) -> str | None:
-    """A warning, if the module has a form that IREE miscompiles and that we cannot avoid."""
-    loops = [op for op in nested(module.operation) if op_name(op) == "stablehlo.while"]
-    if any("?" in str(result.type) for loop in loops for result in loop.results):
-        return "IREE may give wrong values for a StableHLO loop that carries a dynamic size; compile to linalg for it"
-    return None
 
 
 class IreeEngine:

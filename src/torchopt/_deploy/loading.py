@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import os
-import warnings
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -89,8 +88,6 @@ class Program:
         self._iree = None
         if engine == "iree":
             input_type = next(iter(dialects & {"tosa", "stablehlo"}), "tm_tensor")
-            if "stablehlo.while" in names and (caution := iree_engine.caution_for(module)):
-                warnings.warn(caution, stacklevel=3)
             self._iree = iree_engine.IreeEngine(module, input_type, weights)
         self.state: list[torch.Tensor] = []
         self.reset()

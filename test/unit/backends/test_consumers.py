@@ -120,13 +120,32 @@ def test_iree_writes_into_what_a_loop_may_have_handed_on():
     class Shift(torch.nn.Module):
         def forward(self, x, trips):
             doubled, y = x * 2, x
-            for _ in range(int(trips)):
+            for _ in range(int(trips + doubled.sum() * 0)):
                 y = doubled.clone()
-            return torch.slice_scatter(y, doubled[:-1], 0, 1)
+            shifted = torch.slice_scatter(y, doubled[:-1], 0, 1)
+            return shifted, shifted.t()
 
-    x, trips = make(40, 30), torch.tensor(2)
+    x, trips = torch.arange(12).view(4, 3), torch.tensor(2)
     module = torchopt.compile(Shift(), (x, trips), "linalg-on-tensors", capture="script")
     torch.testing.assert_close(torchopt.load(module, engine="iree")(x, trips), Shift()(x, trips))
+
+
+@pytest.mark.parametrize("output_type", ["linalg-on-tensors", "stablehlo"])
+def test_iree_keeps_dynamic_tensors_apart_in_loops_and_branches(output_type):
+    class Carry(torch.nn.Module):
+        def forward(self, x, y, trips):
+            a, b = x, y
+            for _ in range(int(trips)):
+                a, b = a + 1, b * 2
+            if trips > 2:
+                x, y = x.sin(), y.cos()
+            return a, b, x, y
+
+    matrix = torchopt.TensorPlaceholder([-1, -1], torch.float32)
+    module = torchopt.compile(Carry(), (matrix, matrix, torch.tensor(3)), output_type, capture="script")
+    inputs, before = (make(5, 3), make(4, 2) + 10, torch.tensor(3)), str(module)
+    torch.testing.assert_close(torchopt.load(module, engine="iree")(*inputs), Carry()(*inputs))
+    assert str(module) == before and not module.context.allow_unregistered_dialects
 
 
 def test_tosa_sorts_without_control_flow():

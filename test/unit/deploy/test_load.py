@@ -97,15 +97,3 @@ def test_the_language_model_example_generates_eagers_text():
     torch.manual_seed(0)
     model = generate.Decoder().eval()
     assert generate.generate(*generate.compiled(model), "ab", 9) == generate.generate(model, model, "ab", 9)
-
-
-def test_a_loop_that_iree_may_get_wrong_is_announced():
-    class Solve(torch.nn.Module):
-        def forward(self, a):
-            return torch.linalg.solve_triangular(a, a, upper=True)
-
-    size = torch.export.Dim("size")
-    module = torchopt.compile(Solve(), torch.eye(3), "stablehlo", dynamic_shapes=[{0: size, 1: size}])
-    with pytest.warns(UserWarning, match="loop that carries a dynamic size") as seen:
-        torchopt.load(module, engine="iree")
-    assert seen[0].filename == __file__
