@@ -22,7 +22,7 @@ from torchopt._ir.module import Module
 from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._rewrite.decompositions import Declined, find_decomposition
 from torchopt._rewrite.rewriter import Decline, Rewriter
-from torchopt._rewrite.stamps import Decomposer
+from torchopt._rewrite.stamps import Decomposer, has_static_tensors
 from torchopt._rules.registry import Trait, has_trait
 from torchopt._startup.tuples import NamedTuple
 
@@ -33,6 +33,7 @@ _HINTS = (
     "torch.bind_symbolic_shape", "torch.aten._assert_tensor_metadata", "torch.aten.sym_constrain_range",
     "torch.aten.sym_constrain_range_for_size",
 )  # fmt: skip
+_VIEW = "torch.aten.view"
 _MAX_DEPTH = 40
 UNSIGNED_RESULTS = "torchopt.unsigned_results"
 
@@ -59,6 +60,8 @@ def legalize(module: Module, ctx: PassContext, backend: Backend) -> None:
         use_integer_kernels(module, ctx, backend.quantized_io, backend.has_floats)
     for function in module.functions():
         _note_unsigned_results(function)
+    if _VIEW not in legal:
+        _join_reshapes(module, legal)
     target.prepare(module, ctx)
     if ctx._failed:
         return
@@ -75,6 +78,19 @@ def legalize(module: Module, ctx: PassContext, backend: Backend) -> None:
     if not failures:
         declare(target.unchecked, target.title, ctx)
         target.finish(module, ctx)
+
+
+def _join_reshapes(module: Module, legal: set[str]) -> None:
+    """Makes one `view` of each chain of reshapes on static sizes, which is less to lower."""
+    ops = module.walk()
+    names = {_VIEW} | {name for name in {op.name for op in ops} - legal if has_trait(name, Trait.RESHAPE)}
+    for op in ops:
+        inner = op.operands[0].producer if op.name in names else None
+        if inner is not None and inner.name in names and has_static_tensors(op) and has_static_tensors(inner):
+            op.name, op.operator = _VIEW, None
+            op.set_operands([inner.operands[0], list(op.result.tensor_type.shape)])
+            if is_dead(inner):
+                inner.erase()
 
 
 def _note_unsigned_results(function: Op) -> None:

@@ -313,6 +313,10 @@ class Emitter:
         """`function`, which works on each element alone. A target may fuse all that it does into one op."""
         return function(*operands)
 
+    def map_again(self, fused: Op, inputs: list[Value], shape: Sequence[Dim], dtype: DType) -> Array | None:
+        """The one op that a `map` made, for inputs of other sizes that broadcast alike. None to `map` anew."""
+        return None
+
     def convert(self, x: Array, dtype: DType) -> Array:
         if x.dtype is dtype:
             return x

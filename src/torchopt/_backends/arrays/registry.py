@@ -50,6 +50,15 @@ class Site(NamedTuple):
         return self.op.results[index].has_users
 
 
+class Pointwise(NamedTuple):
+    """A lowering whose function sees single elements, and so no size."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, site: Site, *operands: Any) -> Any:
+        return site.emit.map(partial(self.function, site), *operands)
+
+
 class Lowerings(dict[str, Callable[..., Any]]):
     def __call__(self, names: str, *leading: Any) -> Callable[[_F], _F]:
         """Registers a lowering of these ops (`aten.` may be left out). `leading` arguments come before the site."""
@@ -67,7 +76,8 @@ class Lowerings(dict[str, Callable[..., Any]]):
         """Registers a lowering that works on each element alone, so that a target may fuse it into one op."""
 
         def register(function: _F) -> _F:
-            self(names)(lambda site, *operands: site.emit.map(partial(function, *leading, site), *operands))
+            lowering: Callable[..., Any] = Pointwise(partial(function, *leading))
+            self(names)(lowering)
             return function
 
         return register

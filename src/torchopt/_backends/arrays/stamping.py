@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.registry import Site
+from torchopt._backends.arrays.registry import Pointwise, Site
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.arrays.writer import StampingWriter
 from torchopt._backends.buffers import VIEW, is_view
@@ -28,6 +28,7 @@ class Stamper:
         self._target = target
         self._module = module
         self._by_signature: dict[Hashable, Stamp | None] = {}
+        self._fused: dict[Hashable, Op] = {}  # what a pointwise call became, by its pattern
 
     def takes(self, op: Op) -> bool:
         """False if the op must be lowered by itself."""
@@ -58,8 +59,11 @@ class Stamper:
 
     def _record(self, op: Op) -> Stamp | None:
         emit, stamp, rewriter = self._target.emit, Stamp(), Rewriter(self._module, op)
-        wanted = op.result.tensor_type
+        wanted, lowering = op.result.tensor_type, self._target.lowerings[op.name]
         emit.insert_with(rewriter)
+        pattern = _pattern_of(op) if type(lowering) is Pointwise else None
+        if pattern in self._fused and (resized := self._resized(self._fused[pattern], op)):
+            return resized
 
         def hidden(operand: Operand) -> Any:
             if type(operand) is not Value:
@@ -68,7 +72,7 @@ class Stamper:
             return emit.wrap(stamp.placeholder(emit.type_of(shape, dtype)), shape, dtype)
 
         def outputs() -> list[Operand]:
-            result: Array = self._target.lowerings[op.name](Site(op, emit), *hidden(op.operands))
+            result: Array = lowering(Site(op, emit), *hidden(op.operands))
             if result.value is None:
                 raise Declined("its users can fold a result that is all one number")
             return [emit.result_value(emit.assume(result.to(wanted.dtype), wanted.shape))]
@@ -80,7 +84,30 @@ class Stamper:
             rewriter._roll_back(0)
             return None
         stamp.take(repeated)
+        if pattern and len(repeated) == 1 and repeated[0].operands[:-1] == stamp.placeholders:
+            self._fused[pattern] = repeated[0]
         return stamp
+
+    def _resized(self, fused: Op, op: Op) -> Stamp | None:
+        emit, stamp, wanted = self._target.emit, Stamp(), op.result.tensor_type
+        inputs = [stamp.placeholder(emit.type_of(x.tensor_type.shape, x.tensor_type.dtype)) for x in op.inputs()]
+        if (result := emit.map_again(fused, inputs, wanted.sizes, wanted.dtype)) is None:
+            return None
+        stamp.outputs = [result.value]
+        stamp.take([stamp.outputs[0].producer])
+        return stamp
+
+
+def _pattern_of(op: Op) -> Hashable:
+    """What is equal for pointwise calls that differ only in their sizes, and that broadcast alike."""
+    return (
+        op.name,
+        *[
+            (x.tensor_type.dtype, *[size == 1 for size in x.tensor_type.shape]) if type(x) is Value else repr(x)
+            for x in op.operands + op.results
+        ],
+        op.block,
+    )
 
 
 def _is_routine(op: Op) -> bool:

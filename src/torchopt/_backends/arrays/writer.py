@@ -6,7 +6,7 @@ from typing import Any
 
 from torchopt._backends.builtin import FROM_TENSOR, TO_TENSOR, builtin_type
 from torchopt._ir.bindings import ir
-from torchopt._ir.graph import Op, Value, values_in
+from torchopt._ir.graph import Block, Op, Value, values_in
 from torchopt._ir.writer import Scope, Writer
 from torchopt._rewrite.stamps import Stamp
 
@@ -22,7 +22,7 @@ class StampingWriter(Writer):
         self._stamps = stamps
         self._constants = constants
         self._builtin: dict[Value, Any] = {}
-        self._firsts: dict[Op, Any] = {}  # for each op of a stamp, its first native copy
+        self._firsts: dict[Op | Block, Any] = {}  # the first native copy of each op of a stamp, or of a shared body
         self.is_registered("arith.constant")
 
     def write_op(self, op: Op, point: Any, scope: Scope) -> None:
@@ -56,15 +56,17 @@ class StampingWriter(Writer):
             else:
                 values[placeholder] = self._cast(TO_TENSOR, values[tensor], placeholder.type, op, point)
         for step in stamp.ops:
-            if (first := self._firsts.get(step)) is None:
+            result, kind = step.results[0], step.regions[0] if step.regions else step
+            if (first := self._firsts.get(kind)) is None:
                 super().write_op(step, point, scope)
-                native = self._firsts[step] = values[step.results[0]].owner.operation
+                native = self._firsts[kind] = values[result].owner.operation
             else:
                 native = first.clone(point).operation
                 operands = native.operands
                 for at, operand in enumerate(step.operands):
                     operands[at] = values[operand]
-                values[step.results[0]] = native.result
+                values[result] = native.result
+                values[result].set_type(self.types[result.type])
             native.location = loc
             if step.regions and self.has_details:
                 _relocate(native.regions[0].blocks[0], loc)

@@ -12,7 +12,7 @@ from torchopt._facts import sizes
 from torchopt._facts.dtypes import INT64, DType
 from torchopt._facts.sizes import Dim, Size
 from torchopt._facts.types import Type
-from torchopt._ir.graph import Attr, Block, Value
+from torchopt._ir.graph import Attr, Block, Op, Value
 
 # For each dimension of an operand, the loop that runs along it, or an affine expression such as "d2 * 2 + d4".
 Access = Sequence[int | str]
@@ -227,6 +227,10 @@ class Loops(Scalars):
 
         shape = self.common_shape(arrays)
         return self.compute(shape, [self.spread(x, shape) for x in arrays], body)
+
+    def map_again(self, fused: Op, inputs: list[Value], shape: Sequence[Dim], dtype: DType) -> Array:
+        """The two ops share their body, so both must be stamps, which nothing edits."""
+        return self.op(fused.name, [*inputs, self.empty(shape, dtype)], shape, dtype, fused.attributes, fused.regions)
 
     def common_shape(self, arrays: Sequence[Array]) -> list[Dim]:
         """The shape that the arrays broadcast to. `spread` checks that they do."""
