@@ -34,6 +34,11 @@ class TorchLegalize(Pass, name="torch-legalize"):
                 setattr(backend, name, getattr(self, name))
         self._backend = backend
 
+    def _preload(self) -> None:
+        from torchopt._backends import legalize  # noqa: F401
+
+        self._backend._preload()
+
     def run(self, module: Module, ctx: PassContext) -> None:
         from torchopt._backends.legalize import legalize
 

@@ -29,6 +29,10 @@ class TorchSpecialize(Pass, name="torch-specialize"):
     def _files(self) -> dict[str, str]:
         return {self.extra_library: "read"}
 
+    def _preload(self) -> None:
+        from torchopt._frontend import dispatch, specialize  # noqa: F401
+        from torchopt._ops import primitives  # noqa: F401
+
     def run(self, module: Module, ctx: PassContext) -> None:
         # Imported by the worker, which would otherwise have to copy each page of them that it touches.
         from torchopt._frontend.dispatch import classify

@@ -47,12 +47,11 @@ def warm_up(job: Job) -> None:
     """Loads here, once, what each of many workers would otherwise load for itself."""
     from torchopt._driver.plan.planner import plan_of
 
-    if any(item.instance for item in plan_of(job).passes):
-        from torchopt._frontend import dispatch, specialize  # noqa: F401
+    if (plan := plan_of(job)).has_our_passes:
         from torchopt._frontend.evaluator import load_handlers
-        from torchopt._ir import reader, writer  # noqa: F401
         from torchopt._rules.registry import all_records
 
+        plan.preload()
         all_records()
         load_handlers()
 

@@ -27,10 +27,11 @@ finally:
 
 from torch_mlir._mlir_libs._mlir import globals as binding_settings  # noqa: E402
 from torch_mlir._mlir_libs._mlir import register_type_caster  # noqa: E402
+from torch_mlir._mlir_libs._torchMlir import __file__ as BINDINGS_FILE  # noqa: E402
 from torch_mlir._mlir_libs._torchMlir import register_dialect as register_torch_dialect  # noqa: E402
 from torch_mlir.passmanager import PassManager  # noqa: E402
 
-__all__ = ["PassManager", "binding_settings", "ir", "register_torch_dialect", "register_type_caster"]
+__all__ = ["BINDINGS_FILE", "PassManager", "binding_settings", "ir", "register_torch_dialect", "register_type_caster"]
 
 
 def stablehlo_bindings() -> Any:

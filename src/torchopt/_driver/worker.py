@@ -90,10 +90,11 @@ class _Worker(Probe):
             from torchopt._driver.run.measuring import Meter
 
             meter = Meter(job.measuring)
-        native = self.read(add_lines)
+        plan = None if job.reading.no_implicit_module else make_plan(job.pipeline, upstream=job.upstream)
+        native = self.read(add_lines, plan.preload if plan and plan.has_our_passes else None)
         if native is None:
             return False
-        plan = make_plan(job.pipeline, upstream=job.upstream, root=native.operation.name)
+        plan = plan or make_plan(job.pipeline, upstream=job.upstream, root=native.operation.name)
         module = Module(native)
         module._hides_locations = not add_lines and _hides_locations(job, plan)
         if meter:
@@ -103,9 +104,9 @@ class _Worker(Probe):
             self.send("log", meter.report().encode())
         return succeeded
 
-    def read(self, add_lines: bool) -> Any:
-        job = self.job
-        native, source = loading.load(job.source, library.shared_context(), job.reading, self.report, job.explain)
+    def read(self, add_lines: bool, meanwhile: loading.Work | None) -> Any:
+        job, context = self.job, library.shared_context()
+        native, source = loading.load(job.source, context, job.reading, self.report, job.explain, meanwhile)
         if source is not job.source:
             self.send("repaired", source.data)
             self.job = job._replace(source=source)

@@ -50,10 +50,11 @@ class Site(NamedTuple):
         return self.op.results[index].has_users
 
 
-class Pointwise(NamedTuple):
+class Pointwise:
     """A lowering whose function sees single elements, and so no size."""
 
-    function: Callable[..., Any]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
 
     def __call__(self, site: Site, *operands: Any) -> Any:
         return site.emit.map(partial(self.function, site), *operands)
@@ -76,8 +77,7 @@ class Lowerings(dict[str, Callable[..., Any]]):
         """Registers a lowering that works on each element alone, so that a target may fuse it into one op."""
 
         def register(function: _F) -> _F:
-            lowering: Callable[..., Any] = Pointwise(partial(function, *leading))
-            self(names)(lowering)
+            self(names)(Pointwise(partial(function, *leading)))
             return function
 
         return register

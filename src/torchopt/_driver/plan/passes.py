@@ -53,6 +53,9 @@ class _Configurable:
             raise TypeError(f"{type(self).__name__} has no option `{min(unknown)}`")
         vars(self).update(values)
 
+    def _preload(self) -> None:
+        """Imports what a run will need. It may be called in another thread, or not at all."""
+
 
 class Pass(_Configurable):
     """Subclass it as `class Fold(Pass, name="fold")`. Annotated fields are options, and the docstring is the help."""

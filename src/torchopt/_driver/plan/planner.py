@@ -68,6 +68,18 @@ class Plan(NamedTuple):
     def expansion(self) -> Element:
         return Element(self.anchor, "", _tree(self.passes, 0))
 
+    @property
+    def has_our_passes(self) -> bool:
+        return any(item.instance for item in self.passes)
+
+    def preload(self) -> None:
+        """Imports what our passes will need."""
+        from torchopt._ir import reader, writer  # noqa: F401
+
+        for item in self.passes:
+            if item.instance:
+                item.instance._preload()
+
     def part(self, start: int, stop: int) -> str:
         """The pipeline text of some of the passes."""
         return str(Element(self.anchor, "", _tree(self.passes[start:stop], 0)))

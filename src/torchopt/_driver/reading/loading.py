@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,19 +11,23 @@ from torchopt._diagnostics.records import Diagnostic, Frame, Note, Position
 from torchopt._driver.reading import nesting
 from torchopt._driver.request import BYTECODE_MAGIC, Reading, Source
 from torchopt._driver.run.native_diagnostics import capture
-from torchopt._ir.bindings import ir, load_backend_dialects, mentions_backend_dialect
+from torchopt._ir.bindings import ir, load_backend_dialects, mentions_backend_dialect, new_context
 
 _UNNAMED = "-"  # what the library calls a buffer that is not a file
+_WORTH_A_THREAD = 1 << 17  # bytes, which take as long to parse as it takes to set one up
+Work = Callable[[], None]
 Report = Callable[[Diagnostic], None]
 
 
-def load(source: Source, context: Any, reading: Reading, report: Report, repair: bool) -> tuple[Any, Source]:
-    """The module, or None after an error, and the source as it was parsed."""
+def load(
+    source: Source, context: Any, reading: Reading, report: Report, repair: bool, meanwhile: Work | None
+) -> tuple[Any, Source]:
+    """The module, or None after an error, and the source as it was parsed. It need not call `meanwhile`."""
     context.allow_unregistered_dialects = reading.allow_unregistered_dialect
     found: list[Diagnostic] = []
     native = _parse_large(source, context)
     if native is None:
-        native, found = parse(source, context)
+        native, found = parse(source, context, meanwhile)
     if native is None and repair and source.view()[:4] != BYTECODE_MAGIC:
         native, found, source = _parse_repaired(source, context, found)
     for diagnostic in found:
@@ -58,7 +63,7 @@ def cause_of_crash(source: Source) -> Diagnostic | None:
     return nesting_error(source)
 
 
-def parse(source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
+def parse(source: Source, context: Any, meanwhile: Work | None = None) -> tuple[Any, list[Diagnostic]]:
     """The module or None, and what the parser said."""
     text = source.view()
     is_bytecode = text[:4] == BYTECODE_MAGIC
@@ -68,6 +73,8 @@ def parse(source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
         load_backend_dialects(context)
     if source.data is None and source.name.isprintable() and source.name != "-":
         del text  # a large file would be resident twice
+        if meanwhile and os.name == "posix" and os.path.getsize(source.name) >= _WORTH_A_THREAD:
+            return _parse_beside(meanwhile, source, context)
         return _call_parser(lambda: ir.Module.parseFile(source.name, context), context, source.name, source)
     if is_bytecode or text.find(b'"-"') < 0:
         name, (native, found) = _UNNAMED, _call_parser(lambda: ir.Module.parse(text[:], context), context, "-", source)
@@ -76,6 +83,20 @@ def parse(source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
     if native is not None and not is_bytecode:
         _rename_locations(native, name, source)
     return native, found
+
+
+def _parse_beside(work: Work, source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
+    from torchopt._compat.parser import parse_file_beside
+
+    native = parse_file_beside(work, source.name, context)
+    return (native, []) if native else parse(source, _context_like(context))
+
+
+def _context_like(context: Any) -> Any:
+    """For parsing the same IR again. In the same context, its resources would be renamed."""
+    fresh = new_context()
+    fresh.allow_unregistered_dialects = context.allow_unregistered_dialects
+    return fresh
 
 
 def _parse_large(source: Source, context: Any) -> Any:
@@ -92,7 +113,6 @@ def _parse_large(source: Source, context: Any) -> Any:
 
 def _parse_through_file(text: Any, context: Any, source: Source) -> tuple[str, tuple[Any, list[Diagnostic]]]:
     """For text whose own locations could be mistaken for those of an unnamed buffer."""
-    import os
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="torchopt-") as folder:
@@ -201,18 +221,14 @@ def _top_level_op(native: Any, source: Source, report: Report) -> Any:
 def _round_trip_complaint(native: Any, context: Any) -> str | None:
     import io
 
-    from torchopt._ir.bindings import new_context
-
     def generic(op: Any) -> bytes:
         return op.get_asm(binary=True, print_generic_op_form=True, enable_debug_info=True)
 
     op, bytecode = native.operation, io.BytesIO()
     op.write_bytecode(bytecode)
     for form, data in (("textual", generic(op)), ("bytecode", bytecode.getvalue())):
-        fresh = new_context()  # in the same context, resources would be renamed
-        fresh.allow_unregistered_dialects = context.allow_unregistered_dialects
         try:
-            again = ir.Module.parse(data, fresh)
+            again = ir.Module.parse(data, _context_like(context))
         except ir.MLIRError as error:
             return f"failed to parse the {form} form back: {error.error_diagnostics[0].message}"
         twin = again.operation if op.name == "builtin.module" else again.body.operations[0].clone(ip=False).operation

@@ -99,7 +99,7 @@ class Runner:
     def _check_root(self, module: Module, plan: Plan) -> None:
         root = module._native.operation if module._graph is None else None
         if root is not None:
-            needed = MODULE if any(item.instance for item in plan.passes) else plan.anchor
+            needed = MODULE if plan.has_our_passes else plan.anchor
             if needed not in (root.name, "any"):
                 message = f"can't run '{needed}' pass manager on '{root.name}' op"
                 self._report(Diagnostic("error", codes.LIBRARY_DIAGNOSTIC, message, frames_at(root.location)))
