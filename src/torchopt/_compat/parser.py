@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import os
-from collections.abc import Callable
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_char_p, c_int8, c_size_t, c_uint64, c_void_p, py_object
 from typing import Any
 
@@ -27,8 +25,8 @@ _CONTEXT, _MODULE = b"torch_mlir.ir.Context._CAPIPtr", b"torch_mlir.ir.Module._C
 _HANDLED = 1
 
 
-def parse_file_beside(work: Callable[[], None], path: str, context: Any) -> Any:
-    """The module, or None if the parser had anything to say. `work` runs in a thread, and must not use the context."""
+def parse_file_silently(path: str, context: Any) -> Any:
+    """The module, or None if the parser had anything to say."""
     complaints: list[int] = []
 
     @_Handler
@@ -37,27 +35,8 @@ def parse_file_beside(work: Callable[[], None], path: str, context: Any) -> Any:
         return _HANDLED
 
     address, name = _address_in(context._CAPIPtr, _CONTEXT), os.fsencode(path)
-    attached, wait = _attach(address, handler, None, None), _start(work)
+    attached = _attach(address, handler, None, None)
     found = _parse(address, _Text(name, len(name)))
-    wait()
     _detach(address, attached)
     module = found and ir.Module._CAPICreate(_capsule(found, _MODULE, None))
     return None if complaints else module
-
-
-def _start(work: Callable[[], None]) -> Callable[[], object]:
-    """Returns what waits for its end. Importing `threading` would cost a tenth of the gain."""
-    running = _thread.allocate_lock()
-    running.acquire()
-
-    def run() -> None:
-        try:
-            work()
-        finally:
-            running.release()
-
-    try:
-        _thread.start_new_thread(run, ())
-    except RuntimeError:  # the system allows no more threads
-        run()
-    return running.acquire

@@ -19,6 +19,7 @@ from torchopt._driver.run.runner import Runner
 from torchopt._ir import bindings
 from torchopt._ir.module import Module
 from torchopt._process.child import Send, write_all
+from torchopt._startup.threads import Work
 
 WRITING = "writing the output"
 _NO_PASS = -1
@@ -104,9 +105,9 @@ class _Worker(Probe):
             self.send("log", meter.report().encode())
         return succeeded
 
-    def read(self, add_lines: bool, meanwhile: loading.Work | None) -> Any:
+    def read(self, add_lines: bool, other_work: Work | None) -> Any:
         job, context = self.job, library.shared_context()
-        native, source = loading.load(job.source, context, job.reading, self.report, job.explain, meanwhile)
+        native, source = loading.load(job.source, context, job.reading, self.report, job.explain, other_work)
         if source is not job.source:
             self.send("repaired", source.data)
             self.job = job._replace(source=source)

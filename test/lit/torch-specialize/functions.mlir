@@ -113,3 +113,16 @@ func.func @operator_is_resolved(%x: !torch.vtensor<[2],si64>) -> !torch.vtensor 
   %y = torch.operator "torch.aten.add.Tensor"(%x, %half) : (!torch.vtensor<[2],si64>, !torch.float) -> !torch.vtensor
   return %y : !torch.vtensor
 }
+
+// CHECK-LABEL: func.func @conversions(
+// CHECK-SAME:    %[[X:.*]]: !torch.vtensor
+// CHECK-NOT:     -> !torch.vtensor<[4],f32>
+// CHECK:         %[[WIDE:.*]] = torch.prims.convert_element_type %[[X]], {{.*}} -> !torch.vtensor<[4],f64>
+// CHECK-NEXT:    return %[[WIDE]]
+func.func @conversions(%x: !torch.vtensor<[4],f32>) -> !torch.vtensor<[4],f64> {
+  %f32 = torch.constant.int 6
+  %f64 = torch.constant.int 7
+  %a = torch.prims.convert_element_type %x, %f32 : !torch.vtensor<[4],f32>, !torch.int -> !torch.vtensor<[4],f32>
+  %b = torch.prims.convert_element_type %a, %f64 : !torch.vtensor<[4],f32>, !torch.int -> !torch.vtensor<[4],f64>
+  return %b : !torch.vtensor<[4],f64>
+}

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from batches import batch_module, call
+from batches import batch_module, call, check_calls
 from harness import assert_same, backend, check_program, execute, op_module, parse, run_passes
 
 from torchopt._rewrite.decompositions import Decomposition
@@ -94,3 +94,30 @@ def test_each_random_call_draws_for_itself(target):
     module, _, _ = batch_module([call("rand_like", X)] * 2)
     run_passes(module, f"torch-legalize{{target={target}}}")
     assert str(module).count("global_store" if target == "linalg" else "stablehlo.rng") == 2
+
+
+@pytest.mark.parametrize("target", ["linalg", "stablehlo"])
+def test_pointwise_calls_of_other_sizes_keep_their_own_broadcasts_and_dtypes(target):
+    torch.manual_seed(0)
+    shapes = [([3, 4], [3, 4]), ([5, 2], [5, 2]), ([3, 4], [3, 1]), ([2, 6], [2, 1]), ([3, 4], [4]), ([4, 1], [1, 4])]
+    pairs = [(torch.randn(a), torch.randn(b)) for a, b in shapes]
+    pairs += [(a.double(), b) for a, b in pairs]
+    calls = [call("sub.Tensor", a, b, alpha=alpha) for a, b in pairs for alpha in (1, 2)]
+    check_calls(calls + [call("mul.Scalar", a, 1) for a, _ in pairs], backend(target))
+
+
+def test_a_pointwise_call_can_share_the_lowering_of_one_that_folds():
+    def program(x: torch.Tensor, y: torch.Tensor):
+        return x * torch.full_like(x, 3), y[:2] * y[1:], x * y
+
+    check_program(program, X, Y, target="linalg")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("hide_sizes", [False, True])
+def test_a_chain_of_reshapes_gives_the_value_of_each_link(target, hide_sizes):
+    def program(x: torch.Tensor):
+        middle = x.unsqueeze(0).unsqueeze(-1)
+        return middle, middle.reshape(2, -1).unsqueeze(1).flatten(1), middle.squeeze(0).squeeze(-1), (x > 0)[None, None]
+
+    check_program(program, X, target=target, hide_sizes=hide_sizes)

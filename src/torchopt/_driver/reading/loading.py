@@ -12,22 +12,21 @@ from torchopt._driver.reading import nesting
 from torchopt._driver.request import BYTECODE_MAGIC, Reading, Source
 from torchopt._driver.run.native_diagnostics import capture
 from torchopt._ir.bindings import ir, load_backend_dialects, mentions_backend_dialect, new_context
+from torchopt._startup.threads import Work, is_worth_a_thread, meanwhile
 
 _UNNAMED = "-"  # what the library calls a buffer that is not a file
-_WORTH_A_THREAD = 1 << 17  # bytes, which take as long to parse as it takes to set one up
-Work = Callable[[], None]
 Report = Callable[[Diagnostic], None]
 
 
 def load(
-    source: Source, context: Any, reading: Reading, report: Report, repair: bool, meanwhile: Work | None
+    source: Source, context: Any, reading: Reading, report: Report, repair: bool, other_work: Work | None
 ) -> tuple[Any, Source]:
-    """The module, or None after an error, and the source as it was parsed. It need not call `meanwhile`."""
+    """The module, or None after an error, and the source as it was parsed. `other_work` may be done meanwhile."""
     context.allow_unregistered_dialects = reading.allow_unregistered_dialect
     found: list[Diagnostic] = []
     native = _parse_large(source, context)
     if native is None:
-        native, found = parse(source, context, meanwhile)
+        native, found = parse(source, context, other_work)
     if native is None and repair and source.view()[:4] != BYTECODE_MAGIC:
         native, found, source = _parse_repaired(source, context, found)
     for diagnostic in found:
@@ -63,7 +62,7 @@ def cause_of_crash(source: Source) -> Diagnostic | None:
     return nesting_error(source)
 
 
-def parse(source: Source, context: Any, meanwhile: Work | None = None) -> tuple[Any, list[Diagnostic]]:
+def parse(source: Source, context: Any, other_work: Work | None = None) -> tuple[Any, list[Diagnostic]]:
     """The module or None, and what the parser said."""
     text = source.view()
     is_bytecode = text[:4] == BYTECODE_MAGIC
@@ -73,8 +72,8 @@ def parse(source: Source, context: Any, meanwhile: Work | None = None) -> tuple[
         load_backend_dialects(context)
     if source.data is None and source.name.isprintable() and source.name != "-":
         del text  # a large file would be resident twice
-        if meanwhile and os.name == "posix" and os.path.getsize(source.name) >= _WORTH_A_THREAD:
-            return _parse_beside(meanwhile, source, context)
+        if other_work and is_worth_a_thread(source.name):
+            return _parse_beside(other_work, source, context)
         return _call_parser(lambda: ir.Module.parseFile(source.name, context), context, source.name, source)
     if is_bytecode or text.find(b'"-"') < 0:
         name, (native, found) = _UNNAMED, _call_parser(lambda: ir.Module.parse(text[:], context), context, "-", source)
@@ -86,9 +85,10 @@ def parse(source: Source, context: Any, meanwhile: Work | None = None) -> tuple[
 
 
 def _parse_beside(work: Work, source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
-    from torchopt._compat.parser import parse_file_beside
+    from torchopt._compat.parser import parse_file_silently
 
-    native = parse_file_beside(work, source.name, context)
+    with meanwhile(work):
+        native = parse_file_silently(source.name, context)
     return (native, []) if native else parse(source, _context_like(context))
 
 

@@ -214,6 +214,16 @@ def _convert(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     return _kept_if_legal(ev, op, args, same_tensor(ev, op, args[0]))
 
 
+@handles("prims.convert_element_type")
+def _convert_element_type(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    """Export leaves two that change nothing in each batch norm."""
+    declared = op.result.tensor_type
+    keeps_type = type(args[0]) is Value and args[0].type is declared and declared.complete
+    if keeps_type and args[1] == declared.dtype.code and op.name not in ev.settings.legal:
+        return args[0]
+    return evaluate_functional(ev, op, args)
+
+
 @handles("aten.real", "aten.conj", "aten._conj", "aten.conj_physical", "aten.adjoint", "aten.mH.*", "aten.matrix_H.*")
 def _complex_view(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if tensor_type_of(ev, args[0]).dtype.is_complex:
