@@ -18,12 +18,8 @@ _FORMS = {
     "torch.prim.ListConstruct": _LIST, "func.func": _SYMBOL, "torch.class_type": _SYMBOL,
 }  # fmt: skip
 _NO_REGIONS = (
-    "torch.aten.",
-    "torch.prims.",
-    "torch.tensor_static_info_cast",
-    "torch.nn_module_terminator",
-    "func.return",
-)
+    "torch.aten.", "torch.prims.", "torch.tensor_static_info_cast", "torch.nn_module_terminator", "func.return"
+)  # fmt: skip
 _NO_OPERANDS = frozenset({"torch.tensor.literal", "torch.vtensor.literal", "torch.nn_module_terminator"})
 # Asking for an attribute by name is faster than listing them.
 _ONLY_ATTRIBUTE = {

@@ -5,7 +5,7 @@ from command import FRONTEND, GOOD, REFUSED, torchopt, write
 
 from torchopt._compat.parser import parse_file_silently
 from torchopt._ir.bindings import new_context
-from torchopt._startup.threads import is_worth_a_thread, meanwhile
+from torchopt._startup.threads import call_beside, is_worth_a_thread
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 WEIGHT = """func.func @f() -> !torch.vtensor<[1],f32> {
@@ -20,6 +20,7 @@ TEXTS = {
     "syntax error": GOOD.replace("relu", "relu ("),
     "invalid": GOOD.replace("return %v2 :", "return //"),
     "repaired": "\ufeff" + GOOD,
+    "nested to the limit": "module {" * 990 + "}" * 990 + "\n" + GOOD,
     "weight": WEIGHT,
     "weight and a warning": WEIGHT.replace("} } #-}", "} }, external_resources: { vendor: { on: true } } #-}"),
 }
@@ -39,6 +40,5 @@ def test_padding_changes_nothing(name):
 
 def test_a_clean_file_needs_no_second_parse():
     done = []
-    with meanwhile(lambda: done.append(True)):
-        module = parse_file_silently(write("good.mlir", GOOD), new_context())
+    module = call_beside(lambda: parse_file_silently(write("good.mlir", GOOD), new_context()), lambda: done.append(1))
     assert done and "torch.aten.neg" in str(module)

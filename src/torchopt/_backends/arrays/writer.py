@@ -66,7 +66,8 @@ class StampingWriter(Writer):
                 for at, operand in enumerate(step.operands):
                     operands[at] = values[operand]
                 values[result] = native.result
-                values[result].set_type(self.types[result.type])
+                if step.regions:
+                    values[result].set_type(self.types[result.type])
             native.location = loc
             if step.regions and self.has_details:
                 _relocate(native.regions[0].blocks[0], loc)

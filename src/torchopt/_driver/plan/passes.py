@@ -54,7 +54,7 @@ class _Configurable:
         vars(self).update(values)
 
     def _preload(self) -> None:
-        """Imports what a run will need. It may be called in another thread, or not at all."""
+        """Imports what a run will need. It need not be called, and must not use MLIR, whose parser may be running."""
 
 
 class Pass(_Configurable):

@@ -12,7 +12,7 @@ from torchopt._driver.reading import nesting
 from torchopt._driver.request import BYTECODE_MAGIC, Reading, Source
 from torchopt._driver.run.native_diagnostics import capture
 from torchopt._ir.bindings import ir, load_backend_dialects, mentions_backend_dialect, new_context
-from torchopt._startup.threads import Work, is_worth_a_thread, meanwhile
+from torchopt._startup.threads import Work, call_beside, is_worth_a_thread
 
 _UNNAMED = "-"  # what the library calls a buffer that is not a file
 Report = Callable[[Diagnostic], None]
@@ -87,8 +87,7 @@ def parse(source: Source, context: Any, other_work: Work | None = None) -> tuple
 def _parse_beside(work: Work, source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
     from torchopt._compat.parser import parse_file_silently
 
-    with meanwhile(work):
-        native = parse_file_silently(source.name, context)
+    native = call_beside(lambda: parse_file_silently(source.name, context), work)
     return (native, []) if native else parse(source, _context_like(context))
 
 
