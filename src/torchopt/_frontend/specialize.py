@@ -12,7 +12,7 @@ from torchopt._diagnostics.records import Diagnostic, Note
 from torchopt._facts.types import UNKNOWN_TENSOR
 from torchopt._frontend.evaluator import Evaluator, OutOfBudget, Settings
 from torchopt._frontend.memory.objects import CONSUMED, Attributes, Program, class_of
-from torchopt._frontend.memory.state import State
+from torchopt._frontend.memory.state import State, require_same_shapes
 from torchopt._frontend.pruning import prune
 from torchopt._frontend.signatures import Arguments, flatten_results
 from torchopt._frontend.values import Cause, Lost, Raises, Refusal
@@ -123,6 +123,8 @@ class _Specializer:
         declared = [type_of(operand) for operand in source.terminator.operands]
         if OPSET in entry.source.attributes:  # ONNX's annotations are hints, and often stale
             declared = [UNKNOWN_TENSOR] * len(declared)
+        exported_state = attributes.get("torchopt.state", ())
+        require_same_shapes(ev, exported_state, results, declared)
         flat, structure = flatten_results(ev, results, declared)
         if "res_attrs" in entry.source.attributes and structure is None:
             result_attributes = list(entry.source.attributes["res_attrs"])
@@ -131,7 +133,7 @@ class _Specializer:
         written = self.written_arguments(ev, arguments, body)
         trailing = self.state.leave(ev)
         ev.op, ev.loc = source.terminator, source.terminator.loc
-        own = len(flat) - len(attributes.get("torchopt.state", ()))  # an exported program brings its state results
+        own = len(flat) - len(exported_state)
         returned = ev.emit_op("func.return", [*flat[:own], *written.values(), *flat[own:], *trailing], ()).operands
         optional = {
             "torchopt.arguments": arguments.structure,

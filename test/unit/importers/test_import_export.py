@@ -37,6 +37,21 @@ def test_composite_ops_stay_whole():
     assert all(f"torch.aten.{name}" in text for name in ("linear", "layer_norm", "flatten"))
 
 
+def test_buffer_whose_shape_changes_is_named():
+    model = Holder(lambda self, x: self.table.t_().sum() + x, table=X.clone())
+    with pytest.raises(torchopt.CompileError, match=r"shape of `table`, from f32\[2, 3\] to f32\[3, 2\]"):
+        torchopt.compile(model, X)
+
+
+def test_buffer_may_change_its_shape_within_a_call():
+    def forward(self, x):
+        self.table.t_()[0].add_(x[:, 0])
+        return self.table.t_() * x
+
+    model = Holder(forward, table=X.clone())
+    assert_keeps_state(torchopt.compile(model, X), model, X)
+
+
 def test_buffer_that_is_not_persistent():
     exported(Holder(lambda self, x: x * self.volatile, volatile=torch.tensor([1.0, 0.1, 0.01])), X)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from torchopt._diagnostics import codes
 from torchopt._facts import types
-from torchopt._facts.types import TensorType
+from torchopt._facts.types import TensorType, Type
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.queries import as_tensor, scalar_of
 from torchopt._frontend.memory import layouts
@@ -129,6 +130,19 @@ class State:
                 if starts_shared or identities & owned:
                     raise _refuse(ev, slot, "lets attributes share a tensor, while one is also written in place")
                 owned |= identities  # type: ignore[arg-type]
+
+
+def require_same_shapes(
+    ev: Evaluator, names: Sequence[Any], values: Sequence[Abstract], declared: Sequence[Type]
+) -> None:
+    """An exported program brings its state as its last results. Each must fit the argument of the next call."""
+    for name, value, before in zip(reversed(names), reversed(values), reversed(declared)):
+        if type(value) is Value and isinstance(before, TensorType) and types.meet(value.tensor_type, before) is None:
+            ev.loc = value.producer.loc if value.producer else ev.loc
+            name = getattr(name, "value", name)  # a list that was parsed holds native attributes
+            change = f"from {before.describe()} to {value.tensor_type.describe()}"
+            message = f"each call changes the shape of `{name}`, {change}, which state cannot express"
+            raise Refusal(codes.UNSUPPORTED_CONSTRUCT, message, "use the op without the trailing underscore")
 
 
 def _refuse(ev: Evaluator, cell: Cell, what: str) -> Lost:
