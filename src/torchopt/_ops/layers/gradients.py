@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import filled, flatten, iota, reshape
+from torchopt._ops.common.shapes import broadcast_sizes, expand, filled, flatten, iota, narrow, product, reshape
 from torchopt.api import Builder, Declined, Tensor, op
 
 _MEAN = 1  # the reduction of a loss
@@ -58,6 +58,8 @@ def pairwise_distances(aten: Builder, grad: Tensor, x: Tensor, power: float, dis
 @op("aten._cdist_backward")
 def all_distances(aten: Builder, grad: Tensor, x: Tensor, others: Tensor, power: float, distances: Tensor) -> Tensor:
     offsets, distances = x.unsqueeze(-2) - others.unsqueeze(-3), distances.unsqueeze(-1)
+    if 0 in offsets.shape:  # then PyTorch does not broadcast the batch
+        return x.zeros_like()
     if power == float("inf"):
         slopes = select(offsets.abs().eq(distances), offsets.sign(), 0)
     elif power:
@@ -65,6 +67,37 @@ def all_distances(aten: Builder, grad: Tensor, x: Tensor, others: Tensor, power:
     else:
         slopes = offsets.zeros_like()
     return (slopes * grad.unsqueeze(-1)).sum([-2])
+
+
+@op("aten.masked_scatter_backward")
+def masked_scatter(aten: Builder, grad: Tensor, mask: Tensor, sizes: list[Any]) -> Tensor:
+    """Scatters instead of selecting, so that no size depends on data. The last place takes what is not selected."""
+    shape, count = broadcast_sizes(grad.sizes(), mask.sizes()), product(sizes)
+    grad, mask = flatten(expand(grad, shape)), flatten(expand(mask, shape))
+    places = select(mask, mask.cumsum(0) - 1, count)
+    return reshape(narrow(filled(aten, [count + 1], 0, grad.dtype).index_add(0, places, grad), 0, 0, count), sizes)
+
+
+def _bags_of(indices: Tensor, offsets: Tensor, grad: Tensor, padding: int) -> tuple[Tensor, Tensor]:
+    """The row of `grad` for each index, and whether the index counts at all."""
+    aten = indices.builder
+    bags = aten.searchsorted(offsets, iota(aten, indices.size(0), offsets.dtype), right=True) - 1
+    return bags.clamp(None, grad.size(0) - 1), indices.ne(padding) & (bags < grad.size(0))
+
+
+@op("aten._embedding_bag_per_sample_weights_backward", widen_halves=True)
+def embedding_bag_weights(
+    aten: Builder,
+    grad: Tensor,
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    _bags: Tensor,
+    _mode: int,
+    padding: int,
+) -> Tensor:
+    bags, is_counted = _bags_of(indices, offsets, grad, padding)
+    return select(is_counted, (grad.index_select(0, bags) * table.index_select(0, indices)).sum([1]), 0)
 
 
 @op("aten._embedding_bag_backward", widen_halves=True)
@@ -77,8 +110,7 @@ def embedding_bag(
     table = filled(aten, [count, grad.size(1)], 0, grad.dtype)
     if mode == _BAG_MAX:
         return table.scatter_add(0, winners.to(indices.dtype), select(sizes.unsqueeze(1) > 0, grad, 0))
-    bags = aten.searchsorted(offsets, iota(aten, indices.size(0), offsets.dtype), right=True) - 1
-    is_counted, bags = indices.ne(padding) & (bags < grad.size(0)), bags.clamp(None, grad.size(0) - 1)
+    bags, is_counted = _bags_of(indices, offsets, grad, padding)
     rows = (grad / sizes.clamp(1, None).unsqueeze(1) if mode == _BAG_MEAN else grad).index_select(0, bags)
     rows = rows if weights is None else rows * weights.unsqueeze(1)
     return table.index_add(0, indices, select(is_counted.unsqueeze(1), rows, 0))

@@ -345,6 +345,19 @@ def _packed_sequences():
         yield name + ".data", (data, counts, hidden if gates == 4 else hidden[0], weights, False, 1, 0.0, False, True)
 
 
+def _segment_gradients():
+    nan = float("nan")
+    ties_and_zeros = torch.tensor([[2.0, 2, -1, 0, 3, 0, 0, 5], [-1, 4, -1, nan, 0, 2, 1, 2]]).t().contiguous()
+    grad = torch.tensor([[1.0, -2], [3, 4], [-5, 6], [7, 8]])
+    for reduction in ("sum", "mean", "prod", "max", "min"):
+        for options in (
+            {"lengths": torch.tensor([3, 0, 2, 3]), "initial": 1.5},
+            {"offsets": torch.tensor([1, 3, 3, 5, 7])},
+        ):
+            result = torch.segment_reduce(ties_and_zeros, reduction, **options)
+            yield "_segment_reduce_backward", (grad, result, ties_and_zeros, reduction, options)
+
+
 def _backward():
     for rank, modes in ((2, 3), (3, 2)):
         operands = t(2, 2, *[3] * rank), t(2, 2, *range(4, 4 + rank)), t(2, *[3] * rank, rank)
@@ -357,6 +370,12 @@ def _backward():
     yield "_pdist_backward", *[(t(3), x, p, torch.pdist(x, p)) for p in (0.0, 0.5, 1.0, 2.0, float("inf"))]
     points = t(2, 5, 4)
     yield "_cdist_backward", *[(t(2, 5, 3), points, x, p, torch.cdist(points, x, p)) for p in (1.0, 3.0)]
+    yield "_cdist_backward", (t(0, 5, 3), t(1, 5, 4), t(0, 3, 4), 3.0, t(0, 5, 3))
+    yield "masked_scatter_backward", (x, labels > 0, [2, 5]), (x, labels[0] > 0, [6]), (x, labels > 9, [0])
+    yield from _segment_gradients()
+    for padding in (-1, 2):
+        bags = torch.tensor([0, 2, 1, 2, 2]), torch.tensor([0, 2, 2]), torch.tensor([0, 0, 2, 2, 2])
+        yield "_embedding_bag_per_sample_weights_backward", (x, t(3, 4), *bags, 0, padding)
     for mode in range(3):
         bags, table = (torch.tensor([0, 2, 1, 2, 2]), torch.tensor([0, 2, 2])), t(3, 4).requires_grad_()
         notes = torch.ops.aten._embedding_bag(table, *bags, False, mode, False, None, False, 1)[1:]
