@@ -40,6 +40,7 @@ class Trait(enum.Flag):
     KEEPS_CONTIGUOUS = enum.auto()  # contiguous if the inputs are
     LIKE_INPUT = enum.auto()  # dense, in the order of the first input
     POINTWISE = enum.auto()  # dense, in the order that the inputs agree on
+    GIVEN_STRIDES = enum.auto()  # as its `stride` operand says
 
 
 class Record(NamedTuple):

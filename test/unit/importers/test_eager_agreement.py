@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
 
 import torchopt
@@ -34,6 +35,21 @@ def derivative(x):
     return torch.autograd.grad(F.scaled_dot_product_attention(*[x[None, None]] * 3).square().sum(), x)[0]
 
 
+def derivative_of_a_write(x):
+    x = x.detach().requires_grad_()
+    y = x.t().sin()
+    y[1:3] = y[:2].clone() * x[:2, :3]
+    return torch.autograd.grad(F.pad(y, (1, 2), mode="circular").square().sum(), x)[0]
+
+
+def with_given_strides(x):
+    y = torch.empty_strided((3, 4), (1, 3)).copy_(x)
+    y.as_strided([2], [5], 1).add_(1)
+    y.reshape(-1).zero_()
+    y.t().reshape(-1)[:2].neg_()
+    return y
+
+
 class Packed(nn.Module):
     def __init__(self):
         super().__init__()
@@ -58,6 +74,9 @@ PROGRAMS = {
     "remainder of halves": lambda x: (x * 900).half() % 0.7,
     "a custom op that writes": with_custom_op,
     "autograd.grad": derivative,
+    "the gradient of a write to a slice": derivative_of_a_write,
+    "the same after make_fx": make_fx(derivative_of_a_write)(torch.ones(3, 4)),
+    "empty_strided": with_given_strides,
     "func.hessian": torch.func.hessian(lambda x: x.sin().prod()),
     "foreach": lambda x: torch._foreach_addcmul([x, x[0]], [x, x[1]], [x, x[2]], 0.5),
     "packed sequences": Packed(),

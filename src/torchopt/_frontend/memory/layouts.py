@@ -183,9 +183,11 @@ def _root_layout(ref: Ref) -> Layout:
         return contiguous_layout(ref)
     name, args = ref.origin
     schema, traits = find_schema(name), record_of(name).traits
-    formats = [arg for arg, p in zip(args, schema.parameters if schema else ()) if p.name == "memory_format"]
-    if formats and formats[0] not in (None, PRESERVE_FORMAT):
-        return _in_format(ref, formats[0])
+    named = {p.name: arg for arg, p in zip(args, schema.parameters if schema else ())}
+    if named.get("memory_format") not in (None, PRESERVE_FORMAT):
+        return _in_format(ref, named["memory_format"])
+    if Trait.GIVEN_STRIDES in traits:
+        return _given_layout(ref, named["stride"])
     if Trait.CONTIGUOUS in traits:
         return contiguous_layout(ref)
     inputs = _tensors_in(args)
@@ -197,6 +199,14 @@ def _root_layout(ref: Ref) -> Layout:
     if Trait.LIKE_INPUT in traits:
         return _pointwise_layout(ref, inputs[:1])
     return _pointwise_layout(ref, inputs) if is_pointwise(name) else UNKNOWN
+
+
+def _given_layout(ref: Ref, given: Any) -> Layout:
+    """Known only if the strides leave no gap and no overlap, since a root holds one value for each element."""
+    if not isinstance(given, list) or len(given) != ref.type.rank:
+        return UNKNOWN
+    sizes, strides = sizes_of(ref), list(map(size_of, given))
+    return strided(sizes, strides, 0) if _is_dense(sizes, strides, _order(strides)) else UNKNOWN
 
 
 def _is_standard(ref: Ref) -> bool:

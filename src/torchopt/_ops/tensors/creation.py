@@ -44,7 +44,8 @@ def ones(aten: Builder, sizes: Sizes, dtype: int | None, *_: Any) -> Tensor:
     return filled(aten, sizes, 1, dtype_or(dtype, dtypes.FLOAT32))
 
 
-@op("aten.empty_strided", "aten.empty_permuted", type_rule=creation.filled_with_extra)
+@op("aten.empty_strided", type_rule=creation.filled_with_extra, traits=Trait.GIVEN_STRIDES)
+@op("aten.empty_permuted", type_rule=creation.filled_with_extra)
 @op("prims.empty_strided", "prims.empty_permuted")
 def empty_strided(aten: Builder, sizes: Sizes, _layout: Sizes, dtype: int | None, *_: Any) -> Tensor:
     return zeros(aten, sizes, dtype)
@@ -82,7 +83,7 @@ def new_ones(aten: Builder, x: Tensor, sizes: Sizes, dtype: int | None, *_: Any)
     return new_full(aten, x, sizes, 1, dtype)
 
 
-@op("aten.new_empty_strided", type_rule=creation.new_with_extra)
+@op("aten.new_empty_strided", type_rule=creation.new_with_extra, traits=Trait.GIVEN_STRIDES)
 def new_empty_strided(aten: Builder, x: Tensor, sizes: Sizes, _strides: Sizes, dtype: int | None, *_: Any) -> Tensor:
     return new_full(aten, x, sizes, 0, dtype)
 
