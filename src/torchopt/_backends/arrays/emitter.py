@@ -8,38 +8,25 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from torchopt._backends.arrays import sequences
 from torchopt._backends.arrays.array import Array, static_shape
+from torchopt._backends.arrays.interface import Padding, TargetOps
 from torchopt._backends.builtin import builtin_tensor, element_text
 from torchopt._facts import dtypes
 from torchopt._facts.conditions import Condition, Facts, compare
 from torchopt._facts.dtypes import BOOL, INT64, DType
-from torchopt._facts.shapes import replaced, window_count
+from torchopt._facts.shapes import replaced
 from torchopt._facts.sizes import Atom, Dim, Size, Source, bounds, broadcast_shapes, product, read_from
 from torchopt._facts.types import Type
 from torchopt._ir.graph import Attr, Block, Op, Value
 from torchopt._ir.literals import dense_attribute, round_to
 from torchopt._rewrite.builder import Builder
 from torchopt._rewrite.decompositions import Declined
-from torchopt._startup.tuples import NamedTuple
 
 _T = TypeVar("_T")
-Padding = Sequence[tuple[Any, Any]]  # before and after, for each dimension
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "or": operator.or_}
 _NEUTRAL_ON_THE_RIGHT = {"sub": 0, "mul": 1, "div": 1}
-
-
-class Window(NamedTuple):
-    """How a kernel moves over the last dimensions of its input."""
-
-    kernel: Sequence[int]
-    stride: Sequence[int]
-    dilation: Sequence[int]
-    padding: Padding
-
-    def output_shape(self, shape: Sequence[Dim]) -> list[Dim]:
-        spatial = shape[len(shape) - len(self.kernel) :]
-        return [window_count(n, k, s, d, *pads, False) for n, k, s, d, pads in zip(spatial, *self)]
 
 
 def int_array(values: Sequence[Any]) -> Attr:
@@ -51,32 +38,13 @@ def widened(dtype: DType) -> DType:
     return dtypes.FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
 
 
-def comes_first(a: Array, b: Array, at_a: Array, at_b: Array, descending: bool) -> Array:
-    """The order of a stable sort, in which NaN is the largest value."""
-    low, high = (b, a) if descending else (a, b)
-    before, ties = low < high, a.eq(b)
-    if a.dtype.is_float:
-        before, ties = before | (high.is_nan() & low.eq(low)), ties | (a.is_nan() & b.is_nan())
-    return before | (ties & (at_a < at_b))
-
-
 def _stored(value: Any, dtype: DType) -> Any:
     if dtype.is_complex:
         return value
     return round_to(0 if dtype.kind == "int" and not math.isfinite(value) else value, dtype)
 
 
-class Emitter:
-    title: str
-    keeps_unsigned: bool
-    has_empty_tensors: bool
-    has_dynamic_kernels: bool
-    has_dynamic_windows = False
-    has_dynamic_padding = False
-    has_assertions = False
-    takes_resources = True
-    size_dtype = INT64
-    terminator: str
+class Emitter(TargetOps):
     builder: Builder
 
     def __init__(self, allow_non_finites: bool) -> None:
@@ -514,45 +482,18 @@ class Emitter:
         return self.scan_by_doubling(kind, x, dim)
 
     def scan_by_doubling(self, kind: str, x: Array, dim: int, segments: Array | None = None) -> Array:
-        """A scan in log2(n) trips. With `segments`, which is sorted along `dim`, it starts again at each new value."""
-        length = x.shape[dim]
-        positions = self.iota(length, dtypes.INT32)
-
-        def step(distance: Array, total: Array) -> list[Array]:
-            earlier = (positions - distance).maximum(0)
-            joins = (positions >= distance).along(dim, x.rank)
-            if segments is not None:
-                joins = joins & self.take(segments, dim, earlier).eq(segments)
-            # Not `distance + distance`: XLA takes a counter's addend for a constant, and crashes.
-            return [distance * 2, joins.where(self.binary(kind, self.take(total, dim, earlier), total), total)]
-
-        reach = self.trips_for(length)
-        return self.repeat(lambda distance, _: distance < reach, step, [self.array(1, dtypes.INT32), x])[1]
+        return sequences.scan_by_doubling(kind, x, dim, segments)
 
     def trips_for(self, length: Dim) -> Dim:
         """The length that a scan plans for. More than the true one does no harm."""
         return length
 
+    def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
+        """The values and their indices. It is stable, and NaN counts as the largest value."""
+        return self.sort_by_network(x, dim, descending)
+
     def sort_by_network(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
-        """A bitonic network, one layer for each trip. Every comparator points one way, so any length works."""
-        length = x.shape[dim]
-        positions = self.iota(length, dtypes.INT32)
-
-        def layer(run: Array, distance: Array, values: Array, order: Array) -> list[Array]:
-            # Two sorted runs are merged by comparing mirror images, then at half the distance each time.
-            partner = positions ^ distance.eq(run).where(run + run - 1, distance)
-            partner = (partner < length).where(partner, positions)
-            other, other_order = self.take(values, dim, partner), self.take(order, dim, partner)
-            swaps = comes_first(other, values, other_order, order, descending) ^ (partner < positions).along(
-                dim, x.rank
-            )
-            merged = distance.eq(1)
-            run = merged.where(run + run, run)
-            distance = merged.where(run, distance / 2)
-            return [run, distance, swaps.where(other, values), swaps.where(other_order, order)]
-
-        one, order = self.array(1, dtypes.INT32), positions.along(dim, x.rank).broadcast(x.shape)
-        return self.repeat(lambda run, *_: run < length, layer, [one, one, x, order])[2:]
+        return sequences.sort_by_network(x, dim, descending)
 
     def repeat(
         self, test: Callable[..., Array], step: Callable[..., Sequence[Array]], initial: Sequence[Array]
@@ -564,102 +505,3 @@ class Emitter:
 
         regions = [self.region(initial, lambda *carried: [test(*carried)]), self.region(initial, body)]
         return self.op_like(self.while_op, initial, initial, None, regions)
-
-    # What each target provides. No operand is empty, and a `shape` is that of the result.
-
-    while_op: str
-    if_op: str
-
-    def emit_constant(self, attribute: Any, shape: Sequence[int], dtype: DType) -> Array:
-        raise NotImplementedError
-
-    def emit_assertion(self, holds: Array, message: str) -> None:
-        """Only for a target that `has_assertions`. The op that checks is the last one built."""
-        raise NotImplementedError
-
-    def emit_retype(self, x: Array, shape: Sequence[Dim | None]) -> Array:
-        raise NotImplementedError
-
-    def emit_size(self, x: Array, dim: Any) -> Array:
-        """The size as an i64 of rank 0."""
-        raise NotImplementedError
-
-    def emit_convert(self, x: Array, dtype: DType) -> Array:
-        raise NotImplementedError
-
-    def emit_unary(self, kind: str, x: Array) -> Array:
-        """`kind` is `not`, or the name of the aten op."""
-        raise NotImplementedError
-
-    def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
-        """`kind` is one of add, sub, mul, div, rem, pow, atan2, min, max, and, or, xor, shl and shr."""
-        raise NotImplementedError
-
-    def emit_compare(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
-        raise NotImplementedError
-
-    def emit_select(self, condition: Array, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
-        raise NotImplementedError
-
-    def emit_reshape(self, x: Array, shape: Sequence[Dim]) -> Array:
-        raise NotImplementedError
-
-    def emit_permute(self, x: Array, order: Sequence[int], shape: Sequence[Dim]) -> Array:
-        raise NotImplementedError
-
-    def emit_broadcast(self, x: Array, shape: Sequence[Dim]) -> Array:
-        raise NotImplementedError
-
-    def emit_narrow(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
-        raise NotImplementedError
-
-    def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
-        raise NotImplementedError
-
-    def emit_reverse(self, x: Array, dims: Sequence[int]) -> Array:
-        raise NotImplementedError
-
-    def emit_pad(self, x: Array, padding: Padding, fill: Array, shape: Sequence[Dim]) -> Array:
-        raise NotImplementedError
-
-    def emit_iota(self, length: Dim, dtype: DType) -> Array:
-        raise NotImplementedError
-
-    def emit_reduce(self, kind: str, x: Array, dims: Sequence[int]) -> Array:
-        """The reduced dimensions may stay, with size 1."""
-        raise NotImplementedError
-
-    def position_of(self, kind: str, x: Array, dim: int) -> Array:
-        """The i64 index of the first NaN, or else of the first `max` or `min`. It drops `dim`."""
-        raise NotImplementedError
-
-    def sort(self, x: Array, dim: int, descending: bool) -> Sequence[Array]:
-        """The values and their indices. It is stable, and NaN counts as the largest value."""
-        return self.sort_by_network(x, dim, descending)
-
-    def take(self, x: Array, dim: int, index: Array) -> Array:
-        """Whole slices of `x`: the dimensions of `index` take the place of `dim`."""
-        raise NotImplementedError
-
-    def gather(self, x: Array, dim: int, index: Array) -> Array:
-        """As `torch.gather`."""
-        raise NotImplementedError
-
-    def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
-        """As `torch.scatter`, combining by `kind` if given. `updates` has the shape of `index`."""
-        raise NotImplementedError
-
-    def matmul(self, a: Array, b: Array, dtype: DType | None = None) -> Array:
-        """`b` has the batch dimensions of `a`, or none. `dtype` is a wider one to add up integers in."""
-        raise NotImplementedError
-
-    def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        raise NotImplementedError
-
-    def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        """The window's padding is what is cut from the full result; a negative amount extends it."""
-        raise NotImplementedError
-
-    def pool(self, kind: str, x: Array, window: Window) -> Array:
-        """The `max` or `mean` of each window, to which padding adds nothing."""
-        raise NotImplementedError

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import comes_first
+from torchopt._backends.arrays.sequences import comes_first
 from torchopt._backends.buffers import apart_from, in_memory, in_memory_together
 from torchopt._backends.linalg.loops import mixed_array, segments
 from torchopt._backends.linalg.movement import Movement

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Padding
+from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.buffers import apart_from, storage_of
 from torchopt._backends.linalg.loops import Loops, mixed_array, segments
 from torchopt._backends.linalg.scalars import INDEX, is_scalar

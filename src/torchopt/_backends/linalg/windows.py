@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Window, widened
+from torchopt._backends.arrays.emitter import widened
+from torchopt._backends.arrays.interface import Window
 from torchopt._backends.linalg.indexing import Indexing
 from torchopt._backends.linalg.scalars import INDEX
 from torchopt._backends.lowerings.windows import convolve_dilated, padded, total_dtype

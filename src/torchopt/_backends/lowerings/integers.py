@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Window
+from torchopt._backends.arrays.interface import Window
 from torchopt._backends.arrays.registry import Site, lowers
 from torchopt._backends.lowerings.windows import product_of
 from torchopt._facts.dtypes import INT32, INT64

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Padding, Window, widened
+from torchopt._backends.arrays.emitter import widened
+from torchopt._backends.arrays.interface import Padding, Window
 from torchopt._backends.arrays.registry import Site, known, lowers
 from torchopt._facts.dtypes import BOOL, INT32, DType
 from torchopt._facts.shapes import replaced, window_count

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Emitter, Padding, int_array
+from torchopt._backends.arrays.emitter import Emitter, int_array
 from torchopt._backends.arrays.erf import erf
+from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.buffers import apart_from
 from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType

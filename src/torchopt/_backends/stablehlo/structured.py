@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Padding, Window, int_array, widened
+from torchopt._backends.arrays.emitter import int_array, widened
+from torchopt._backends.arrays.interface import Padding, Window
 from torchopt._backends.buffers import apart_from, in_memory, in_memory_together
 from torchopt._backends.lowerings.windows import (
     add_bias,

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Window
+from torchopt._backends.arrays.interface import Window
 from torchopt._backends.arrays.registry import Lowerings, Site
 from torchopt._backends.lowerings import integers
 from torchopt._backends.lowerings.windows import product_of

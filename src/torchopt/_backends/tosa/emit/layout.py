@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Padding
+from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.tosa.emit.ranks import Ranks
 from torchopt._backends.tosa.options import TosaOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array, static_shape
-from torchopt._backends.arrays.emitter import Emitter, Padding
+from torchopt._backends.arrays.emitter import Emitter
+from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.tosa.options import TosaOptions
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._facts.shapes import replaced

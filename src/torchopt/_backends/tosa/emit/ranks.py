@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Padding
+from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.tosa.emit.windows import Windows
 from torchopt._facts.dtypes import DType
 from torchopt._facts.shapes import replaced

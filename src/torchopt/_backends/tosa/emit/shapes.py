@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array, static_shape
-from torchopt._backends.arrays.emitter import comes_first
+from torchopt._backends.arrays.sequences import comes_first
 from torchopt._backends.tosa.emit.layout import TosaEmitter
 from torchopt._backends.tosa.emit.movement import LONGEST_IOTA_CONSTANT, axis_attribute
 from torchopt._facts.dtypes import BOOL, INT32, INT64, DType

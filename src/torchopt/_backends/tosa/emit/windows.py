@@ -6,7 +6,8 @@ import operator
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Window, int_array, widened
+from torchopt._backends.arrays.emitter import int_array, widened
+from torchopt._backends.arrays.interface import Window
 from torchopt._backends.lowerings.windows import add_bias, convolve_as_product, convolve_dilated
 from torchopt._backends.tosa.emit.elementwise import roomy
 from torchopt._backends.tosa.emit.indexing import Indexing

@@ -1,0 +1,134 @@
+"""What each target provides to the array language."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchopt._backends.arrays.array import Array
+from torchopt._facts.dtypes import INT64, DType
+from torchopt._facts.shapes import window_count
+from torchopt._facts.sizes import Dim
+from torchopt._startup.tuples import NamedTuple
+
+Padding = Sequence[tuple[Any, Any]]  # before and after, for each dimension
+
+
+class Window(NamedTuple):
+    """How a kernel moves over the last dimensions of its input."""
+
+    kernel: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    padding: Padding
+
+    def output_shape(self, shape: Sequence[Dim]) -> list[Dim]:
+        spatial = shape[len(shape) - len(self.kernel) :]
+        return [window_count(n, k, s, d, *pads, False) for n, k, s, d, pads in zip(spatial, *self)]
+
+
+class TargetOps:
+    """No operand is empty, and a `shape` is that of the result."""
+
+    title: str
+    keeps_unsigned: bool
+    has_empty_tensors: bool
+    has_dynamic_kernels: bool
+    has_dynamic_windows = False
+    has_dynamic_padding = False
+    has_assertions = False
+    takes_resources = True
+    size_dtype = INT64
+    terminator: str
+    while_op: str
+    if_op: str
+
+    def emit_constant(self, attribute: Any, shape: Sequence[int], dtype: DType) -> Array:
+        raise NotImplementedError
+
+    def emit_assertion(self, holds: Array, message: str) -> None:
+        """Only for a target that `has_assertions`. The op that checks is the last one built."""
+        raise NotImplementedError
+
+    def emit_retype(self, x: Array, shape: Sequence[Dim | None]) -> Array:
+        raise NotImplementedError
+
+    def emit_size(self, x: Array, dim: Any) -> Array:
+        """The size as an i64 of rank 0."""
+        raise NotImplementedError
+
+    def emit_convert(self, x: Array, dtype: DType) -> Array:
+        raise NotImplementedError
+
+    def emit_unary(self, kind: str, x: Array) -> Array:
+        """`kind` is `not`, or the name of the aten op."""
+        raise NotImplementedError
+
+    def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        """`kind` is one of add, sub, mul, div, rem, pow, atan2, min, max, and, or, xor, shl and shr."""
+        raise NotImplementedError
+
+    def emit_compare(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_select(self, condition: Array, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_reshape(self, x: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_permute(self, x: Array, order: Sequence[int], shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_broadcast(self, x: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_narrow(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
+        raise NotImplementedError
+
+    def emit_concat(self, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_reverse(self, x: Array, dims: Sequence[int]) -> Array:
+        raise NotImplementedError
+
+    def emit_pad(self, x: Array, padding: Padding, fill: Array, shape: Sequence[Dim]) -> Array:
+        raise NotImplementedError
+
+    def emit_iota(self, length: Dim, dtype: DType) -> Array:
+        raise NotImplementedError
+
+    def emit_reduce(self, kind: str, x: Array, dims: Sequence[int]) -> Array:
+        """The reduced dimensions may stay, with size 1."""
+        raise NotImplementedError
+
+    def position_of(self, kind: str, x: Array, dim: int) -> Array:
+        """The i64 index of the first NaN, or else of the first `max` or `min`. It drops `dim`."""
+        raise NotImplementedError
+
+    def take(self, x: Array, dim: int, index: Array) -> Array:
+        """Whole slices of `x`: the dimensions of `index` take the place of `dim`."""
+        raise NotImplementedError
+
+    def gather(self, x: Array, dim: int, index: Array) -> Array:
+        """As `torch.gather`."""
+        raise NotImplementedError
+
+    def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
+        """As `torch.scatter`, combining by `kind` if given. `updates` has the shape of `index`."""
+        raise NotImplementedError
+
+    def matmul(self, a: Array, b: Array, dtype: DType | None = None) -> Array:
+        """`b` has the batch dimensions of `a`, or none. `dtype` is a wider one to add up integers in."""
+        raise NotImplementedError
+
+    def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        raise NotImplementedError
+
+    def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        """The window's padding is what is cut from the full result; a negative amount extends it."""
+        raise NotImplementedError
+
+    def pool(self, kind: str, x: Array, window: Window) -> Array:
+        """The `max` or `mean` of each window, to which padding adds nothing."""
+        raise NotImplementedError
