@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import broadcast_sizes, expand, filled, flatten, iota, narrow, product, reshape
+from torchopt._ops.common.shapes import filled, flatten, iota, reshape
 from torchopt.api import Builder, Declined, Tensor, op
 
 _MEAN = 1  # the reduction of a loss
@@ -67,15 +67,6 @@ def all_distances(aten: Builder, grad: Tensor, x: Tensor, others: Tensor, power:
     else:
         slopes = offsets.zeros_like()
     return (slopes * grad.unsqueeze(-1)).sum([-2])
-
-
-@op("aten.masked_scatter_backward")
-def masked_scatter(aten: Builder, grad: Tensor, mask: Tensor, sizes: list[Any]) -> Tensor:
-    """Scatters instead of selecting, so that no size depends on data. The last place takes what is not selected."""
-    shape, count = broadcast_sizes(grad.sizes(), mask.sizes()), product(sizes)
-    grad, mask = flatten(expand(grad, shape)), flatten(expand(mask, shape))
-    places = select(mask, mask.cumsum(0) - 1, count)
-    return reshape(narrow(filled(aten, [count + 1], 0, grad.dtype).index_add(0, places, grad), 0, 0, count), sizes)
 
 
 def _bags_of(indices: Tensor, offsets: Tensor, grad: Tensor, padding: int) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._ops.common.numeric import scaled, select
-from torchopt._ops.common.positions import coordinates, count_true, from_front, place, ranks, take, true_positions
+from torchopt._ops.common.positions import (
+    coordinates,
+    count_true,
+    from_front,
+    place,
+    ranks,
+    spread,
+    take,
+    true_positions,
+)
 from torchopt._ops.common.shapes import (
     Size,
     Sizes,
@@ -201,6 +210,13 @@ def masked_select(aten: Builder, x: Tensor, mask: Tensor) -> Tensor:
 def masked_scatter(aten: Builder, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = _broadcast(x, mask)
     return _put_under_mask(x, 0, mask, flatten(source), accumulate=False)
+
+
+@op("aten.masked_scatter_backward")
+def masked_scatter_backward(aten: Builder, grad: Tensor, mask: Tensor, sizes: Sizes) -> Tensor:
+    """Scatters instead of selecting, so that no size depends on data. The last place takes what is not selected."""
+    (grad, mask), count = map(flatten, _broadcast(grad, mask)), product(sizes)
+    return reshape(narrow(spread(grad, 0, select(mask, ranks(mask), count), count + 1), 0, 0, count), sizes)
 
 
 @op("aten.nonzero", type_rule=indexing.nonzero, on_demand=True)
