@@ -1,4 +1,4 @@
-"""Write `src/torchopt/_facts/schemas.tsv` from the installed torch and torch-mlir."""
+"""Write `src/torchopt/_core/facts/schemas.tsv` from the installed torch and torch-mlir."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import torch.ao.quantization.fx._decomposed  # registers the quantized_decompose
 from stamps import stamp
 from torch_mlir.dialects import _torch_ops_gen
 
-TABLE = Path(__file__).parent.parent / "src/torchopt/_facts/schemas.tsv"
+TABLE = Path(__file__).parent.parent / "src/torchopt/_core/facts/schemas.tsv"
 NAMESPACES = ("aten", "prim", "prims", "quantized_decomposed")
 TAGS = {"pointwise": torch.Tag.pointwise, "random": torch.Tag.nondeterministic_seeded}
 

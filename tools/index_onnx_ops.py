@@ -10,9 +10,9 @@ from pathlib import Path
 
 import onnx
 
-from torchopt._ir.onnx_form import MICROSOFT
-from torchopt._onnx import control_flow, ops
-from torchopt._rewrite.onnx_table import OURS
+from torchopt._core.ir.onnx_form import MICROSOFT
+from torchopt._core.rewrite.onnx_table import OURS
+from torchopt._importers.onnx import control_flow, ops
 
 PAGE = Path(__file__).parents[1] / "docs/onnx.md"
 MARK = "<!-- tools/index_onnx_ops.py replaces all below this line. -->\n"

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from torchopt import _frontend, _ops
+from torchopt._core.facts import records
 from torchopt._frontend import evaluator
-from torchopt._rules import registry
 
 HEADER = "# Written by tools/index_ops.py: each op, and the module of its {}.\n"
 
@@ -22,7 +22,7 @@ def main():
             importlib.import_module(module.name)
     handlers = {name: handler.__module__ for name, handler in evaluator.HANDLERS.items()}
     for path, what, package, homes in (
-        (registry.INDEX_PATH, "record", _ops, registry.homes),
+        (records.INDEX_PATH, "record", _ops, records.homes),
         (evaluator.INDEX_PATH, "handler", _frontend, handlers),
     ):
         rows = [f"{name}\t{home.removeprefix(package.__name__ + '.')}\n" for name, home in sorted(homes.items())]

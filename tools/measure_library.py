@@ -23,8 +23,8 @@ from torch.utils._pytree import tree_map_only
 
 from torchopt._backends.backend import backends
 from torchopt._backends.tosa.support import TABLE_PATH, is_plain
-from torchopt._interp.errors import CannotRun
-from torchopt._interp.isolation import isolated
+from torchopt._runtime.interpreter.errors import CannotRun
+from torchopt._runtime.interpreter.isolation import isolated
 
 # The ops that make up the bulk of a model. For the rest, our own lowering costs too little time to matter.
 CANDIDATES = """
@@ -73,7 +73,7 @@ def main():
     if unknown := set(options.ops) - set(CANDIDATES):
         parser.error(f"not a candidate: {', '.join(sorted(unknown))}")
     harness.run_passes(harness.op_module("aten.neg", torch.ones(2))[0], "canonicalize")  # imports what each child needs
-    importlib.import_module("torchopt._interp.engine")
+    importlib.import_module("torchopt._runtime.interpreter.engine")
     for name in sorted("aten." + name for name in options.ops or CANDIDATES):
         torch.manual_seed(0)
         verdict = "right" if is_right(plain_calls(name)) else "wrong"

@@ -17,9 +17,6 @@ class LinalgPipeline(LinalgOptions, name="torch-backend-to-linalg-on-tensors-bac
 
     target = "linalg"
 
-    def _preload(self) -> None:
-        from torchopt._backends.linalg import target  # noqa: F401
-
     def make_target(self) -> Target:
         from torchopt._backends.linalg.target import LinalgTarget
 
@@ -32,9 +29,6 @@ class TosaPipeline(TosaOptions, name="torch-backend-to-tosa-backend-pipeline"):
     target = "tosa"
     title = "TOSA"
 
-    def _preload(self) -> None:
-        from torchopt._backends.tosa import target  # noqa: F401
-
     def make_target(self) -> Target:
         from torchopt._backends.tosa.target import TosaTarget
 
@@ -46,9 +40,6 @@ class StablehloPipeline(StablehloOptions, name="torch-backend-to-stablehlo-backe
 
     target = "stablehlo"
     title = "StableHLO"
-
-    def _preload(self) -> None:
-        from torchopt._backends.stablehlo import target  # noqa: F401
 
     def make_target(self) -> Target:
         from torchopt._backends.stablehlo.target import StablehloTarget

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchopt._driver.plan.passes import Pass, Pipeline, option
+from torchopt._core.passes.declarations import Pass, Pipeline, option
 
 
 class _FrontendPipeline(Pipeline):
@@ -22,9 +22,9 @@ class _FrontendPipeline(Pipeline):
     _is_onnx = False
 
     def steps(self) -> Sequence[Pass]:
-        from ..torch_check_contract import TorchCheckContract
-        from ..torch_decompose import TorchDecompose
-        from ..torch_specialize import TorchSpecialize
+        from ..frontend.torch_check_contract import TorchCheckContract
+        from ..frontend.torch_decompose import TorchDecompose
+        from ..frontend.torch_specialize import TorchSpecialize
 
         legal = self.backend_legal_ops
         shared = {name: getattr(self, name) for name in TorchSpecialize.options if name in self.options}

@@ -3,11 +3,11 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from torchopt._compile.errors import CompileError
+    from torchopt._compile.formats import serialize
+    from torchopt._compile.loading import load
     from torchopt._compile.models import compile
     from torchopt._compile.pipelines import run_pipeline_with_repro_report
     from torchopt._compile.stages import OutputType
-    from torchopt._deploy.formats import serialize
-    from torchopt._deploy.loading import load
     from torchopt._importers.placeholders import TensorPlaceholder
     from torchopt._version import VERSION as __version__
 
@@ -22,9 +22,9 @@ _HOMES = {
     "OutputType": "_compile.stages",
     "TensorPlaceholder": "_importers.placeholders",
     "compile": "_compile.models",
-    "load": "_deploy.loading",
+    "load": "_compile.loading",
     "run_pipeline_with_repro_report": "_compile.pipelines",
-    "serialize": "_deploy.formats",
+    "serialize": "_compile.formats",
 }
 
 if not TYPE_CHECKING:

@@ -12,20 +12,13 @@ ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src" / "torchopt"
 # A package imports only from itself and from the rows above it.
 LAYERS = [
-    ["_startup"],
-    ["_version", "_diagnostics", "_facts", "_compat"],
-    ["_process"],
-    ["_ir", "_rules"],
-    ["_analysis"],
-    ["_rewrite", "_interp"],
-    ["_driver"],
-    ["_quantize"],
-    ["_frontend", "_backends"],
-    ["api", "_debug", "_importers"],
-    ["_ops"],
-    ["_onnx"],
+    ["_version", "_compat"],
+    ["_core"],
+    ["_driver", "_frontend", "_backends"],
+    ["api", "_runtime"],
+    ["_ops", "_debug"],
+    ["_importers"],
     ["_compile"],
-    ["_deploy"],
     ["_cli", "__init__", "__main__"],
 ]
 LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -66,8 +59,8 @@ def test_no_test_module_imports_another():
 
 
 def test_the_interpreter_shares_no_rule_or_decomposition():
-    shared = ("torchopt._rules", "torchopt._analysis", "torchopt._rewrite", "torchopt._ops")
-    names = [name for path in (SOURCE / "_interp").rglob("*.py") for name in imports_of(path)]
+    shared = ("torchopt._core.facts.records", "torchopt._core.analysis", "torchopt._core.rewrite", "torchopt._ops")
+    names = [name for path in (SOURCE / "_runtime" / "interpreter").rglob("*.py") for name in imports_of(path)]
     assert names and not [name for name in names if name.startswith(shared)]
 
 
@@ -113,3 +106,8 @@ def test_no_modules_import_each_other():
         for module, path in paths.items()
     }
     graphlib.TopologicalSorter(needs).prepare()
+
+
+def test_importing_us_leaves_the_bindings_whole():
+    probe = "import torchopt.api; from torch_mlir import ir; assert ir.AttrBuilder.contains('I64ElementsAttr')"
+    subprocess.run([sys.executable, "-c", probe], check=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from torchopt._driver.plan import registry
-from torchopt._driver.plan.options import value_text
-from torchopt._driver.plan.passes import Pipeline, option
+from torchopt._core.passes import registry
+from torchopt._core.passes.declarations import Pipeline, option
+from torchopt._core.passes.options import value_text
 
 if TYPE_CHECKING:
     from torchopt._backends.target import Target

@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import islice
 
 from torchopt._backends.arrays.array import Array
-from torchopt._facts.sizes import at_most
-from torchopt._facts.types import TensorType
-from torchopt._ir.graph import Op, Operand, Value
+from torchopt._core.facts.sizes import at_most
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Op, Operand, Value
 
 VIEW = "torchopt.view"  # on a Torch op that will be written as views alone
 _SLICES = (

@@ -5,14 +5,14 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from torchopt._facts import types as ty
-from torchopt._facts.dtypes import DType
-from torchopt._facts.types import Shape, TensorType, Type, parse_type
-from torchopt._ir.graph import Block, Op, Value, type_of
-from torchopt._ir.literals import builtin_tensor_text
-from torchopt._rewrite.builder import Builder
-from torchopt._rewrite.decompositions import Declined
-from torchopt._rewrite.handles import unwrap
+from torchopt._core.facts import types as ty
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.types import Shape, TensorType, Type, parse_type
+from torchopt._core.ir.graph import Block, Op, Value, type_of
+from torchopt._core.ir.literals import builtin_tensor_text
+from torchopt._core.rewrite.builder import Builder
+from torchopt._core.rewrite.decompositions import Declined
+from torchopt._core.rewrite.handles import unwrap
 
 FROM_TENSOR, TO_TENSOR = "torch_c.from_builtin_tensor", "torch_c.to_builtin_tensor"
 _SCALARS = {ty.INT: "i64", ty.FLOAT: "f64", ty.BOOL: "i1"}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._facts import types as ty
-from torchopt._facts.schemas import find_schema
-from torchopt._ir.graph import Op, Operand, Value, type_of
-from torchopt._rewrite.rewriter import Decline, Rewriter
+from torchopt._core.facts import types as ty
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.ir.graph import Op, Operand, Value, type_of
+from torchopt._core.rewrite.rewriter import Decline, Rewriter
 
 
 def split_by_cases(op: Op, rewriter: Rewriter) -> Decline | None:

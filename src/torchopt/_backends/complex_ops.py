@@ -8,18 +8,17 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchopt._facts import dtypes
-from torchopt._facts.dtypes import DType
-from torchopt._facts.schemas import find_schema, short_name
-from torchopt._facts.types import TensorType
-from torchopt._ir import literals
-from torchopt._ir.graph import Op, Value
-from torchopt._rewrite.decompositions import Declined
-from torchopt._rewrite.handles import Scalar, Tensor
-from torchopt._rewrite.rewriter import Rewriter
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.schemas import find_schema, short_name
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir import literals
+from torchopt._core.ir.graph import Op, Value
+from torchopt._core.rewrite.decompositions import Declined
+from torchopt._core.rewrite.handles import Scalar, Tensor
+from torchopt._core.rewrite.rewriter import Rewriter
 
 
 class _Parts(NamedTuple):

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchopt._analysis.bindings import ASSERT, GUARD, Bindings, argument_bindings, guard_attributes
-from torchopt._diagnostics import codes
-from torchopt._driver.plan.context import PassContext
-from torchopt._facts.conditions import Facts
-from torchopt._facts.sizes import Atom
-from torchopt._facts.types import Type
-from torchopt._ir.graph import Op, Operand, Value
-from torchopt._ir.module import Module
-from torchopt._rewrite.numbers import build_condition
-from torchopt._rewrite.rewriter import Rewriter
+from torchopt._core.analysis.bindings import ASSERT, GUARD, Bindings, argument_bindings, guard_attributes
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts.conditions import Facts
+from torchopt._core.facts.sizes import Atom
+from torchopt._core.facts.types import Type
+from torchopt._core.ir.graph import Op, Operand, Value
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.numbers import build_condition
+from torchopt._core.rewrite.rewriter import Rewriter
 
 GUARDS = "torchopt.guards"
 _SHOWN = 8

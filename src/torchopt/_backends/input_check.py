@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from torchopt._analysis.contract import violations
-from torchopt._analysis.inference import infer_types
-from torchopt._analysis.messages import FRONTEND_HELP
-from torchopt._diagnostics import codes
-from torchopt._driver.plan.context import PassContext
-from torchopt._facts.errors import TypeConflict, Undecidable
-from torchopt._facts.types import TensorType, meet
-from torchopt._ir.graph import Op, type_of
-from torchopt._ir.module import Module
-from torchopt._rewrite.decompositions import find_decomposition
+from torchopt._core.analysis.contract import violations
+from torchopt._core.analysis.inference import infer_types
+from torchopt._core.analysis.messages import FRONTEND_HELP
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts.errors import TypeConflict, Undecidable
+from torchopt._core.facts.types import TensorType, meet
+from torchopt._core.ir.graph import Op, type_of
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.decompositions import find_decomposition
 
 _ONLY_WHILE_COMPILING = ("list", "optional", "str", "none", "Device")
 

@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from torchopt._analysis.bindings import ASSERT, GUARD
-from torchopt._analysis.contract import legal_names
 from torchopt._backends import complex_ops
 from torchopt._backends.backend import Backend
 from torchopt._backends.by_cases import split_by_cases
 from torchopt._backends.guards import assert_bindings, declare
 from torchopt._backends.input_check import check_input
 from torchopt._backends.target import Target
-from torchopt._diagnostics import codes
-from torchopt._driver.plan.context import PassContext
-from torchopt._facts.errors import TypeConflict, Undecidable
-from torchopt._facts.schemas import find_schema
-from torchopt._facts.types import TensorType
-from torchopt._ir.graph import IRError, Op, Operand, Value, type_of
-from torchopt._ir.module import Module
-from torchopt._rewrite.dead_code import erase_dead_ops, is_dead
-from torchopt._rewrite.decompositions import Declined, find_decomposition
-from torchopt._rewrite.rewriter import Decline, Rewriter
-from torchopt._rewrite.stamps import Decomposer, has_static_tensors
-from torchopt._rules.registry import Trait, has_trait
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.analysis.bindings import ASSERT, GUARD
+from torchopt._core.analysis.contract import legal_names
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts.errors import TypeConflict, Undecidable
+from torchopt._core.facts.records import Trait, has_trait
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import IRError, Op, Operand, Value, type_of
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.dead_code import erase_dead_ops, is_dead
+from torchopt._core.rewrite.decompositions import Declined, find_decomposition
+from torchopt._core.rewrite.rewriter import Decline, Rewriter
+from torchopt._core.rewrite.stamps import Decomposer, has_static_tensors
 
 # Lowered with the op that holds them.
 _TERMINATORS = ("torch.prim.If.yield", "torch.prim.Loop.condition")
@@ -55,9 +55,8 @@ def legalize(module: Module, ctx: PassContext, backend: Backend) -> None:
             op.erase()
     erase_dead_ops(module.root)
     if backend.integer_kernels and any("quantize" in op.name for op in module.walk()):
-        from torchopt._quantize.kernels import use_integer_kernels
-
-        use_integer_kernels(module, ctx, backend.quantized_io, backend.has_floats)
+        options = f"quantized-io={backend.quantized_io} allow-floats={backend.has_floats}"
+        ctx.run_pipeline(module, f"torch-integer-kernels{{{options}}}")
     for function in module.functions():
         _note_unsigned_results(function)
     if _VIEW not in legal:
@@ -165,7 +164,7 @@ class _Sweep:
             yield lambda: self.decomposer.decompose(op, rewriter, ours)
         yield lambda: split_by_cases(op, rewriter)
         if op.name.startswith(("torch.aten.", "torch.prims.")) and _is_worth_tracing(op):
-            from torchopt._rewrite.pytorch.decompositions import traced_decomposition
+            from torchopt._core.rewrite.pytorch.decompositions import traced_decomposition
 
             if traced := traced_decomposition(op):
                 yield lambda: rewriter.decompose(op, traced)

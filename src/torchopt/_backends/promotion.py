@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from torchopt._analysis.inference import rule_arguments
-from torchopt._facts.dtypes import DType
-from torchopt._ir.graph import Operand
-from torchopt._rules.common import result_type
+from torchopt._core.analysis.inference import rule_arguments
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.promotion import result_type
+from torchopt._core.ir.graph import Operand
 
 
 def operand_dtype(operands: list[Operand]) -> DType:

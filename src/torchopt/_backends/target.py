@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchopt._driver.plan.context import PassContext
-from torchopt._ir.graph import Op
-from torchopt._ir.module import Module
-from torchopt._rewrite.rewriter import Decline, Rewriter
+from torchopt._core.ir.graph import Op
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.rewriter import Decline, Rewriter
 
 
 class Target:

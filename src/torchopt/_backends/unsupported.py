@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from torchopt._analysis.contract import violations
 from torchopt._backends.backend import backends
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
-from torchopt._ir.module import Module
+from torchopt._core.analysis.contract import violations
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir.module import Module
 
 RunPipeline = Callable[[Module, str], list[Diagnostic]]
 # By op: how many of it block, and why the first one does.

@@ -9,9 +9,9 @@ from torchopt._cli.flags import FLAGS, Arguments, UsageError, spelt
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.settings import CRASH_REPRODUCER
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
+from torchopt._core.passes.syntax import nearest_match
 from torchopt._driver.plan.planner import Plan, UnknownPass, make_plan, plan_of
-from torchopt._driver.plan.syntax import nearest_match
 from torchopt._driver.request import Job, Reading
 
 _NEEDS = {

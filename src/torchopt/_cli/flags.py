@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchopt._driver.plan.syntax import BOOLEANS, Element, parse_pipeline
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.passes.syntax import BOOLEANS, Element, parse_pipeline
 
 
 class UsageError(Exception):

@@ -6,7 +6,7 @@ import ast
 import re
 import sys
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -14,17 +14,16 @@ from torchopt._cli.flags import UsageError
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._compile.errors import CompileError, failure, rendered
+from torchopt._compile.formats import FORMATS, serialize
 from torchopt._compile.models import compile
 from torchopt._compile.stages import OutputType
-from torchopt._deploy.formats import FORMATS, serialize
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.render import printable
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.render import printable
+from torchopt._core.facts import dtypes
+from torchopt._core.passes.syntax import PipelineError
 from torchopt._driver.files import write_atomically
 from torchopt._driver.plan.plugins import load_plugins
-from torchopt._driver.plan.syntax import PipelineError
 from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, SUCCESS, WRONG_USAGE
-from torchopt._facts import dtypes
-from torchopt._startup.tuples import NamedTuple
 from torchopt._version import VERSION
 
 _TENSOR = re.compile(r"((?:(?:[0-9]{1,18}|\?)x)*)([a-z].*)")
@@ -144,8 +143,8 @@ def _is_onnx(file: str) -> bool:
 
 def _answer_in_isolation(file: str, options: dict[str, Any]) -> _Answer:
     """A damaged file can crash PyTorch's loader."""
-    from torchopt._interp.errors import CannotRun
-    from torchopt._interp.isolation import isolated
+    from torchopt._runtime.interpreter.errors import CannotRun
+    from torchopt._runtime.interpreter.isolation import isolated
 
     try:
         return isolated(lambda: _answer(file, **options))

@@ -13,10 +13,10 @@ from torchopt._cli.flags import Arguments, UsageError
 from torchopt._cli.one_file import Write, compile_source, read_source, warm_up
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
 from torchopt._driver.files import AtomicFile, transaction
+from torchopt._driver.process import child as process
 from torchopt._driver.request import INTERNAL_FAILURE, SUCCESS, Job
-from torchopt._process import child as process
 
 _TICK_SECONDS = 0.1
 _NAMED_FAILURES = 20

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from torchopt._cli import settings
 from torchopt._cli.flags import Arguments
 from torchopt._cli.reporter import Reporter
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._driver.job import Listener, Result, rerun, run_job
 from torchopt._driver.request import BYTECODE_MAGIC, INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Reproducing, Source
 
@@ -47,11 +47,10 @@ def warm_up(job: Job) -> None:
     """Loads here, once, what each of many workers would otherwise load for itself."""
     from torchopt._driver.plan.planner import plan_of
 
-    if (plan := plan_of(job)).has_our_passes:
+    if plan_of(job).has_our_passes:
+        from torchopt._core.facts.records import all_records
         from torchopt._frontend.evaluator import load_handlers
-        from torchopt._rules.registry import all_records
 
-        plan.preload()
         all_records()
         load_handlers()
 
@@ -92,7 +91,7 @@ def _compile_chunk(job: Job, arguments: Arguments, write: Write, reporter: Repor
 
 
 def _verified(result: Result, only_expected: bool, reporter: Reporter) -> int:
-    from torchopt._diagnostics.expectations import verify
+    from torchopt._core.diagnostics.expectations import verify
 
     source, crashed = result.source, result.status == INTERNAL_FAILURE
     text = source.view()[:].decode(errors="replace")

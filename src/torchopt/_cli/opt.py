@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 from torchopt._cli.flags import Arguments, UsageError, parse_arguments
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
+from torchopt._compat.command_start import import_bindings_for_a_command
 from torchopt._driver.files import AtomicFile, transaction
+from torchopt._driver.process.child import CAN_FORK, write_all
 from torchopt._driver.request import SUCCESS
-from torchopt._process.child import CAN_FORK, write_all
-from torchopt._startup.imports import import_quickly
 
 # Without these, one worker does everything, and this process saves the time of loading the library and of unloading it.
 _NEED_A_PLAN = frozenset(
@@ -30,7 +30,6 @@ class _Stopped(BaseException):
 
 def main() -> NoReturn:
     gc.disable()
-    import_quickly()
     _reserve_standard_streams()
     try:
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
@@ -83,10 +82,9 @@ def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
     job, path = settings.make_job(arguments), arguments.inputs[0] if arguments.inputs else "-"
 
     def check() -> int:
+        import_bindings_for_a_command()
         from torchopt._cli import checks
-        from torchopt._ir.bindings import skip_generated_op_classes
 
-        skip_generated_op_classes()
         checks.check_command(job, arguments, reporter)
         if "output-dir" not in values:
             checks.check_files(job, arguments, {path: values.get("o", "-")})
@@ -111,7 +109,7 @@ def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
 def _answer(values: dict[str, Any]) -> str | None:
     """The text that a flag asks for in place of a compilation."""
     if "explain" in values:
-        from torchopt._diagnostics.explain import explanation
+        from torchopt._core.diagnostics.explain import explanation
 
         try:
             return explanation(values["explain"])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from torchopt._cli.flags import UsageError
-from torchopt._startup.tuples import NamedTuple
 
 
 class Use(NamedTuple):

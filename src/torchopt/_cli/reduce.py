@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 import time
+from typing import NamedTuple
 
 import click
 
@@ -16,16 +17,15 @@ from torchopt._cli.one_file import read_source
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
+from torchopt._core.diagnostics import codes
 from torchopt._debug.reduce import Reducer
 from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure, file_text
 from torchopt._debug.reduce_lit import lit_test
-from torchopt._diagnostics import codes
 from torchopt._driver.files import AtomicFile, write_atomically
 from torchopt._driver.job import Job, Source
 from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.reproducers.reproducer import command_for, job_from_reproducer, named_plugins
 from torchopt._driver.request import REFUSED, SUCCESS, ReproducerError
-from torchopt._startup.tuples import NamedTuple
 from torchopt._version import VERSION
 
 _INTERRUPTED = 130

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._driver.process.child import write_all
 from torchopt._driver.request import Source
-from torchopt._process.child import write_all
 
 if TYPE_CHECKING:
     from torchopt._cli.terminal import ProgressLine
-    from torchopt._diagnostics.render import Line, Renderer
+    from torchopt._core.diagnostics.render import Line, Renderer
 
 _PROGRESS_AFTER_SECONDS = 1.0
 _HIDDEN = {"errors": ("warning", "remark"), "warnings": ("remark",), "remarks": ()}
@@ -46,7 +46,7 @@ class Reporter:
             write_all(2, data)
 
     def diagnostic(self, diagnostic: Diagnostic, source: Source) -> None:
-        from torchopt._diagnostics.render import Renderer
+        from torchopt._core.diagnostics.render import Renderer
         from torchopt._driver.run.native_diagnostics import CURRENT_OPERATION
 
         if diagnostic.severity in self._hidden:
@@ -62,7 +62,7 @@ class Reporter:
 
     def message(self, severity: str, text: str, code: str = codes.WRONG_COMMAND_LINE) -> None:
         """About the command as a whole, and not about a place in an input."""
-        from torchopt._diagnostics.render import printable, shorten
+        from torchopt._core.diagnostics.render import printable, shorten
 
         if severity in self._hidden:
             return

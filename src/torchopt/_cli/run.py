@@ -12,14 +12,14 @@ from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
 from torchopt._compile.errors import CompileError
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir import bindings
+from torchopt._core.passes.options import value_text
 from torchopt._driver.files import AtomicFile
 from torchopt._driver.job import Job, Printing, Source, run_job
-from torchopt._driver.plan.options import value_text
+from torchopt._driver.process.child import write_all
 from torchopt._driver.request import REFUSED, SUCCESS
-from torchopt._ir import bindings
-from torchopt._process.child import write_all
 from torchopt._version import VERSION
 
 _SHOWN_ELEMENTS = 16
@@ -64,10 +64,10 @@ def _run(
         if parsed.status:
             return parsed.status
 
-        from torchopt._interp.arrays import load_inputs, pack
-        from torchopt._interp.compare import preview
-        from torchopt._interp.errors import CannotRun
-        from torchopt._interp.run import run_isolated
+        from torchopt._runtime.interpreter.arrays import load_inputs, pack
+        from torchopt._runtime.interpreter.compare import preview
+        from torchopt._runtime.interpreter.errors import CannotRun
+        from torchopt._runtime.interpreter.run import run_isolated
 
         bindings.skip_generated_op_classes()
         module = bindings.ir.Module.parse(parsed.output, bindings.new_context())
@@ -75,7 +75,7 @@ def _run(
             given = None if inputs is None else load_inputs(inputs)
             with reporter.working("compiling and running"):
                 if engine == "iree":
-                    from torchopt._deploy.loading import run_on_iree
+                    from torchopt._compile.loading import run_on_iree
 
                     results = run_on_iree(module, given, entry, seed, weights)
                 else:

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from torchopt._cli.flags import Arguments, UsageError
-from torchopt._driver.plan.syntax import BOOLEANS
+from torchopt._core.passes.syntax import BOOLEANS
 from torchopt._driver.request import Dumping, Job, Measuring, NumericCheck, Printing, Reading, Reproducing, Source
 from torchopt._driver.run.hooks import Hook
 

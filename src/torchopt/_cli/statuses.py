@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from torchopt._cli.flags import UsageError
 from torchopt._cli.reporter import Reporter
-from torchopt._diagnostics import codes
-from torchopt._driver.plan.syntax import PipelineError
+from torchopt._core.diagnostics import codes
+from torchopt._core.passes.syntax import PipelineError
 from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, WRONG_USAGE, ReproducerError
 
 CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended

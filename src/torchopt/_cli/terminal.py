@@ -10,7 +10,7 @@ from rich.control import Control, ControlType
 from rich.spinner import Spinner
 from rich.text import Text
 
-from torchopt._diagnostics.render import Line
+from torchopt._core.diagnostics.render import Line
 
 _STYLES = {
     "error": "bold red", "warning": "bold yellow", "remark": "bold blue", "note": "bold cyan", "help": "bold green",

@@ -7,8 +7,8 @@ import sys
 import warnings
 from collections.abc import Iterable
 
-from torchopt._diagnostics.records import Diagnostic
-from torchopt._diagnostics.render import Renderer
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.diagnostics.render import Renderer
 
 MODULE_NAME = "<module>"  # where a diagnostic points if its op has no location
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep

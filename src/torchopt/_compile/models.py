@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from torchopt._compile.errors import failure, warn
 from torchopt._compile.stages import OutputType, Step, legal_op_names, plan_stages
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
 
 if TYPE_CHECKING:
     from torchopt._importers.examples import Call
@@ -91,8 +91,8 @@ def _is_onnx(model: Any) -> bool:
 
 
 def _import_onnx(model: Any, examples: Iterable[Any], dims: Mapping[str, int] | None) -> Any:
-    from torchopt._onnx.models import import_onnx
-    from torchopt._onnx.protos import BadModel
+    from torchopt._importers.onnx.models import import_onnx
+    from torchopt._importers.onnx.protos import BadModel
 
     try:
         return import_onnx(model, [list(example.shape) for example in examples], dims)
@@ -137,7 +137,7 @@ def _import_pytorch(
 
 def _lower(module: Any, stages: dict[OutputType, str], verbose: bool, settings: Callable[[], dict[str, Any]]) -> Any:
     from torchopt._compile.pipelines import run_to_bytecode
-    from torchopt._ir.bindings import ir, new_context
+    from torchopt._core.ir.bindings import ir, new_context
 
     if len(stages) > 1 and not verbose:  # one job sends the weights across once
         stages = {list(stages)[-1]: ",".join(stages.values())}

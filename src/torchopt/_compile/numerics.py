@@ -12,21 +12,21 @@ import torch
 
 from torchopt._compat.pytorch import pytree
 from torchopt._compile.errors import failure, warn
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, Note
+from torchopt._core.ir.locations import frames_of
 from torchopt._debug.numerics import NumericsHook
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, Note
 from torchopt._driver.request import NumericCheck
 from torchopt._importers.capture import with_some_size
 from torchopt._importers.examples import Call
 from torchopt._importers.model_state import preserved
 from torchopt._importers.refusal import CannotImport, refusing
-from torchopt._interp.arrays import pack
-from torchopt._interp.compare import Tolerance, compare_all, preview
-from torchopt._interp.entries import find_entries, flatten
-from torchopt._interp.errors import CannotRun, ProgramFailed
-from torchopt._interp.machine import Settings
-from torchopt._interp.run import execute
-from torchopt._ir.locations import frames_of
+from torchopt._runtime.interpreter.arrays import pack
+from torchopt._runtime.interpreter.compare import Tolerance, compare_all, preview
+from torchopt._runtime.interpreter.entries import find_entries, flatten
+from torchopt._runtime.interpreter.errors import CannotRun, ProgramFailed
+from torchopt._runtime.interpreter.machine import Settings
+from torchopt._runtime.interpreter.run import execute
 
 _CALLS = 2  # the second one shows whether state was frozen
 _SHOWN_INPUTS = 8

@@ -8,13 +8,13 @@ import threading
 from typing import Any
 
 from torchopt._compile.errors import MODULE_NAME, CompileError, failure, warn
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir.bindings import ir, load_backend_dialects
+from torchopt._core.passes.syntax import PipelineError
 from torchopt._driver import files
 from torchopt._driver.job import run_job
-from torchopt._driver.plan.syntax import PipelineError
 from torchopt._driver.request import Dumping, Job, Printing, Reading, Source
-from torchopt._ir.bindings import ir, load_backend_dialects
 
 # Capture changes settings of the whole process for a while, and a fork must not happen in the middle of that.
 ONE_AT_A_TIME = threading.RLock()

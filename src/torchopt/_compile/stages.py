@@ -6,12 +6,11 @@ import enum
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchopt._driver.plan.options import options_text, value_text
-from torchopt._driver.plan.passes import Pass, Pipeline
-from torchopt._driver.plan.syntax import Element, parse_pipeline, quote, unquote
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.passes.declarations import Pass, Pipeline
+from torchopt._core.passes.options import options_text, value_text
+from torchopt._core.passes.syntax import Element, parse_pipeline, quote, unquote
 
 _OP_NAME = re.compile(r"[\w.]+")
 _OPTION_NAME = re.compile(r"[\w-]+")

@@ -9,12 +9,12 @@ from typing import Any
 
 from torchopt._compile.errors import failure
 from torchopt._compile.pipelines import ONE_AT_A_TIME
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir import literals
+from torchopt._core.ir.stored_tensors import StoredTensor, native_stored_tensors, new_reference
 from torchopt._driver import files
 from torchopt._driver.weights_file import Entry, Layout, WeightsError, read_entries, write_entries
-from torchopt._ir import literals
-from torchopt._ir.stored_tensors import StoredTensor, native_stored_tensors, new_reference
 
 _LARGE = 1 << 20
 _SMALLEST_IN_A_FILE = 1 << 12

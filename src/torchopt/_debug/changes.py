@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchopt._driver.run.hooks import Step
-from torchopt._startup.tuples import NamedTuple
 
 
 class Change(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir.module import Module
 from torchopt._debug.changes import Change
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
 from torchopt._driver.run.hooks import Hook, Step
-from torchopt._ir.module import Module
 
 
 class NumericsHook(Hook):
@@ -27,8 +27,8 @@ class NumericsHook(Hook):
         self._report = report
         self._original = _copy(module)
         if self._inputs_path is not None:
-            from torchopt._interp.arrays import load_inputs
-            from torchopt._interp.errors import BadInputs
+            from torchopt._runtime.interpreter.arrays import load_inputs
+            from torchopt._runtime.interpreter.errors import BadInputs
 
             try:
                 self._given = self._inputs = load_inputs(self._inputs_path)
@@ -57,7 +57,7 @@ class NumericsHook(Hook):
 
     def save_inputs(self, path: str) -> None:
         """Writes the inputs of the mismatch, or else the last ones used, as an `.npz` file."""
-        from torchopt._interp.arrays import pack
+        from torchopt._runtime.interpreter.arrays import pack
 
         with open(path, "wb") as file:
             file.write(pack("in", self._inputs))

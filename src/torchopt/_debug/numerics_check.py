@@ -9,21 +9,21 @@ from typing import Any
 
 import torch
 
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, Note
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.import_attributes import RESULT_STEPS
+from torchopt._core.ir.locations import frames_of
 from torchopt._debug.changes import Change
 from torchopt._debug.numerics_trace import first_differing_op
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, Note
-from torchopt._facts.types import TensorType
-from torchopt._interp.compare import Difference, Tolerance, compare, compare_all, preview
-from torchopt._interp.entries import Entry, bind_inputs, find_entries, flatten, leaves, top_level
-from torchopt._interp.errors import BadInputs, CannotRun, ProgramFailed
-from torchopt._interp.isolation import isolated
-from torchopt._interp.machine import Settings
-from torchopt._interp.outline import needs_compiler, nested
-from torchopt._interp.random_inputs import with_random_inputs
-from torchopt._interp.run import Call, Outcome, execute
-from torchopt._ir.import_attributes import RESULT_STEPS
-from torchopt._ir.locations import frames_of
+from torchopt._runtime.interpreter.compare import Difference, Tolerance, compare, compare_all, preview
+from torchopt._runtime.interpreter.entries import Entry, bind_inputs, find_entries, flatten, leaves, top_level
+from torchopt._runtime.interpreter.errors import BadInputs, CannotRun, ProgramFailed
+from torchopt._runtime.interpreter.isolation import isolated
+from torchopt._runtime.interpreter.machine import Settings
+from torchopt._runtime.interpreter.outline import needs_compiler, nested
+from torchopt._runtime.interpreter.random_inputs import with_random_inputs
+from torchopt._runtime.interpreter.run import Call, Outcome, execute
 
 Tensors = list[torch.Tensor]
 _BRANCHES = frozenset({"torch.prim.If", "scf.if", "tosa.cond_if", "stablehlo.if"})

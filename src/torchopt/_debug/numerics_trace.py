@@ -7,23 +7,22 @@ replace, so the locations pair the values before the pass with those after it.
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from torchopt._diagnostics.records import Frame
+from torchopt._core.diagnostics.records import Frame
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.locations import frames_of
+from torchopt._core.ir.module import Module
 from torchopt._driver.run.runner import run_in_process
-from torchopt._interp.compare import Tolerance, compare, number, preview
-from torchopt._interp.entries import flatten
-from torchopt._interp.errors import CannotRun
-from torchopt._interp.isolation import isolated
-from torchopt._interp.machine import Settings
-from torchopt._interp.outline import nested, op_name, operations
-from torchopt._interp.run import execute
-from torchopt._ir.bindings import ir
-from torchopt._ir.locations import frames_of
-from torchopt._ir.module import Module
-from torchopt._startup.tuples import NamedTuple
+from torchopt._runtime.interpreter.compare import Tolerance, compare, number, preview
+from torchopt._runtime.interpreter.entries import flatten
+from torchopt._runtime.interpreter.errors import CannotRun
+from torchopt._runtime.interpreter.isolation import isolated
+from torchopt._runtime.interpreter.machine import Settings
+from torchopt._runtime.interpreter.outline import nested, op_name, operations
+from torchopt._runtime.interpreter.run import execute
 
 _LABEL = "torchopt.op"
 _MAX_EVENTS = 200_000

@@ -5,17 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from torchopt._core.ir import bindings
 from torchopt._debug.reduce_edits import STRATEGIES
 from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure
 from torchopt._debug.reduce_program import Program
 from torchopt._driver.job import Job, Printing, Source, quietly, run_job
 from torchopt._driver.plan.planner import plan_of
-from torchopt._ir import bindings
-from torchopt._process import child as process
-from torchopt._process import launch
-from torchopt._startup.tuples import NamedTuple
+from torchopt._driver.process import child as process
+from torchopt._driver.process import launch
 
 _EDIT_SECONDS = 60
 # Takes a range of sites. Gives how many sites there are, and what editing that range makes, if it is valid.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from torchopt._core.ir.bindings import ir
 from torchopt._debug.reduce_program import (
     Program,
     body_of,
@@ -19,9 +20,7 @@ from torchopt._debug.reduce_program import (
     text_of,
 )
 from torchopt._driver.reading.loading import file_location
-from torchopt._interp.outline import producer
-from torchopt._ir.bindings import ir
-from torchopt._startup.tuples import NamedTuple
+from torchopt._runtime.interpreter.outline import producer
 
 # They cost nothing to keep, and an argument in their place would change what their user means.
 _OPERAND_MAKERS = (

@@ -11,15 +11,15 @@ import signal
 import subprocess
 import sys
 import time
+from typing import NamedTuple
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir.module import Module
 from torchopt._driver.files import write_atomically
 from torchopt._driver.job import Job, PipelineError, Result, Source, quietly, run_job
 from torchopt._driver.reproducers.reproducer import reproducer_text
 from torchopt._driver.run.hooks import Hook, Step
-from torchopt._ir.module import Module
-from torchopt._startup.tuples import NamedTuple
 
 # These codes cover many faults, so the message has to stay alike too.
 _BROAD_CODES = (codes.LIBRARY_DIAGNOSTIC, codes.INTERNAL_FAILURE, codes.PASS_DIAGNOSTIC)
@@ -106,9 +106,13 @@ class SameFailure:
 
     def _preload(self, original: Candidate) -> None:
         """Imports here, once, what each worker would import for itself. PyTorch alone takes seconds."""
-        names = ["torchopt._interp.random_inputs", "torchopt._interp.run"] if b"!torch.tensor" in original.text else []
+        names = (
+            ["torchopt._runtime.interpreter.random_inputs", "torchopt._runtime.interpreter.run"]
+            if b"!torch.tensor" in original.text
+            else []
+        )
         if self._template.numerics:
-            names += ["torchopt._debug.numerics_check", "torchopt._interp.arrays"]
+            names += ["torchopt._debug.numerics_check", "torchopt._runtime.interpreter.arrays"]
         elif not self._template.time_limit:
             lister = _ModuleLister(os.path.join(self._folder, "modules.txt"))
             self._run(original, lister)

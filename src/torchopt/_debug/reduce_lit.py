@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
 from torchopt._driver.job import Job, Result
 from torchopt._driver.reproducers.reproducer import command_for
 

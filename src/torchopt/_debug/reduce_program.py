@@ -7,7 +7,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-from torchopt._ir.bindings import ir
+from torchopt._core.ir.bindings import ir
 
 _TERMINATOR = re.compile(r"yield|return|terminator|condition|\.init")
 
@@ -95,12 +95,12 @@ class Program:
     @cached_property
     def observed(self) -> dict[Any, Any]:
         """The first value that each result takes when the program runs, as far as it can be run."""
-        from torchopt._interp.entries import choose_entry, find_entries
-        from torchopt._interp.errors import CannotRun
-        from torchopt._interp.machine import Settings
-        from torchopt._interp.outline import needs_compiler
-        from torchopt._interp.random_inputs import with_random_inputs
-        from torchopt._interp.run import execute
+        from torchopt._runtime.interpreter.entries import choose_entry, find_entries
+        from torchopt._runtime.interpreter.errors import CannotRun
+        from torchopt._runtime.interpreter.machine import Settings
+        from torchopt._runtime.interpreter.outline import needs_compiler
+        from torchopt._runtime.interpreter.random_inputs import with_random_inputs
+        from torchopt._runtime.interpreter.run import execute
 
         values: dict[Any, Any] = {}
 
@@ -129,14 +129,14 @@ class Program:
         needs_bound = re.match(r"!torch\.(tensor|vtensor$|vtensor<\*|vtensor<.*unk>)", str(value.type))
         seen = self.observed.get(value) if needs_bound or self.inputs is not None else None
         if needs_bound and hasattr(seen, "shape"):
-            from torchopt._interp.tensors import type_of_tensor
+            from torchopt._runtime.interpreter.tensors import type_of_tensor
 
             known["torch.type_bound"] = ir.TypeAttr.get(ir.Type.parse(type_of_tensor(seen).text))
         elif needs_bound and "<[" in str(value.type):
             bound = str(value.type).replace("!torch.tensor", "!torch.vtensor")
             known["torch.type_bound"] = ir.TypeAttr.get(ir.Type.parse(bound))
         if self.inputs is not None:
-            from torchopt._interp.entries import flatten
+            from torchopt._runtime.interpreter.entries import flatten
 
             self._set_tensors(None if seen is None else [*self._tensors(), *flatten([seen])])
         argument = body_of(function).add_argument(value.type, ir.Location.unknown())
@@ -172,12 +172,12 @@ class Program:
         function.attributes["arg_attrs"] = ir.ArrayAttr.get(argument_attributes)
 
     def _tensors(self) -> list[Any]:
-        from torchopt._interp.arrays import unpack_inputs
+        from torchopt._runtime.interpreter.arrays import unpack_inputs
 
         return unpack_inputs(self.inputs or b"", "the reproducer")
 
     def _set_tensors(self, tensors: list[Any] | None) -> None:
-        from torchopt._interp.arrays import pack
+        from torchopt._runtime.interpreter.arrays import pack
 
         self.inputs = None if tensors is None else pack("in", tensors)
 

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.module import Module
 from torchopt._debug.report_diff import Line, diff, read_lines
 from torchopt._debug.report_page import Page, Stage
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
 from torchopt._driver.files import write_atomically
 from torchopt._driver.run.hooks import Hook, Step
-from torchopt._ir.bindings import ir
-from torchopt._ir.module import Module
 
 _LARGEST_SHOWN_CONSTANT = 32
 

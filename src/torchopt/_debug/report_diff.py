@@ -7,8 +7,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-
-from torchopt._startup.tuples import NamedTuple
+from typing import NamedTuple
 
 _VALUE = re.compile(r"%(?!arg\d)[\w.$-]+")
 _DEFINITION = re.compile(r"\s*((?:%[\w.$-]+(?::\d+)?(?:, )?)+) = ")

@@ -10,12 +10,12 @@ import zlib
 from collections import Counter
 from html import escape
 from itertools import groupby
+from typing import NamedTuple
 
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.diagnostics.render import Renderer, printable
 from torchopt._debug.report_diff import Line
-from torchopt._diagnostics.records import Diagnostic
-from torchopt._diagnostics.render import Renderer, printable
 from torchopt._driver.run.hooks import Step
-from torchopt._startup.tuples import NamedTuple
 
 _CONTEXT_LINES = 3
 _LONGEST_LINE = 600

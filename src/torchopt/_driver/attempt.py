@@ -6,12 +6,12 @@ import gc
 import signal
 import time
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, Note, from_plain
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, Note, from_plain
 from torchopt._driver import files
+from torchopt._driver.process import child as process
+from torchopt._driver.process.launch import start
 from torchopt._driver.request import INTERNAL_FAILURE, READING, REFUSED, SUCCESS, Job, Source
-from torchopt._process import child as process
-from torchopt._process.launch import start
 
 _TICK_SECONDS = 0.02
 _KEPT_LOG = 4096

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from torchopt._process.child import write_all
+from torchopt._driver.process.child import write_all
 
 _WRITE = os.O_WRONLY | getattr(os, "O_BINARY", 0)
 

@@ -25,12 +25,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.passes.syntax import PipelineError
 from torchopt._driver.attempt import Attempt, Listener
-from torchopt._driver.plan.syntax import PipelineError
 from torchopt._driver.request import (
     INTERNAL_FAILURE,
     Dumping,
@@ -44,9 +44,8 @@ from torchopt._driver.request import (
 from torchopt._driver.run.hooks import Hook, Step
 
 if TYPE_CHECKING:
+    from torchopt._core.ir.module import Module
     from torchopt._driver.plan.planner import Scheduled
-    from torchopt._ir.module import Module
-from torchopt._startup.tuples import NamedTuple
 
 __all__ = ["Job", "Listener", "PipelineError", "Printing", "Reproducing", "Result", "Source", "run_job"]
 
@@ -69,7 +68,7 @@ class Result(NamedTuple):
         return self.status, self.failed_pass, self.crashed, sorted(errors)
 
     def render(self) -> str:
-        from torchopt._diagnostics.render import Renderer
+        from torchopt._core.diagnostics.render import Renderer
 
         renderer = Renderer(self.source.name, self.source.view)
         ending = [f"reproduce with: {self.command}"] if self.command else []

@@ -8,14 +8,13 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
+from torchopt._core.ir.module import Module
+from torchopt._core.ir.stored_tensors import StoredTensor
+from torchopt._core.passes.context import PassContext
 from torchopt._driver import files
-from torchopt._driver.plan.context import PassContext
-from torchopt._ir.module import Module
-from torchopt._ir.stored_tensors import StoredTensor
-from torchopt._startup.tuples import NamedTuple
 
 _DTYPES = {
     "i1": "BOOL", "ui8": "U8", "si8": "I8", "ui16": "U16", "si16": "I16", "ui32": "U32", "si32": "I32", "ui64": "U64",

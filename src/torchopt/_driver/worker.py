@@ -7,19 +7,18 @@ import sys
 from functools import partial
 from typing import Any
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, to_plain
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, to_plain
+from torchopt._core.ir import bindings
+from torchopt._core.ir.module import Module
 from torchopt._driver import files
 from torchopt._driver.plan import library
 from torchopt._driver.plan.planner import Plan, Scheduled, make_plan
+from torchopt._driver.process.child import Send, write_all
 from torchopt._driver.reading import loading, nesting
 from torchopt._driver.request import BYTECODE_MAGIC, READING, Dumping, Job, Measuring, Printing, has_own_locations
 from torchopt._driver.run.hooks import Probe
 from torchopt._driver.run.runner import Runner
-from torchopt._ir import bindings
-from torchopt._ir.module import Module
-from torchopt._process.child import Send, write_all
-from torchopt._startup.threads import Work
 
 WRITING = "writing the output"
 _NO_PASS = -1
@@ -91,11 +90,10 @@ class _Worker(Probe):
             from torchopt._driver.run.measuring import Meter
 
             meter = Meter(job.measuring)
-        plan = None if job.reading.no_implicit_module else make_plan(job.pipeline, upstream=job.upstream)
-        native = self.read(add_lines, plan.preload if plan and plan.has_our_passes else None)
+        native = self.read(add_lines)
         if native is None:
             return False
-        plan = plan or make_plan(job.pipeline, upstream=job.upstream, root=native.operation.name)
+        plan = make_plan(job.pipeline, upstream=job.upstream, root=native.operation.name)
         module = Module(native)
         module._hides_locations = not add_lines and _hides_locations(job, plan)
         if meter:
@@ -105,9 +103,9 @@ class _Worker(Probe):
             self.send("log", meter.report().encode())
         return succeeded
 
-    def read(self, add_lines: bool, other_work: Work | None) -> Any:
+    def read(self, add_lines: bool) -> Any:
         job, context = self.job, library.shared_context()
-        native, source = loading.load(job.source, context, job.reading, self.report, job.explain, other_work)
+        native, source = loading.load(job.source, context, job.reading, self.report, job.explain)
         if source is not job.source:
             self.send("repaired", source.data)
             self.job = job._replace(source=source)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchopt._analysis.contract import legal_names
-from torchopt._analysis.messages import spelling, unknown_operator
-from torchopt._diagnostics import codes
-from torchopt._driver.plan.context import PassContext
-from torchopt._facts.errors import TypeConflict
-from torchopt._facts.schemas import find_schema
-from torchopt._ir.graph import Op
-from torchopt._ir.module import Module
-from torchopt._rewrite.dead_code import erase_dead_ops
-from torchopt._rewrite.decompositions import Decomposition, find_decomposition
-from torchopt._rewrite.rewriter import Decline, Rewriter
-from torchopt._rewrite.stamps import Decomposer
+from torchopt._core.analysis.contract import legal_names
+from torchopt._core.analysis.messages import spelling, unknown_operator
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts.errors import TypeConflict
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.ir.graph import Op
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.dead_code import erase_dead_ops
+from torchopt._core.rewrite.decompositions import Decomposition, find_decomposition
+from torchopt._core.rewrite.rewriter import Decline, Rewriter
+from torchopt._core.rewrite.stamps import Decomposer
 
 _MAX_DEPTH = 100
 
@@ -68,7 +68,7 @@ def _apply(
     declined = Decline("") if ours is None else decomposer.decompose(op, rewriter, ours)
     if declined is None or not must_go or not find_schema(op.name):
         return declined
-    from torchopt._rewrite.pytorch.decompositions import traced_decomposition
+    from torchopt._core.rewrite.pytorch.decompositions import traced_decomposition
 
     traced = traced_decomposition(op)
     second = declined if traced is None else rewriter.decompose(op, traced)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from torchopt._analysis.inference import infer_types
-from torchopt._facts import dtypes
-from torchopt._facts.errors import TypeConflict, Undecidable
-from torchopt._facts.schemas import find_schema
-from torchopt._facts.types import TensorType
+from torchopt._core.analysis.inference import infer_types
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.errors import TypeConflict, Undecidable
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Operand, type_of, values_in
+from torchopt._core.rewrite.handles import Tensor
 from torchopt._frontend.evaluator import Evaluator
-from torchopt._ir.graph import Operand, type_of, values_in
-from torchopt._rewrite.handles import Tensor
 
 
 def with_default_dtype(ev: Evaluator, name: str, operands: list[Operand]) -> list[Operand]:

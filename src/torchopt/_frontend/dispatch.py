@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from torchopt._analysis.messages import spelling, unknown_operator
-from torchopt._diagnostics import codes
-from torchopt._facts.schemas import find_schema
-from torchopt._facts.types import TensorType
+from torchopt._core.analysis.messages import spelling, unknown_operator
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts.records import Trait, has_trait
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Block, Op, Operand, Value, type_of
+from torchopt._core.rewrite.decompositions import find_decomposition
 from torchopt._frontend.control.optionals import evaluate_with_optionals
 from torchopt._frontend.evaluator import Evaluator, Handler, handler_named, handles, raise_if_lost
 from torchopt._frontend.extra_library import library_function
@@ -14,9 +17,6 @@ from torchopt._frontend.memory.aliasing import operand_of
 from torchopt._frontend.memory.views import evaluate_possible_alias, evaluate_view
 from torchopt._frontend.tensors import evaluate_functional, is_mutable
 from torchopt._frontend.values import Abstract, Refusal
-from torchopt._ir.graph import Block, Op, Operand, Value, type_of
-from torchopt._rewrite.decompositions import find_decomposition
-from torchopt._rules.registry import Trait, has_trait
 
 
 def classify(op: Op) -> Handler:

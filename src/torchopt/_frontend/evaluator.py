@@ -5,19 +5,18 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from torchopt._analysis.bindings import Bindings
-from torchopt._diagnostics import codes
-from torchopt._facts.conditions import Facts
-from torchopt._facts.tables import rows_starting
-from torchopt._facts.types import Type
+from torchopt._core.analysis.bindings import Bindings
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts.conditions import Facts
+from torchopt._core.facts.tables import rows_starting
+from torchopt._core.facts.types import Type
+from torchopt._core.ir.graph import Block, Location, Op, Operand, Value
+from torchopt._core.rewrite.builder import Builder
+from torchopt._core.rewrite.dead_code import has_effects
 from torchopt._frontend.heap import Heap, Region
 from torchopt._frontend.values import Abstract, Cause, Cell, Lost, MaybeNone, Raises, Refusal
-from torchopt._ir.graph import Block, Location, Op, Operand, Value
-from torchopt._rewrite.builder import Builder
-from torchopt._rewrite.dead_code import has_effects
-from torchopt._startup.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from torchopt._frontend.memory.objects import Attributes, Program

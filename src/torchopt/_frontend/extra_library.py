@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchopt._facts import dtypes
-from torchopt._facts.errors import TypeConflict, Undecidable
-from torchopt._facts.schemas import short_name
-from torchopt._facts.types import TensorType, Type, tensor_type
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.errors import TypeConflict, Undecidable
+from torchopt._core.facts.schemas import short_name
+from torchopt._core.facts.types import TensorType, Type, tensor_type
+from torchopt._core.ir.graph import Op, Operand, type_of
 from torchopt._frontend.control.calls import call
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.sizes import sizes_of
 from torchopt._frontend.heap import discard
 from torchopt._frontend.memory.aliasing import operand_of
 from torchopt._frontend.values import Abstract, ListCell, Raises
-from torchopt._ir.graph import Op, Operand, type_of
 
 PREFIX = "__torch_mlir_"
 

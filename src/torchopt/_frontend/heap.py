@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from torchopt._core.ir.graph import Block, Op, values_in
 from torchopt._frontend.values import Cell
-from torchopt._ir.graph import Block, Op, values_in
 
 
 class Region:

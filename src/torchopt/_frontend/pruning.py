@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ir.graph import Op, Value
-from torchopt._rewrite.dead_code import erase_dead_ops, has_effects
+from torchopt._core.ir.graph import Op, Value
+from torchopt._core.rewrite.dead_code import erase_dead_ops, has_effects
 
 _IF, _LOOP = "torch.prim.If", "torch.prim.Loop"
 _TERMINATORS = ("torch.prim.If.yield", "torch.prim.Loop.condition")

@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._analysis.inference import infer_types, rule_arguments
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._facts import types
-from torchopt._facts.errors import TypeConflict, Undecidable
-from torchopt._facts.schemas import find_schema, short_name
-from torchopt._facts.types import TensorType, Type
+from torchopt._core.analysis.inference import infer_types, rule_arguments
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import types
+from torchopt._core.facts.errors import TypeConflict, Undecidable
+from torchopt._core.facts.schemas import find_schema, short_name
+from torchopt._core.facts.types import TensorType, Type
+from torchopt._core.ir.graph import Block, Operand, Value, type_of
+from torchopt._core.rewrite.builder import Builder
+from torchopt._core.rewrite.decompositions import Declined, find_decomposition
+from torchopt._core.rewrite.handles import unwrap
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.extra_library import library_types
 from torchopt._frontend.folding.contents import elided_source
 from torchopt._frontend.folding.queries import conflict
 from torchopt._frontend.heap import discard
 from torchopt._frontend.values import Refusal, Remark
-from torchopt._ir.graph import Block, Operand, Value, type_of
-from torchopt._rewrite.builder import Builder
-from torchopt._rewrite.decompositions import Declined, find_decomposition
-from torchopt._rewrite.handles import unwrap
 
 
 def result_types(ev: Evaluator, name: str, operands: list[Operand], declared: Sequence[Type]) -> Sequence[Type]:
@@ -89,7 +89,7 @@ def _without_rule(ev: Evaluator, name: str, operands: list[Operand], declared: S
         finally:
             discard(scratch)
     if find_schema(name):
-        from torchopt._rewrite.pytorch.meta import infer_with_torch
+        from torchopt._core.rewrite.pytorch.meta import infer_with_torch
 
         if (found := infer_with_torch(name, arguments)) is not None:
             return found

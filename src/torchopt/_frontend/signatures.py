@@ -5,15 +5,15 @@ from __future__ import annotations
 from itertools import count
 from typing import Any
 
-from torchopt._diagnostics import codes
-from torchopt._facts import types
-from torchopt._facts.types import TensorType, Type, parse_type, tensor_type
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import types
+from torchopt._core.facts.types import TensorType, Type, parse_type, tensor_type
+from torchopt._core.ir.graph import Block, Op, Operand, Value
+from torchopt._core.ir.locations import frames_of
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.memory.aliasing import operand_of
 from torchopt._frontend.tensors import conform
 from torchopt._frontend.values import UNSET, Abstract, DictCell, ListCell, Lost, Object, Ref, Refusal, VagueText
-from torchopt._ir.graph import Block, Op, Operand, Value
-from torchopt._ir.locations import frames_of
 
 TYPE_BOUND = "torch.type_bound"
 

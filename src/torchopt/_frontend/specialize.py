@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, Note
-from torchopt._facts.types import UNKNOWN_TENSOR
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, Note
+from torchopt._core.facts.types import UNKNOWN_TENSOR
+from torchopt._core.ir import literals
+from torchopt._core.ir.graph import Block, Op, Operand, type_of
+from torchopt._core.ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES
+from torchopt._core.ir.locations import frames_of
+from torchopt._core.ir.module import Module
+from torchopt._core.ir.onnx_form import OPSET
 from torchopt._frontend.evaluator import Evaluator, OutOfBudget, Settings
 from torchopt._frontend.memory.objects import CONSUMED, Attributes, Program, class_of
 from torchopt._frontend.memory.state import State, require_same_shapes
 from torchopt._frontend.pruning import prune
 from torchopt._frontend.signatures import Arguments, flatten_results
 from torchopt._frontend.values import Cause, Lost, Raises, Refusal
-from torchopt._ir import literals
-from torchopt._ir.graph import Block, Op, Operand, type_of
-from torchopt._ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES
-from torchopt._ir.locations import frames_of
-from torchopt._ir.module import Module
-from torchopt._ir.onnx_form import OPSET
-from torchopt._startup.tuples import NamedTuple
 
 INITIAL_STATE = "initial_state"
 _CONSUMED_ATTRIBUTES = ("function_type", "arg_attrs", "res_attrs", "sym_visibility", "torch.onnx_meta.")

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._facts import dtypes
-from torchopt._facts.errors import TypeConflict, Undecidable
-from torchopt._facts.schemas import REQUIRED, find_schema
-from torchopt._facts.types import TensorType, Type, tensor_type
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.errors import TypeConflict, Undecidable
+from torchopt._core.facts.schemas import REQUIRED, find_schema
+from torchopt._core.facts.types import TensorType, Type, tensor_type
+from torchopt._core.ir.graph import Op, Operand, Value, type_of
+from torchopt._core.rewrite.binding import coerce, is_bool, is_bool_by_its_scalars
+from torchopt._core.rewrite.decompositions import Declined, find_decomposition
+from torchopt._core.rewrite.handles import Tensor, unwrap
 from torchopt._frontend.default_dtype import with_default_dtype
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
 from torchopt._frontend.folding.queries import all_sizes, conflict, tensor_type_of
@@ -20,10 +24,6 @@ from torchopt._frontend.memory.aliasing import current, operand_of, write
 from torchopt._frontend.memory.objects import literal_value, stored_tensor
 from torchopt._frontend.result_types import checked, result_types
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal
-from torchopt._ir.graph import Op, Operand, Value, type_of
-from torchopt._rewrite.binding import coerce, is_bool, is_bool_by_its_scalars
-from torchopt._rewrite.decompositions import Declined, find_decomposition
-from torchopt._rewrite.handles import Tensor, unwrap
 
 _MISNUMBERED = (dtypes.COMPLEX32, dtypes.COMPLEX64)
 
@@ -168,7 +168,7 @@ def _wrap_scalars(ev: Evaluator, name: str, operands: list[Operand]) -> None:
 
 def _expand_list_op(ev: Evaluator, op: Op, args: list[Abstract], operands: list[Operand]) -> Abstract:
     """Backends take no lists of tensors, so an op that returns one becomes its decomposition here."""
-    from torchopt._rewrite.pytorch.decompositions import traced_decomposition
+    from torchopt._core.rewrite.pytorch.decompositions import traced_decomposition
 
     probe = Op(op.name, operands, [result.type for result in op.results], ev.loc)
     try:

@@ -12,11 +12,10 @@ An abstract value is one of:
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from torchopt._facts.types import TensorType
-from torchopt._ir.graph import Location, Op, Operand, Value
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Location, Op, Operand, Value
 
 if TYPE_CHECKING:
     from torchopt._frontend.heap import Region

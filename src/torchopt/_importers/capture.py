@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from torchopt._compat.pytorch import pytree
-from torchopt._diagnostics.records import Diagnostic, Note
+from torchopt._core.diagnostics.records import Diagnostic, Note
 from torchopt._importers.examples import Call
 from torchopt._importers.model_state import Change, preserved, without_fused_attention
 from torchopt._importers.refusal import CannotImport, finding, refusing
@@ -18,7 +18,6 @@ from torchopt._importers.script.live_writes import keeping_writes
 from torchopt._importers.script.script_graphs import all_nodes
 from torchopt._importers.script.torchscript import import_script_module
 from torchopt._importers.tensors import identity
-from torchopt._startup.tuples import NamedTuple
 
 SCRIPT_FRONTEND = "torchscript-module-to-torch-backend-pipeline"
 EXPORT_FRONTEND = "torchdynamo-export-to-torch-backend-pipeline"

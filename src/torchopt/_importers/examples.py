@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from torchopt._compat.pytorch import pytree
 from torchopt._importers.placeholders import TensorPlaceholder
 from torchopt._importers.structure import arguments_attribute
-from torchopt._startup.tuples import NamedTuple
 
 _TENSOR_LIKE = (torch.Tensor, TensorPlaceholder)
 # Made-up dynamic sizes: one that survives five halvings, and one that fits a short table of positions.

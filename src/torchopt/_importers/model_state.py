@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from torchopt._compat.pytorch import script_attributes
 from torchopt._importers.tensors import identity
-from torchopt._startup.tuples import NamedTuple
 
 _MISSING = object()
 _MODULE_FIELDS = frozenset(vars(torch.nn.Module())) | {"_flat_weights", "_flat_weight_refs"}

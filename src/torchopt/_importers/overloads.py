@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchopt._facts.schemas import find_schema, overloads
+from torchopt._core.facts.schemas import find_schema, overloads
 
 
 def overload_for_number(name: str) -> str | None:

@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, Note, Position
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, Note, Position
 from torchopt._importers.source_lines import model_frames, script_stack
 
 _LONGEST_CAUSE = 500

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from torchopt._diagnostics.records import Position
-from torchopt._ir.bindings import ir
+from torchopt._core.diagnostics.records import Position
+from torchopt._core.ir.bindings import ir
 
 _FILE_AND_LINE = re.compile(r'File "(.*)", line (\d+)')
 _HIGHLIGHT = re.compile(r"^( *)~+(?: <--- HERE)?$", re.MULTILINE)

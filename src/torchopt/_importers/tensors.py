@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from torchopt._facts import dtypes, types
-from torchopt._facts.types import TensorType, Type, container_type, tensor_type
+from torchopt._core.facts import dtypes, types
+from torchopt._core.facts.types import TensorType, Type, container_type, tensor_type
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.import_attributes import DEFAULT_DTYPE, OFFSET, REQUIRES_GRAD, STRIDES
+from torchopt._core.ir.literals import builtin_tensor_text, set_aside
 from torchopt._importers.placeholders import TensorPlaceholder
 from torchopt._importers.refusal import CannotImport
-from torchopt._ir.bindings import ir
-from torchopt._ir.import_attributes import DEFAULT_DTYPE, OFFSET, REQUIRES_GRAD, STRIDES
-from torchopt._ir.literals import builtin_tensor_text, set_aside
 
 DTYPES = {getattr(torch, dtype.torch_name): dtype for dtype in dtypes.BY_CODE.values()}
 # From here on weights go into resources, which MLIR neither hashes nor copies.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.locations import frames_of
 from torchopt._importers.refusal import CannotImport
-from torchopt._ir.bindings import ir
-from torchopt._ir.locations import frames_of
 
 
 def verified(module: Any) -> Any:

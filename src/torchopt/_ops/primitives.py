@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchopt._rules import arranging, creation, elementwise, indexing, products, reductions, views, windows
+from torchopt._ops.rules import arranging, creation, elementwise, indexing, products, reductions, views, windows
 from torchopt.api import Trait, declare
 
 declare("aten.ScalarImplicit", "aten.item", type_rule=creation.item, traits=Trait.PRIMITIVE)

@@ -11,8 +11,8 @@ from harness import Refused, assert_same, backend, execute, run_passes
 from operands import BYTES, FLAGS, LARGE, SPECIAL, indices, make
 
 from torchopt._backends.arrays.target import lowers
-from torchopt._ir import literals
-from torchopt._ir.graph import Op
+from torchopt._core.ir import literals
+from torchopt._core.ir.graph import Op
 
 pytestmark = pytest.mark.parametrize("target", ["tosa", "stablehlo"])
 DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64)

@@ -9,8 +9,8 @@ from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 from torchopt import TensorPlaceholder
+from torchopt._core.ir.module import Module
 from torchopt._importers.script.torchscript import import_script_module
-from torchopt._ir.module import Module
 
 both_targets = pytest.mark.parametrize("target", ["tosa", "stablehlo"])
 

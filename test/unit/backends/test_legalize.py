@@ -6,11 +6,11 @@ from harness import Refused, assert_same, backend, execute, op_module, parse, ru
 
 from torchopt._backends.tosa.support import library_supports
 from torchopt._backends.unsupported import list_unsupported
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import records
+from torchopt._core.rewrite import decompositions
 from torchopt._driver.run.runner import run_in_process
-from torchopt._interp.errors import ProgramFailed
-from torchopt._rewrite import decompositions
-from torchopt._rules import registry
+from torchopt._runtime.interpreter.errors import ProgramFailed
 
 VECTOR = "!torch.vtensor<[3],f32>"
 CHECKED = f"""
@@ -39,9 +39,9 @@ def operator(name):
 
 @pytest.fixture
 def decompose(monkeypatch):
-    monkeypatch.setattr(registry, "_plugins", {})
-    yield lambda name, function: registry.op(name, on_demand=True)(function)
-    registry.record_of.cache_clear()
+    monkeypatch.setattr(records, "_plugins", {})
+    yield lambda name, function: records.op(name, on_demand=True)(function)
+    records.record_of.cache_clear()
 
 
 def test_every_blocked_op_is_named_with_its_types_and_the_reason(decompose):

@@ -9,9 +9,9 @@ import pytest
 import torch
 from harness import DTYPES, assert_same, backend, execute, parse, run_passes
 
-from torchopt._facts.types import INT, tensor_type
-from torchopt._ir.graph import Block, Op
-from torchopt._rewrite.builder import Builder
+from torchopt._core.facts.types import INT, tensor_type
+from torchopt._core.ir.graph import Block, Op
+from torchopt._core.rewrite.builder import Builder
 
 CHAINS_PER_MODULE = 10
 

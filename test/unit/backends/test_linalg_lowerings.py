@@ -11,7 +11,7 @@ from operands import BYTES, FLAGS, LARGE, SPECIAL, indices, make
 
 from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.target import LinalgTarget
-from torchopt._interp.errors import ProgramFailed
+from torchopt._runtime.interpreter.errors import ProgramFailed
 
 LINALG = backend("linalg")
 UPSTREAM_ONLY = backend("linalg", "use-tm-tensor=false")

@@ -8,8 +8,8 @@ import torch
 from batches import batch_module, call
 from harness import assert_same, backend, check_program, execute, run_passes
 
-from torchopt._ir.literals import LITERAL
-from torchopt._rewrite.builder import Builder
+from torchopt._core.ir.literals import LITERAL
+from torchopt._core.rewrite.builder import Builder
 
 SCALARS = (0, 1, -1, 2, -3, 0.0, -0.0, 1.0, 0.5, 1e-30, 1e30, 2**40 + 1, math.inf, -math.inf, math.nan)
 ELEMENTS = (0.0, -0.0, 1.0, -1.0, 30.0, -100.0, 1e-20, 1e20, math.inf, -math.inf, math.nan)

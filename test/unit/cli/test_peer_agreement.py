@@ -10,10 +10,10 @@ from command import GOOD, REFUSED, function, torchopt, write
 
 from torchopt._cli.flags import ALIASES, FLAGS
 from torchopt._cli.refused_flags import REFUSED as REFUSED_FLAGS
+from torchopt._core.ir.bindings import ir, new_context
 from torchopt._driver import request
 from torchopt._driver.plan.library import library_entries
 from torchopt._driver.reading.large_text import parse_in_parts
-from torchopt._ir.bindings import ir, new_context
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 PEER = str(Path(ir.__file__).with_name("_mlir_libs") / "torch-mlir-opt")

@@ -20,7 +20,7 @@ from torch_mlir import ir
 
 import torchopt
 from torchopt import CompileError, OutputType, TensorPlaceholder
-from torchopt._interp.run import run_module
+from torchopt._runtime.interpreter.run import run_module
 from torchopt.api import Pass
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:.*torch\.jit\.")

@@ -9,7 +9,7 @@ from command import COUNTER, DATA, GOOD, TENSOR, function, torchopt, write
 
 from torchopt._cli import reduce
 from torchopt._debug import numerics_check  # noqa: F401 (loaded before the forks)
-from torchopt._interp.compare import Tolerance, compare
+from torchopt._runtime.interpreter.compare import Tolerance, compare
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 FAULTY = f"--load-pass-plugin={DATA / 'faulty_plugin.py'}"

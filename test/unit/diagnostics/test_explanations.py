@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from command import torchopt, write
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.explain import explanations
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.explain import explanations
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 CODES = sorted(value for name, value in vars(codes).items() if name.isupper())

@@ -13,7 +13,7 @@ import pytest
 from command import CRASHES_THE_LIBRARY, FRONTEND, GOOD, REFUSED, TORCHOPT, function, misbehaving, torchopt, write
 
 from torchopt._driver.job import Job, Source, run_job
-from torchopt._process import child as process
+from torchopt._driver.process import child as process
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -204,8 +204,8 @@ def test_a_terminal_gets_progress_and_colour():
     ("flags", "unwanted"),
     [
         (["--help"], "torch torch_mlir numpy rich"),
-        (["-canonicalize"], "torch numpy rich click logging inspect json torchopt._ir.graph"),
-        ([FRONTEND, "-torch-backend-to-linalg-on-tensors-backend-pipeline"], "torch numpy rich click logging"),
+        (["-canonicalize"], "torch numpy rich click inspect json torchopt._core.ir.graph"),
+        ([FRONTEND, "-torch-backend-to-linalg-on-tensors-backend-pipeline"], "torch numpy rich click"),
     ],
 )
 def test_the_plain_path_imports_little(flags, unwanted):

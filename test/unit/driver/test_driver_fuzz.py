@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchopt._cli.flags import FLAGS, UsageError, parse_arguments
-from torchopt._diagnostics.expectations import verify
-from torchopt._diagnostics.records import Diagnostic, Position
-from torchopt._diagnostics.render import Renderer
+from torchopt._core.diagnostics.expectations import verify
+from torchopt._core.diagnostics.records import Diagnostic, Position
+from torchopt._core.diagnostics.render import Renderer
+from torchopt._core.passes.syntax import PipelineError, parse_list, parse_options, parse_pipeline, quote
 from torchopt._driver.plan.planner import make_plan
-from torchopt._driver.plan.syntax import PipelineError, parse_list, parse_options, parse_pipeline, quote
 from torchopt._driver.reading import nesting, repairs
 from torchopt._driver.reading.chunks import split_source
 from torchopt._driver.reproducers.resources import quote_string, split_resources, unquote_string, with_resources

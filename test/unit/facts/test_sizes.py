@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from torchopt._facts import sizes
-from torchopt._facts.conditions import COMPARISONS, Facts, compare
+from torchopt._core.facts import sizes
+from torchopt._core.facts.conditions import COMPARISONS, Facts, compare
 
 ON_INTS = {**sizes.ARITHMETIC, "min": min, "max": max, "broadcast": lambda a, b: b if a == 1 else a}
 

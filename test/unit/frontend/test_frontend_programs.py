@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from torchopt import TensorPlaceholder
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
 from torchopt._importers.script.torchscript import import_script_module
-from torchopt._interp.machine import Settings
-from torchopt._interp.run import execute
+from torchopt._runtime.interpreter.machine import Settings
+from torchopt._runtime.interpreter.run import execute
 
 FRONTEND = "torchscript-module-to-torch-backend-pipeline"
 X = torch.linspace(-2, 3, 12).reshape(4, 3)

@@ -6,9 +6,9 @@ import torch
 from random_programs import Generator
 
 from torchopt import TensorPlaceholder
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
+from torchopt._core.ir.module import Module
 from torchopt._importers.script.torchscript import import_script_module
-from torchopt._ir.module import Module
 
 FLAGS = [torch.tensor(bits) for bits in ([0, 0, 0], [1, 1, 1], [1, 0, 1])]
 

@@ -12,7 +12,7 @@ from torch._higher_order_ops import scan, while_loop
 
 import torchopt
 from torchopt import TensorPlaceholder
-from torchopt._interp.run import run_module
+from torchopt._runtime.interpreter.run import run_module
 
 X = torch.tensor([[1.5, -2.0, 3.0], [0.25, 4.0, -1.0]])
 

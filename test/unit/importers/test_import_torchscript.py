@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import torchopt
 from torchopt import TensorPlaceholder
-from torchopt._interp.run import run_module
+from torchopt._runtime.interpreter.run import run_module
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:.*torch\.jit\.")
 X = torch.tensor([[1.5, -2.0, 3.0], [0.25, 4.0, -1.0]])

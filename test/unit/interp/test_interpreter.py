@@ -9,9 +9,9 @@ from command import COUNTER, GOOD, function, torchopt, write
 from harness import assert_same, context
 
 from torchopt._cli import run
-from torchopt._interp.errors import BadInputs, CannotRun, ProgramFailed
-from torchopt._interp.run import run_isolated, run_module
-from torchopt._ir.bindings import PassManager, ir
+from torchopt._core.ir.bindings import PassManager, ir
+from torchopt._runtime.interpreter.errors import BadInputs, CannotRun, ProgramFailed
+from torchopt._runtime.interpreter.run import run_isolated, run_module
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 

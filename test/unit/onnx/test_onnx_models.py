@@ -14,7 +14,7 @@ from harness import assert_same, execute, run_passes
 from onnx import numpy_helper, parser
 
 import torchopt
-from torchopt._ir.module import Module
+from torchopt._core.ir.module import Module
 
 NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
 PLAIN = {1, 2, 3, 5, 6, 7, 9, 10, 11}  # the element types that both numpy and PyTorch have

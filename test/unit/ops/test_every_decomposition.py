@@ -12,9 +12,9 @@ from harness import as_operands, assert_same, check_program, eager, execute, op_
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torchopt
-from torchopt._facts.errors import Undecidable
-from torchopt._rewrite.decompositions import Declined, find_decomposition
-from torchopt._rules.registry import index
+from torchopt._core.facts.errors import Undecidable
+from torchopt._core.facts.records import index
+from torchopt._core.rewrite.decompositions import Declined, find_decomposition
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 HALVES = (torch.float16, torch.bfloat16)

@@ -9,15 +9,14 @@ import rule_samples
 import torch
 from harness import DTYPES, as_operands, eager
 
-from torchopt._facts import types
-from torchopt._facts.errors import TypeConflict, Undecidable
-from torchopt._facts.schemas import all_names, find_schema
-from torchopt._facts.types import BOOL, FLOAT, INT, NUMBER, TensorType, meet, tensor_type
-from torchopt._rules import registry
-from torchopt._rules.registry import find_rule
+from torchopt._core.facts import records, types
+from torchopt._core.facts.errors import TypeConflict, Undecidable
+from torchopt._core.facts.records import find_rule
+from torchopt._core.facts.schemas import all_names, find_schema
+from torchopt._core.facts.types import BOOL, FLOAT, INT, NUMBER, TensorType, meet, tensor_type
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-BUILT_IN = sorted(filter(find_rule, registry.index()))
+BUILT_IN = sorted(filter(find_rule, records.index()))
 QUICK = (torch.float32, torch.int32)
 THOROUGH = (*QUICK, torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float64, torch.complex64)
 # Some size of a result depends on the elements of an operand.

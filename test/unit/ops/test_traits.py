@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torchopt._facts.schemas import find_schema
-from torchopt._rules import registry
-from torchopt._rules.registry import Trait, has_trait
+from torchopt._core.facts import records
+from torchopt._core.facts.records import Trait, has_trait
+from torchopt._core.facts.schemas import find_schema
 from torchopt.api import dtypes, parse_type
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -33,7 +33,7 @@ def runs(names, arrange=lambda x: x):
 
 
 def having(trait):
-    return [name for name in registry.index() if has_trait(name, trait)]
+    return [name for name in records.index() if has_trait(name, trait)]
 
 
 def reversed_in_memory(x):
@@ -83,9 +83,9 @@ def test_a_trait_holds(trait, arrange, holds):
 
 
 def test_a_plugin_replaces_one_field_of_a_record(monkeypatch):
-    monkeypatch.setattr(registry, "_plugins", {})
-    ours, x = registry.record_of("aten.silu"), parse_type("!torch.vtensor<[2],f32>")
-    registry.declare("aten.silu", type_rule=lambda x: x.with_dtype(dtypes.FLOAT64))
-    theirs = registry.record_of("aten.silu")
-    registry.record_of.cache_clear()
+    monkeypatch.setattr(records, "_plugins", {})
+    ours, x = records.record_of("aten.silu"), parse_type("!torch.vtensor<[2],f32>")
+    records.declare("aten.silu", type_rule=lambda x: x.with_dtype(dtypes.FLOAT64))
+    theirs = records.record_of("aten.silu")
+    records.record_of.cache_clear()
     assert theirs.type_rule(x).dtype is dtypes.FLOAT64 and theirs.decomposition is ours.decomposition

@@ -7,10 +7,10 @@ import pytest
 import torch
 from harness import DTYPES, as_operands, assert_same, eager, execute, parse, run_passes, type_of_tensor
 
-from torchopt._facts.schemas import find_schema
-from torchopt._rewrite.builder import Builder
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.rewrite.builder import Builder
 from torchopt.api import Block, Op, TypeConflict, Undecidable, dtypes, tensor_type
-from torchopt_passes._constant_ops import EVALUATORS
+from torchopt_passes.optimize._constant_ops import EVALUATORS
 
 
 def add_function(module, argument_types, build):

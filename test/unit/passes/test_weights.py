@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 from harness import Refused, backend, execute, run_passes
 
-from torchopt._diagnostics import codes
-from torchopt._facts import dtypes
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import dtypes
 from torchopt.api import Module
 
 ELEMENT_TYPES = [dtype for dtype in dtypes.BY_CODE.values() if dtype.kind != "quant"]

@@ -5,9 +5,9 @@ import torch
 from batches import batch_module, call, check_calls
 from harness import assert_same, backend, check_program, execute, op_module, parse, run_passes
 
-from torchopt._rewrite.decompositions import Decomposition
-from torchopt._rewrite.rewriter import Rewriter
-from torchopt._rewrite.stamps import Decomposer
+from torchopt._core.rewrite.decompositions import Decomposition
+from torchopt._core.rewrite.rewriter import Rewriter
+from torchopt._core.rewrite.stamps import Decomposer
 
 X, Y = torch.linspace(-2, 3, 12).view(3, 4), torch.linspace(5, 1, 12).view(3, 4)
 TARGETS = ["linalg", "tosa", "stablehlo"]

@@ -8,14 +8,14 @@ import pytest
 import torch
 from harness import assert_same, execute, op_module
 
-from torchopt._facts import dtypes
-from torchopt._facts.errors import TypeConflict, Undecidable
-from torchopt._facts.schemas import find_schema
-from torchopt._facts.types import BOOL, INT, tensor_type
-from torchopt._rewrite.decompositions import find_decomposition
-from torchopt._rewrite.pytorch.decompositions import traced_decomposition
-from torchopt._rewrite.pytorch.meta import infer_with_torch
-from torchopt._rewrite.rewriter import Rewriter
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.errors import TypeConflict, Undecidable
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.types import BOOL, INT, tensor_type
+from torchopt._core.rewrite.decompositions import find_decomposition
+from torchopt._core.rewrite.pytorch.decompositions import traced_decomposition
+from torchopt._core.rewrite.pytorch.meta import infer_with_torch
+from torchopt._core.rewrite.rewriter import Rewriter
 
 
 def f32(*shape):
@@ -57,9 +57,9 @@ def test_meta_kernels_report_conflicts_and_unknowns(capfd):
 def test_an_unknown_op_does_not_import_torch():
     program = """
 import sys
-from torchopt._ir.graph import Op
-from torchopt._rewrite.pytorch.decompositions import traced_decomposition
-from torchopt._rewrite.pytorch.meta import infer_with_torch
+from torchopt._core.ir.graph import Op
+from torchopt._core.rewrite.pytorch.decompositions import traced_decomposition
+from torchopt._core.rewrite.pytorch.meta import infer_with_torch
 assert infer_with_torch("custom.op", []) is None and traced_decomposition(Op("torch.custom.op", [], [], None)) is None
 assert "torch" not in sys.modules
 """

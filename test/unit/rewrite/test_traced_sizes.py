@@ -6,7 +6,7 @@ from harness import assert_same
 
 import torchopt
 from torchopt import TensorPlaceholder
-from torchopt._interp.run import run_module
+from torchopt._runtime.interpreter.run import run_module
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SIZES = {

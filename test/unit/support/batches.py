@@ -2,7 +2,7 @@
 
 from harness import assert_same, execute, op_module, run_passes
 
-from torchopt._ir.graph import Op
+from torchopt._core.ir.graph import Op
 
 
 def call(name, *args, **kwargs):

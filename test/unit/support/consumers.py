@@ -7,7 +7,7 @@ from operator_sweep import TARGETS, Consumer
 from torch.utils._pytree import tree_leaves
 
 import torchopt
-from torchopt._ir.bindings import ir, new_context
+from torchopt._core.ir.bindings import ir, new_context
 
 _NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32}
 

@@ -3,16 +3,16 @@
 from harness import as_operands, parse, type_of_tensor
 from torch.utils._pytree import tree_leaves
 
-from torchopt._analysis.inference import infer_types
 from torchopt._backends import complex_ops
-from torchopt._facts.errors import Undecidable
-from torchopt._facts.types import TensorType, meet
-from torchopt._ir.graph import Block, Op
-from torchopt._rewrite.builder import Builder
-from torchopt._rewrite.decompositions import Declined, find_decomposition
-from torchopt._rewrite.handles import unwrap
-from torchopt._rewrite.rewriter import Decline, apply_patterns, pattern
-from torchopt._rules.registry import Trait, has_trait
+from torchopt._core.analysis.inference import infer_types
+from torchopt._core.facts.errors import Undecidable
+from torchopt._core.facts.records import Trait, has_trait
+from torchopt._core.facts.types import TensorType, meet
+from torchopt._core.ir.graph import Block, Op
+from torchopt._core.rewrite.builder import Builder
+from torchopt._core.rewrite.decompositions import Declined, find_decomposition
+from torchopt._core.rewrite.handles import unwrap
+from torchopt._core.rewrite.rewriter import Decline, apply_patterns, pattern
 
 
 def to_primitives(module):

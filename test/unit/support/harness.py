@@ -6,13 +6,13 @@ import functools
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from torchopt._core.facts import dtypes, types
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.ir.bindings import ir, new_context
+from torchopt._core.ir.graph import Block, Device, Op
+from torchopt._core.ir.module import Module
+from torchopt._core.rewrite.binding import bind
 from torchopt._driver import files
-from torchopt._facts import dtypes, types
-from torchopt._facts.schemas import find_schema
-from torchopt._ir.bindings import ir, new_context
-from torchopt._ir.graph import Block, Device, Op
-from torchopt._ir.module import Module
-from torchopt._rewrite.binding import bind
 
 BACKENDS = {"linalg": "linalg-on-tensors", "tosa": "tosa", "stablehlo": "stablehlo"}
 DTYPES = {getattr(torch, dtype.torch_name): dtype for dtype in dtypes.BY_CODE.values()}
@@ -58,7 +58,7 @@ def run_passes(module, *steps):
 
 
 def execute(module, inputs):
-    from torchopt._interp.run import run_module
+    from torchopt._runtime.interpreter.run import run_module
 
     return run_module(module._snapshot(), [x.clone() for x in inputs])
 

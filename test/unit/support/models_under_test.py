@@ -7,8 +7,8 @@ from harness import assert_same
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torchopt
-from torchopt._interp.machine import Settings
-from torchopt._interp.run import execute, run_module
+from torchopt._runtime.interpreter.machine import Settings
+from torchopt._runtime.interpreter.run import execute, run_module
 
 CAPTURES = ("export", "script", "trace")
 

@@ -11,10 +11,10 @@ import harness
 import opinfo_cases
 import torch
 
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
 from torchopt._driver.run.runner import run_in_process
-from torchopt._interp.errors import CannotRun
-from torchopt._interp.isolation import isolated
+from torchopt._runtime.interpreter.errors import CannotRun
+from torchopt._runtime.interpreter.isolation import isolated
 
 VERDICTS = ("right", "wrong", "crashed", "refused", "unrunnable")
 TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
@@ -120,7 +120,7 @@ def judge_case(case, dtype, consumers, upstream=False):
 
 def warm_up(consumers):
     """Imports once what each child would otherwise import again."""
-    import torchopt._interp.engine  # noqa: F401
+    import torchopt._runtime.interpreter.engine  # noqa: F401
 
     for consumer in consumers:
         consumer.load()

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torchopt._facts.conditions import Condition
-from torchopt._facts.dtypes import DType
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim, Size, Source, product, read_from
-from torchopt._facts.types import Shape
-from torchopt._ir.graph import Value
+from torchopt._core.facts.conditions import Condition
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Dim, Size, Source, product, read_from
+from torchopt._core.facts.types import Shape
+from torchopt._core.ir.graph import Value
 
 if TYPE_CHECKING:
     from torchopt._backends.arrays.emitter import Emitter

@@ -6,9 +6,9 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
-from torchopt._facts.dtypes import BOOL
-from torchopt._ir import literals
-from torchopt._ir.graph import Op
+from torchopt._core.facts.dtypes import BOOL
+from torchopt._core.ir import literals
+from torchopt._core.ir.graph import Op
 
 
 def read_literal(emit: Emitter, literal: Op, attributes: dict[Op, Any]) -> Array | None:

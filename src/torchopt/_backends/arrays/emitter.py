@@ -12,16 +12,16 @@ from torchopt._backends.arrays import sequences
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.interface import Padding, TargetOps
 from torchopt._backends.builtin import builtin_tensor, element_text
-from torchopt._facts import dtypes
-from torchopt._facts.conditions import Condition, Facts, compare
-from torchopt._facts.dtypes import BOOL, INT64, DType
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Atom, Dim, Size, Source, bounds, broadcast_shapes, product, read_from
-from torchopt._facts.types import Type
-from torchopt._ir.graph import Attr, Block, Op, Value
-from torchopt._ir.literals import dense_attribute, round_to
-from torchopt._rewrite.builder import Builder
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.conditions import Condition, Facts, compare
+from torchopt._core.facts.dtypes import BOOL, INT64, DType
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Atom, Dim, Size, Source, bounds, broadcast_shapes, product, read_from
+from torchopt._core.facts.types import Type
+from torchopt._core.ir.graph import Attr, Block, Op, Value
+from torchopt._core.ir.literals import dense_attribute, round_to
+from torchopt._core.rewrite.builder import Builder
+from torchopt._core.rewrite.decompositions import Declined
 
 _T = TypeVar("_T")
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}

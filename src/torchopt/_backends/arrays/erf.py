@@ -6,7 +6,7 @@ import math
 from functools import cache
 
 from torchopt._backends.arrays.array import Array
-from torchopt._facts.dtypes import FLOAT32, FLOAT64
+from torchopt._core.facts.dtypes import FLOAT32, FLOAT64
 
 # A minimax fit of erf(x) = tanh(x * P(x^2)) on [0, 4], highest power first. Its relative error is below 1e-7.
 _UNDER_TANH = (

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchopt._backends.arrays.array import Array
-from torchopt._facts.dtypes import INT64, DType
-from torchopt._facts.shapes import window_count
-from torchopt._facts.sizes import Dim
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.facts.dtypes import INT64, DType
+from torchopt._core.facts.shapes import window_count
+from torchopt._core.facts.sizes import Dim
 
 Padding = Sequence[tuple[Any, Any]]  # before and after, for each dimension
 

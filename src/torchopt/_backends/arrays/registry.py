@@ -8,16 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
-from torchopt._facts.dtypes import DType
-from torchopt._facts.sizes import Dim, Size
-from torchopt._facts.types import Shape, TensorType, meet
-from torchopt._ir.graph import Op
-from torchopt._rewrite.decompositions import Declined
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.sizes import Dim, Size
+from torchopt._core.facts.types import Shape, TensorType, meet
+from torchopt._core.ir.graph import Op
+from torchopt._core.rewrite.decompositions import Declined
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

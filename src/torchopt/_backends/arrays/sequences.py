@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchopt._backends.arrays.array import Array
-from torchopt._facts import dtypes
+from torchopt._core.facts import dtypes
 
 
 def comes_first(a: Array, b: Array, at_a: Array, at_b: Array, descending: bool) -> Array:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.builtin import TO_TENSOR, from_builtin
-from torchopt._facts.types import TensorType, Type
-from torchopt._ir.graph import Op, Operand, type_of
-from torchopt._ir.module import Module
-from torchopt._rewrite.rewriter import Rewriter
+from torchopt._core.facts.types import TensorType, Type
+from torchopt._core.ir.graph import Op, Operand, type_of
+from torchopt._core.ir.module import Module
+from torchopt._core.rewrite.rewriter import Rewriter
 
 
 def convert_signatures(module: Module, emit: Emitter) -> None:

@@ -13,12 +13,12 @@ from torchopt._backends.arrays.registry import Pointwise, Site
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.arrays.writer import StampingWriter
 from torchopt._backends.buffers import VIEW, is_view
-from torchopt._driver.plan.context import PassContext
-from torchopt._ir.graph import Op, Operand, Value
-from torchopt._ir.module import Module
-from torchopt._rewrite.decompositions import Declined
-from torchopt._rewrite.rewriter import Rewriter
-from torchopt._rewrite.stamps import Stamp, has_static_tensors, signature_of
+from torchopt._core.ir.graph import Op, Operand, Value
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.decompositions import Declined
+from torchopt._core.rewrite.rewriter import Rewriter
+from torchopt._core.rewrite.stamps import Stamp, has_static_tensors, signature_of
 
 
 class Stamper:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._analysis.bindings import ASSERT, GUARD
 from torchopt._backends import complex_ops
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.constants import read_literal
@@ -21,16 +20,17 @@ from torchopt._backends.lowerings import (
 )
 from torchopt._backends.lowerings.scalars import dtype_of_scalar
 from torchopt._backends.target import Target
-from torchopt._facts import types as ty
-from torchopt._facts.dtypes import INT64, DType
-from torchopt._facts.sizes import Size
-from torchopt._facts.types import SCALAR_DTYPES, TensorType, Type
-from torchopt._ir.graph import Block, Op, Operand, Value
-from torchopt._ir.literals import LITERAL
-from torchopt._ir.module import Module
-from torchopt._rewrite.dead_code import erase_dead_ops, has_effects, is_unused
-from torchopt._rewrite.decompositions import Declined
-from torchopt._rewrite.rewriter import Decline, Rewriter
+from torchopt._core.analysis.bindings import ASSERT, GUARD
+from torchopt._core.facts import types as ty
+from torchopt._core.facts.dtypes import INT64, DType
+from torchopt._core.facts.sizes import Size
+from torchopt._core.facts.types import SCALAR_DTYPES, TensorType, Type
+from torchopt._core.ir.graph import Block, Op, Operand, Value
+from torchopt._core.ir.literals import LITERAL
+from torchopt._core.ir.module import Module
+from torchopt._core.rewrite.dead_code import erase_dead_ops, has_effects, is_unused
+from torchopt._core.rewrite.decompositions import Declined
+from torchopt._core.rewrite.rewriter import Decline, Rewriter
 
 _PURE_DIALECTS = ("tosa.", "stablehlo.", "linalg.", "torch_c.", "tensor.", "arith.", "math.")
 _ON_COMPLEX = (

@@ -9,17 +9,17 @@ from torchopt._backends.arrays.signatures import convert_signatures, entry_point
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.buffers import needs_copy
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
-from torchopt._driver.plan.context import PassContext
-from torchopt._facts import types as ty
-from torchopt._facts.dtypes import BOOL, FLOAT64, INT64, DType
-from torchopt._facts.sizes import LARGEST_SIZE, Size
-from torchopt._facts.types import SCALAR_DTYPES, TensorType, Type, tensor_type
-from torchopt._ir.graph import Block, Op, Operand, Value, type_of
-from torchopt._ir.module import Module
-from torchopt._rewrite.builder import UNBOUNDED_TRIPS
-from torchopt._rewrite.dead_code import erase_dead_ops
-from torchopt._rewrite.decompositions import Declined
-from torchopt._rewrite.rewriter import Rewriter
+from torchopt._core.facts import types as ty
+from torchopt._core.facts.dtypes import BOOL, FLOAT64, INT64, DType
+from torchopt._core.facts.sizes import LARGEST_SIZE, Size
+from torchopt._core.facts.types import SCALAR_DTYPES, TensorType, Type, tensor_type
+from torchopt._core.ir.graph import Block, Op, Operand, Value, type_of
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.builder import UNBOUNDED_TRIPS
+from torchopt._core.rewrite.dead_code import erase_dead_ops
+from torchopt._core.rewrite.decompositions import Declined
+from torchopt._core.rewrite.rewriter import Rewriter
 
 # Stand-ins for casts between a Torch scalar and a tensor of rank 0, which `finish` resolves.
 _TO_SCALAR, _FROM_SCALAR = "torch_c.from_rank_zero", "torch_c.to_rank_zero"

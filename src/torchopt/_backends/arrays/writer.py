@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._backends.builtin import FROM_TENSOR, TO_TENSOR, builtin_type
-from torchopt._ir.bindings import ir
-from torchopt._ir.graph import Block, Op, Value, values_in
-from torchopt._ir.writer import Scope, Writer
-from torchopt._rewrite.stamps import Stamp
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.graph import Block, Op, Value, values_in
+from torchopt._core.ir.writer import Scope, Writer
+from torchopt._core.rewrite.stamps import Stamp
 
 _create = ir.Operation.create
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ir.bindings import PassManager
-from torchopt._ir.graph import Block, Op, Value
-from torchopt._ir.literals import LITERAL
-from torchopt._ir.module import Module
-from torchopt._ir.writer import write_module
+from torchopt._core.ir.bindings import PassManager
+from torchopt._core.ir.graph import Block, Op, Value
+from torchopt._core.ir.literals import LITERAL
+from torchopt._core.ir.module import Module
+from torchopt._core.ir.writer import write_module
 
 
 def constant_data(module: Module) -> dict[Op, Any]:

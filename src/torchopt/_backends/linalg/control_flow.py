@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
 from torchopt._backends.linalg.scalars import INDEX, Scalars, scalar_type
-from torchopt._facts import dtypes
-from torchopt._facts.types import INT, TensorType
-from torchopt._ir.graph import Block, Op, Operand, Value
-from torchopt._rewrite.builder import UNBOUNDED_TRIPS
-from torchopt._rewrite.rewriter import Rewriter
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.types import INT, TensorType
+from torchopt._core.ir.graph import Block, Op, Operand, Value
+from torchopt._core.rewrite.builder import UNBOUNDED_TRIPS
+from torchopt._core.rewrite.rewriter import Rewriter
 
 COPIES = "torchopt.copies"
 _I64, _I1 = scalar_type(dtypes.INT64), scalar_type(dtypes.BOOL)

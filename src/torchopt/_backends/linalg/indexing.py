@@ -11,9 +11,9 @@ from torchopt._backends.buffers import apart_from, in_memory, in_memory_together
 from torchopt._backends.linalg.loops import mixed_array, segments
 from torchopt._backends.linalg.movement import Movement
 from torchopt._backends.linalg.scalars import INDEX
-from torchopt._facts.dtypes import FLOAT64, INT32, INT64
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim
+from torchopt._core.facts.dtypes import FLOAT64, INT32, INT64
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Dim
 
 
 class Indexing(Movement):

@@ -8,11 +8,11 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.linalg.scalars import INDEX, Scalars, is_scalar, scalar_type
-from torchopt._facts import sizes
-from torchopt._facts.dtypes import INT64, DType
-from torchopt._facts.sizes import Dim, Size
-from torchopt._facts.types import Type
-from torchopt._ir.graph import Attr, Block, Op, Value
+from torchopt._core.facts import sizes
+from torchopt._core.facts.dtypes import INT64, DType
+from torchopt._core.facts.sizes import Dim, Size
+from torchopt._core.facts.types import Type
+from torchopt._core.ir.graph import Attr, Block, Op, Value
 
 # For each dimension of an operand, the loop that runs along it, or an affine expression such as "d2 * 2 + d4".
 Access = Sequence[int | str]

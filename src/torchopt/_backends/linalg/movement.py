@@ -10,9 +10,9 @@ from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.buffers import apart_from, storage_of
 from torchopt._backends.linalg.loops import Loops, mixed_array, segments
 from torchopt._backends.linalg.scalars import INDEX, is_scalar
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim, product
-from torchopt._ir.graph import Value
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Dim, product
+from torchopt._core.ir.graph import Value
 
 
 def _is_filled(x: Array) -> bool:

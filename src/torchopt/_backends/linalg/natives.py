@@ -13,10 +13,10 @@ from torchopt._backends.linalg.scalars import INDEX
 from torchopt._backends.linalg.windows import LinalgEmitter
 from torchopt._backends.lowerings.elementwise import float_function, promoted
 from torchopt._backends.lowerings.scalars import number_function
-from torchopt._facts import dtypes
-from torchopt._facts.dtypes import BOOL, INT64, UINT8, UINT64
-from torchopt._ir.graph import Attr, Op
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.dtypes import BOOL, INT64, UINT8, UINT64
+from torchopt._core.ir.graph import Attr, Op
+from torchopt._core.rewrite.decompositions import Declined
 
 _SEED = "global_seed"
 _GOLDEN = 0x9E3779B97F4A7C15

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from torchopt._backends.backend import INTEGER_KERNELS, NON_FINITES, Backend
-from torchopt._driver.plan.options import value_text
-from torchopt._driver.plan.passes import option
+from torchopt._core.passes.declarations import option
+from torchopt._core.passes.options import value_text
 
 # The patterns of `scf` stay out: they turn a branch into an `arith.select` of tensors, which the contract forbids.
 _CLEAN_UP = "func.func(canonicalize{filter-dialects=arith,cf,linalg,tensor max-iterations=1 region-simplify=disabled})"

@@ -15,13 +15,13 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter, widened
 from torchopt._backends.arrays.erf import erf
 from torchopt._backends.builtin import element_text
-from torchopt._facts import dtypes
-from torchopt._facts.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
-from torchopt._facts.sizes import Dim
-from torchopt._facts.types import Type, parse_type
-from torchopt._ir.graph import Attr, Value
-from torchopt._ir.literals import dense_attribute
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
+from torchopt._core.facts.sizes import Dim
+from torchopt._core.facts.types import Type, parse_type
+from torchopt._core.ir.graph import Attr, Value
+from torchopt._core.ir.literals import dense_attribute
+from torchopt._core.rewrite.decompositions import Declined
 
 INDEX = DType("index", -1, "index", "int", 64)
 # The op for floats, for signed integers and for unsigned ones.

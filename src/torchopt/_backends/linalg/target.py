@@ -15,15 +15,15 @@ from torchopt._backends.linalg.constants import constant_data
 from torchopt._backends.linalg.natives import lowers
 from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.windows import LinalgEmitter
-from torchopt._driver.plan.context import PassContext
-from torchopt._facts import types as ty
-from torchopt._facts.dtypes import DType
-from torchopt._facts.types import TensorType, Type
-from torchopt._ir import literals
-from torchopt._ir.graph import Op, Value
-from torchopt._ir.module import Module
-from torchopt._rewrite.decompositions import Declined
-from torchopt._rewrite.rewriter import Decline, Rewriter
+from torchopt._core.facts import types as ty
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.types import TensorType, Type
+from torchopt._core.ir import literals
+from torchopt._core.ir.graph import Op, Value
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.decompositions import Declined
+from torchopt._core.rewrite.rewriter import Decline, Rewriter
 
 _RETYPING = ("torch.derefine", "torch.prim.unchecked_cast", "torch.constant.number")
 

@@ -11,9 +11,9 @@ from torchopt._backends.arrays.interface import Window
 from torchopt._backends.linalg.indexing import Indexing
 from torchopt._backends.linalg.scalars import INDEX
 from torchopt._backends.lowerings.windows import convolve_dilated, padded, total_dtype
-from torchopt._facts.dtypes import DType
-from torchopt._facts.sizes import product
-from torchopt._ir.graph import Attr
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.sizes import product
+from torchopt._core.ir.graph import Attr
 
 _CONVOLUTIONS = {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"}
 _DEPTHWISE = {1: "depthwise_conv_1d_ncw_cw", 2: "depthwise_conv_2d_nchw_chw", 3: "depthwise_conv_3d_ncdhw_cdhw"}

@@ -9,11 +9,11 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Site, known, lowers
 from torchopt._backends.promotion import operand_dtype
-from torchopt._facts.dtypes import BOOL
-from torchopt._facts.sizes import broadcast_shapes
-from torchopt._ir.graph import Op
-from torchopt._ir.literals import round_to
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import BOOL
+from torchopt._core.facts.sizes import broadcast_shapes
+from torchopt._core.ir.graph import Op
+from torchopt._core.ir.literals import round_to
+from torchopt._core.rewrite.decompositions import Declined
 
 _FUNCTIONS = "neg reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid".split()
 _STEPS = ("floor", "ceil", "round", "trunc", "eq", "ne", "lt", "le", "gt", "ge", "item")

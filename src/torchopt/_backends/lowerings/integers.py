@@ -1,4 +1,4 @@
-"""The integer ops that `_quantize` makes. They exist only inside `torch-legalize`."""
+"""The integer ops that `torch-integer-kernels` makes. They exist only inside `torch-legalize`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.interface import Window
 from torchopt._backends.arrays.registry import Site, lowers
 from torchopt._backends.lowerings.windows import product_of
-from torchopt._facts.dtypes import INT32, INT64
+from torchopt._core.facts.dtypes import INT32, INT64
 
 _LARGEST_SHIFT = 62
 

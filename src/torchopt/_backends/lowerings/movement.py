@@ -8,9 +8,9 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Site, axis, known_length, lowers
 from torchopt._backends.lowerings.scalars import as_int, dtype_of_scalar
-from torchopt._facts.dtypes import FLOAT32, FLOAT64, INT32, INT64
-from torchopt._facts.shapes import from_the_start, if_negative, range_length, replaced, slice_bounds, view_sizes
-from torchopt._facts.sizes import Dim, Size, larger, product
+from torchopt._core.facts.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from torchopt._core.facts.shapes import from_the_start, if_negative, range_length, replaced, slice_bounds, view_sizes
+from torchopt._core.facts.sizes import Dim, Size, larger, product
 
 
 @lowers("torch.tensor_static_info_cast clone contiguous alias detach")

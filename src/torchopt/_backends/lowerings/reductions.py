@@ -9,11 +9,11 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Site, axis, known, lowers
-from torchopt._facts.dtypes import BOOL, INT32, INT64
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import product
-from torchopt._ir.import_attributes import MAY_BE_EMPTY
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import BOOL, INT32, INT64
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import product
+from torchopt._core.ir.import_attributes import MAY_BE_EMPTY
+from torchopt._core.rewrite.decompositions import Declined
 
 _LONGEST_SUM, _BLOCK = 2048, 256
 _SCATTER_KINDS = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}

@@ -7,13 +7,13 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Site, axis, known_length, lowers
 from torchopt._backends.lowerings.elementwise import remainder
-from torchopt._facts import sizes
-from torchopt._facts.conditions import compare
-from torchopt._facts.dtypes import BOOL, FLOAT64, INT64, DType
-from torchopt._facts.shapes import from_the_start, range_length
-from torchopt._facts.sizes import Dim, Size
-from torchopt._facts.types import SCALAR_DTYPES
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts import sizes
+from torchopt._core.facts.conditions import compare
+from torchopt._core.facts.dtypes import BOOL, FLOAT64, INT64, DType
+from torchopt._core.facts.shapes import from_the_start, range_length
+from torchopt._core.facts.sizes import Dim, Size
+from torchopt._core.facts.types import SCALAR_DTYPES
+from torchopt._core.rewrite.decompositions import Declined
 
 _OVERLOADS = ("", ".int", ".float", ".bool", ".float_int", ".int_float", ".Scalar_Scalar")
 

@@ -11,12 +11,12 @@ from torchopt._backends.arrays.erf import erf
 from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.buffers import apart_from
 from torchopt._backends.stablehlo.options import StablehloOptions
-from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim, follows_from_shapes, larger
-from torchopt._facts.types import parse_type
-from torchopt._ir.graph import Attr, Value
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Dim, follows_from_shapes, larger
+from torchopt._core.facts.types import parse_type
+from torchopt._core.ir.graph import Attr, Value
+from torchopt._core.rewrite.decompositions import Declined
 
 _NAMES = {
     "neg": "negate", "exp": "exponential", "expm1": "exponential_minus_one", "log1p": "log_plus_one", "sin": "sine",

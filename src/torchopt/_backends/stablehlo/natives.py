@@ -8,10 +8,10 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Lowerings, Site
 from torchopt._backends.lowerings.elementwise import signbit
 from torchopt._backends.stablehlo.emitter import BasicOps
-from torchopt._facts.dtypes import BOOL, dtype_named
-from torchopt._facts.sizes import broadcast_shapes
-from torchopt._ir.graph import Attr
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import BOOL, dtype_named
+from torchopt._core.facts.sizes import broadcast_shapes
+from torchopt._core.ir.graph import Attr
+from torchopt._core.rewrite.decompositions import Declined
 
 lowers = Lowerings()
 

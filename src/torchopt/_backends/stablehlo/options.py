@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from torchopt._backends.backend import DROP_ASSERTIONS, INTEGER_KERNELS, NON_FINITES, Backend
-from torchopt._driver.plan.options import value_text
-from torchopt._driver.plan.passes import option
+from torchopt._core.passes.declarations import option
+from torchopt._core.passes.options import value_text
 
 
 class StablehloOptions(Backend):

@@ -19,11 +19,11 @@ from torchopt._backends.lowerings.windows import (
     total_dtype,
 )
 from torchopt._backends.stablehlo.emitter import BasicOps
-from torchopt._facts.dtypes import INT32, INT64, DType
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim, at_most, product
-from torchopt._ir.graph import Attr, Block
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import INT32, INT64, DType
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Dim, at_most, product
+from torchopt._core.ir.graph import Attr, Block
+from torchopt._core.rewrite.decompositions import Declined
 
 _BLOCK = 32
 

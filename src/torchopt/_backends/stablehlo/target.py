@@ -7,12 +7,12 @@ from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.stablehlo.natives import lowers
 from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._backends.stablehlo.structured import StablehloEmitter
-from torchopt._driver.plan.context import PassContext
-from torchopt._facts import dtypes
-from torchopt._facts.types import TensorType
-from torchopt._ir.graph import Op
-from torchopt._ir.module import Module
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Op
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.decompositions import Declined
 
 
 class StablehloTarget(TensorsOnlyTarget):

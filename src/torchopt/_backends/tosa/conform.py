@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchopt._backends.tosa.emit.ranks import LARGEST_RANK
-from torchopt._facts.types import TensorType, Type
-from torchopt._ir.graph import Attr, Block, Op, Value
-from torchopt._ir.module import Module
+from torchopt._core.facts.types import TensorType, Type
+from torchopt._core.ir.graph import Attr, Block, Op, Value
+from torchopt._core.ir.module import Module
 
 
 def merge_equal_ops(block: Block, known: dict[Any, Op]) -> None:

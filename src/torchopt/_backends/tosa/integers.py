@@ -1,4 +1,4 @@
-"""The integer ops that `_quantize` makes, as those of TOSA's integer profile."""
+"""The integer ops that `torch-integer-kernels` makes, as those of TOSA's integer profile."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from torchopt._backends.arrays.registry import Lowerings, Site
 from torchopt._backends.lowerings import integers
 from torchopt._backends.lowerings.windows import product_of
 from torchopt._backends.tosa.emit.layout import TosaEmitter
-from torchopt._facts.dtypes import INT8, INT32, DType
-from torchopt._facts.sizes import product
-from torchopt._ir.graph import Attr
+from torchopt._core.facts.dtypes import INT8, INT32, DType
+from torchopt._core.facts.sizes import product
+from torchopt._core.ir.graph import Attr
 
 lowers = Lowerings()
 

@@ -9,9 +9,9 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Lowerings, Site, known
 from torchopt._backends.tosa.emit.movement import Movement
-from torchopt._facts.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from torchopt._ir.graph import Attr
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from torchopt._core.ir.graph import Attr
+from torchopt._core.rewrite.decompositions import Declined
 
 NO_COMPLEX_NUMBERS = "TOSA has no complex type; take and return the real and imaginary parts instead"
 _LARGEST_IMAGE, _LARGEST_NUMERATOR = 16384, 2048  # the limits of `tosa.resize`

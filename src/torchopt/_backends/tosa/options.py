@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._backends.backend import DROP_ASSERTIONS, Backend
-from torchopt._driver.plan.options import value_text
-from torchopt._driver.plan.passes import option
-from torchopt._driver.plan.syntax import PipelineError, nearest_match
+from torchopt._core.passes.declarations import option
+from torchopt._core.passes.options import value_text
+from torchopt._core.passes.syntax import PipelineError, nearest_match
 
 TARGET = "torchopt.tosa_target"  # on a module that conforms: the settings of `tosa-attach-target` for it
 _PROFILES = ("pro_int", "pro_fp")

@@ -6,10 +6,10 @@ import os
 from functools import cache
 
 from torchopt._backends.lowerings.reductions import is_long_sum
-from torchopt._facts.dtypes import FLOAT32
-from torchopt._facts.tables import rows_starting
-from torchopt._facts.types import TensorType, Type
-from torchopt._ir.graph import Op
+from torchopt._core.facts.dtypes import FLOAT32
+from torchopt._core.facts.tables import rows_starting
+from torchopt._core.facts.types import TensorType, Type
+from torchopt._core.ir.graph import Op
 
 TABLE_PATH = os.path.join(os.path.dirname(__file__), "support.tsv")
 

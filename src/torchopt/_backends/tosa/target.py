@@ -14,16 +14,16 @@ from torchopt._backends.tosa.options import TARGET, TosaOptions
 from torchopt._backends.tosa.support import library_supports
 from torchopt._backends.tosa.types import check_signatures, narrowed_types
 from torchopt._backends.tosa.unnest import needs_unnesting, unnest
-from torchopt._diagnostics import codes
-from torchopt._driver.plan.context import PassContext
-from torchopt._facts.dtypes import INT32
-from torchopt._facts.types import TensorType
-from torchopt._ir.graph import Op, Value
-from torchopt._ir.import_attributes import IN_RANGE
-from torchopt._ir.literals import is_splat, literal_op, native_attribute
-from torchopt._ir.module import Module
-from torchopt._rewrite.decompositions import Declined
-from torchopt._rewrite.rewriter import Decline, Rewriter
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts.dtypes import INT32
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Op, Value
+from torchopt._core.ir.import_attributes import IN_RANGE
+from torchopt._core.ir.literals import is_splat, literal_op, native_attribute
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.decompositions import Declined
+from torchopt._core.rewrite.rewriter import Decline, Rewriter
 
 
 class TosaTarget(TensorsOnlyTarget):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from torchopt._backends.tosa.emit.ranks import LARGEST_RANK
 from torchopt._backends.tosa.options import TosaOptions
-from torchopt._diagnostics import codes
-from torchopt._driver.plan.context import PassContext
-from torchopt._facts import types as ty
-from torchopt._facts.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, DType
-from torchopt._facts.types import SCALAR_DTYPES, TensorType, Type
-from torchopt._ir.graph import Op, type_of
-from torchopt._ir.module import Module
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import types as ty
+from torchopt._core.facts.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, DType
+from torchopt._core.facts.types import SCALAR_DTYPES, TensorType, Type
+from torchopt._core.ir.graph import Op, type_of
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext
 
 
 def _signature(function: Op) -> list[tuple[str, Type]]:

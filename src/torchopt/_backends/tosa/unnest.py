@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
-from torchopt._facts.dtypes import BOOL, INT32
-from torchopt._facts.types import Type, parse_type
-from torchopt._ir.graph import Attr, Block, Op, Value
+from torchopt._core.facts.dtypes import BOOL, INT32
+from torchopt._core.facts.types import Type, parse_type
+from torchopt._core.ir.graph import Attr, Block, Op, Value
 
 _IF, _WHILE = "tosa.cond_if", "tosa.while_loop"
 _CONSTANTS = ("tosa.const", "tosa.const_shape")

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from torchopt._driver.plan import library, registry
+from torchopt._core.passes import registry
+from torchopt._core.passes.declarations import Pipeline
+from torchopt._core.passes.options import value_text
+from torchopt._core.passes.syntax import Element, parse_options
+from torchopt._driver.plan import library
 from torchopt._driver.plan.library import Entry, OptionEntry, library_entries
-from torchopt._driver.plan.options import value_text
-from torchopt._driver.plan.passes import Pipeline
 from torchopt._driver.plan.plugins import load_installed_plugins
-from torchopt._driver.plan.syntax import Element, parse_options
 
 if TYPE_CHECKING:
     from torchopt._driver.plan.planner import Scheduled

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchopt._compat.library import register_stablehlo_passes
-from torchopt._driver.plan.syntax import Element, PipelineError, parse_options, parse_pipeline
-from torchopt._ir.bindings import PassManager, new_context
-from torchopt._process import child as process
-from torchopt._process.launch import start
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.ir.bindings import PassManager, new_context
+from torchopt._core.passes.syntax import Element, PipelineError, parse_options, parse_pipeline
+from torchopt._driver.process import child as process
+from torchopt._driver.process.launch import start
 
 
 class OptionEntry(NamedTuple):
@@ -107,7 +106,7 @@ def _try_parse(element: Element, send: process.Send) -> None:
 
 
 def _bad_options(element: Element, complaint: str) -> PipelineError:
-    from torchopt._driver.plan.options import unknown_option
+    from torchopt._core.passes.options import unknown_option
 
     if "no such option " in complaint:
         entry = library_entries().get(element.name)

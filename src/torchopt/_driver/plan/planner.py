@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple
 
-from torchopt._driver.plan import library, registry
-from torchopt._driver.plan.options import configure, options_text
-from torchopt._driver.plan.passes import Pass, Pipeline
-from torchopt._driver.plan.syntax import MAX_DEPTH, Element, PipelineError, nearest_match, parse_pipeline
+from torchopt._core.passes import registry
+from torchopt._core.passes.declarations import Pass, Pipeline
+from torchopt._core.passes.options import configure, options_text
+from torchopt._core.passes.syntax import MAX_DEPTH, Element, PipelineError, nearest_match, parse_pipeline
+from torchopt._driver.plan import library
 from torchopt._driver.request import Job
-from torchopt._startup.tuples import NamedTuple
 
 MODULE = "builtin.module"
 FUNCTION = "func.func"
@@ -71,14 +72,6 @@ class Plan(NamedTuple):
     @property
     def has_our_passes(self) -> bool:
         return any(item.instance for item in self.passes)
-
-    def preload(self) -> None:
-        """Imports what our passes will need."""
-        from torchopt._ir import reader, writer  # noqa: F401
-
-        for item in self.passes:
-            if item.instance:
-                item.instance._preload()
 
     def part(self, start: int, stop: int) -> str:
         """The pipeline text of some of the passes."""

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 
 import torchopt
+from torchopt._core.passes import registry
+from torchopt._core.passes.declarations import REGISTERED
+from torchopt._core.passes.syntax import PipelineError
 from torchopt._driver import installed
-from torchopt._driver.plan import library, registry
-from torchopt._driver.plan.passes import REGISTERED
-from torchopt._driver.plan.syntax import PipelineError
+from torchopt._driver.plan import library
 
 ENTRY_POINT_GROUP = "torchopt.plugins"
 _files: set[str] = set()

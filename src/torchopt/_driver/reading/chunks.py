@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, Position
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, Position
 from torchopt._driver.request import Source
 
 

@@ -10,12 +10,11 @@ import mmap
 import re
 from binascii import a2b_hex
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.literals import is_resource
 from torchopt._driver.reading.nesting import STRING_OR_COMMENT
-from torchopt._ir.bindings import ir
-from torchopt._ir.literals import is_resource
-from torchopt._startup.tuples import NamedTuple
 
 _SMALLEST_BLOB = 1 << 12  # hexadecimal digits
 _STAND_IN = b"torchopt.pending."

@@ -6,27 +6,24 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, Frame, Note, Position
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, Frame, Note, Position
+from torchopt._core.ir.bindings import ir, load_backend_dialects, mentions_backend_dialect, new_context
 from torchopt._driver.reading import nesting
 from torchopt._driver.request import BYTECODE_MAGIC, Reading, Source
 from torchopt._driver.run.native_diagnostics import capture
-from torchopt._ir.bindings import ir, load_backend_dialects, mentions_backend_dialect, new_context
-from torchopt._startup.threads import Work, call_beside, is_worth_a_thread
 
 _UNNAMED = "-"  # what the library calls a buffer that is not a file
 Report = Callable[[Diagnostic], None]
 
 
-def load(
-    source: Source, context: Any, reading: Reading, report: Report, repair: bool, other_work: Work | None
-) -> tuple[Any, Source]:
-    """The module, or None after an error, and the source as it was parsed. `other_work` may be done meanwhile."""
+def load(source: Source, context: Any, reading: Reading, report: Report, repair: bool) -> tuple[Any, Source]:
+    """The module, or None after an error, and the source as it was parsed."""
     context.allow_unregistered_dialects = reading.allow_unregistered_dialect
     found: list[Diagnostic] = []
     native = _parse_large(source, context)
     if native is None:
-        native, found = parse(source, context, other_work)
+        native, found = parse(source, context)
     if native is None and repair and source.view()[:4] != BYTECODE_MAGIC:
         native, found, source = _parse_repaired(source, context, found)
     for diagnostic in found:
@@ -62,7 +59,7 @@ def cause_of_crash(source: Source) -> Diagnostic | None:
     return nesting_error(source)
 
 
-def parse(source: Source, context: Any, other_work: Work | None = None) -> tuple[Any, list[Diagnostic]]:
+def parse(source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
     """The module or None, and what the parser said."""
     text = source.view()
     is_bytecode = text[:4] == BYTECODE_MAGIC
@@ -72,8 +69,6 @@ def parse(source: Source, context: Any, other_work: Work | None = None) -> tuple
         load_backend_dialects(context)
     if source.data is None and source.name.isprintable() and source.name != "-":
         del text  # a large file would be resident twice
-        if other_work and is_worth_a_thread(source.name):
-            return _parse_beside(other_work, source, context)
         return _call_parser(lambda: ir.Module.parseFile(source.name, context), context, source.name, source)
     if is_bytecode or text.find(b'"-"') < 0:
         name, (native, found) = _UNNAMED, _call_parser(lambda: ir.Module.parse(text[:], context), context, "-", source)
@@ -82,13 +77,6 @@ def parse(source: Source, context: Any, other_work: Work | None = None) -> tuple
     if native is not None and not is_bytecode:
         _rename_locations(native, name, source)
     return native, found
-
-
-def _parse_beside(work: Work, source: Source, context: Any) -> tuple[Any, list[Diagnostic]]:
-    from torchopt._compat.parser import parse_file_silently
-
-    native = call_beside(lambda: parse_file_silently(source.name, context), work)
-    return (native, []) if native else parse(source, _context_like(context))
 
 
 def _context_like(context: Any) -> Any:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.locations import cast
 from torchopt._driver.reading.loading import located_things, parse, set_location
 from torchopt._driver.reading.nesting import STRING_OR_COMMENT
 from torchopt._driver.request import Source
-from torchopt._ir.bindings import ir
-from torchopt._ir.locations import cast
 
 _TOKEN = re.compile(STRING_OR_COMMENT + rb"|(=\s*loc\()|((?<![\w.%@#!$])loc\()|(\()|(\))")
 _TO_SPACES = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))

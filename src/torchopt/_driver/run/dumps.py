@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from torchopt._core.ir.graph import IRError
+from torchopt._core.ir.module import Module
 from torchopt._driver.plan.catalog import class_name_of
 from torchopt._driver.plan.planner import Scheduled
 from torchopt._driver.request import Dumping, Printing
 from torchopt._driver.run.hooks import Probe
 from torchopt._driver.run.runner import functions_in
-from torchopt._ir.graph import IRError
-from torchopt._ir.module import Module
 
 _LONGEST_FOLDER_NAME = 200
 

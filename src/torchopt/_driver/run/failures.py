@@ -7,12 +7,12 @@ import traceback
 from collections import Counter
 from typing import Any
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, Note, Position
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, Note, Position
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.graph import IRError
+from torchopt._core.ir.module import Module
 from torchopt._driver.run.native_diagnostics import capture, frames_at
-from torchopt._ir.bindings import ir
-from torchopt._ir.graph import IRError
-from torchopt._ir.module import Module
 
 _SHOWN_FRAMES = 5
 _SHOWN_FINDINGS = 8
@@ -94,7 +94,7 @@ def _blame_real_ops(diagnostic: Diagnostic, left: list[tuple[str, Any]]) -> Diag
 
 def _violations(native: Any) -> list[Diagnostic]:
     try:
-        from torchopt._analysis.contract import violations
+        from torchopt._core.analysis.contract import violations
 
         with capture(native.context, lambda _: None):
             native.operation.verify()

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from torchopt._diagnostics.records import Diagnostic
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.diagnostics.records import Diagnostic
 
 if TYPE_CHECKING:
+    from torchopt._core.ir.module import Module
     from torchopt._driver.plan.planner import Scheduled
-    from torchopt._ir.module import Module
 
 
 class Step(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic, Frame, Note
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic, Frame, Note
 
 CURRENT_OPERATION = "see current operation: "
 _LONGEST_MESSAGE = 100_000
@@ -35,7 +35,7 @@ def capture(context: Any, report: Callable[[Diagnostic], None], code: str = code
 
 
 def frames_at(location: Any) -> tuple[Frame, ...]:
-    from torchopt._ir.locations import frames_of
+    from torchopt._core.ir.locations import frames_of
 
     return frames_of(location)
 

@@ -10,15 +10,15 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
-from torchopt._diagnostics import codes
-from torchopt._diagnostics.records import Diagnostic
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir.bindings import PassManager, ir
+from torchopt._core.ir.module import Module
+from torchopt._core.passes.context import PassContext, PassFailed
 from torchopt._driver.plan import library
-from torchopt._driver.plan.context import PassContext, PassFailed
 from torchopt._driver.plan.planner import FUNCTION, MODULE, Plan, Scheduled, make_plan
 from torchopt._driver.run.hooks import Hook, Probe, Step
 from torchopt._driver.run.native_diagnostics import capture, frames_at
-from torchopt._ir.bindings import PassManager, ir
-from torchopt._ir.module import Module
 
 
 def run_in_process(
@@ -159,7 +159,7 @@ class Runner:
         self._leave(item, module, self.failed, context._statistics)
 
     def _can_mirror(self, module: Module) -> bool:
-        from torchopt._ir.graph import IRError
+        from torchopt._core.ir.graph import IRError
 
         try:
             return bool(module.root)

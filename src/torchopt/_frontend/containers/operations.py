@@ -7,9 +7,10 @@ from functools import partial, reduce
 from itertools import zip_longest
 from typing import Any
 
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._facts.types import SCALAR_DTYPES
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts.types import SCALAR_DTYPES
+from torchopt._core.ir.graph import Op, Operand, TypedList, Value, type_of
 from torchopt._frontend.containers import stacked_lists
 from torchopt._frontend.control.branches import branch, require
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
@@ -32,7 +33,6 @@ from torchopt._frontend.values import (
     Stacked,
     VagueText,
 )
-from torchopt._ir.graph import Op, Operand, TypedList, Value, type_of
 
 _SCALAR_KINDS = ("int", "float", "bool")
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import accumulate
 
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
+from torchopt._core.ir.graph import Op, Operand, Value
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.contents import elements_of, elided_source
 from torchopt._frontend.folding.queries import checked_dim, conflict, size_along, tensor_type_of
@@ -15,7 +16,6 @@ from torchopt._frontend.memory.views import view
 from torchopt._frontend.result_types import elided_refusal
 from torchopt._frontend.tensors import as_result, with_defaults
 from torchopt._frontend.values import Abstract, LazyItems, ListCell, Ref, Refusal, Step
-from torchopt._ir.graph import Op, Operand, Value
 
 _SLICE = "torch.aten.slice.Tensor"
 

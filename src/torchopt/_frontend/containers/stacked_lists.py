@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._facts import dtypes
-from torchopt._facts.types import TensorType
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Operand, Value
+from torchopt._core.rewrite.handles import Tensor
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.queries import as_tensor, checked_dim, scalar_of, tensor_type_of
 from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.folding.sizes import size_of
 from torchopt._frontend.memory.aliasing import current, possible_alias, read, root_of
 from torchopt._frontend.values import NO_CELLS, Abstract, Cell, ListCell, Ref, Refusal, Stacked
-from torchopt._ir.graph import Operand, Value
-from torchopt._rewrite.handles import Tensor
 
 ADVICE = "give the sizes that decide it statically in `torch.type_bound`, or keep the data in one tensor"
 

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchopt._analysis.bindings import check_attributes
-from torchopt._analysis.inference import condition_of
+from torchopt._core.analysis.bindings import check_attributes
+from torchopt._core.analysis.inference import condition_of
+from torchopt._core.ir.graph import Op, Operand, Value
 from torchopt._frontend.control import merging
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.queries import scalar_of
 from torchopt._frontend.folding.scalars import compute, text_of
 from torchopt._frontend.heap import Region, discard
 from torchopt._frontend.values import UNSET, Abstract, Cell, Raises
-from torchopt._ir.graph import Op, Operand, Value
-from torchopt._startup.tuples import NamedTuple
 
 Side = Callable[[], list[Abstract]]
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from torchopt._diagnostics import codes
+from torchopt._core.diagnostics import codes
+from torchopt._core.ir.graph import Op, type_of
 from torchopt._frontend.evaluator import Evaluator, OutOfBudget, handles
 from torchopt._frontend.memory.aliasing import operand_of
 from torchopt._frontend.memory.objects import class_of, symbol_name
 from torchopt._frontend.values import UNSET, Abstract, Function, Lost, Object, Ref, Refusal, Slot
-from torchopt._ir.graph import Op, type_of
 
 MAX_RECURSION = 1000
 

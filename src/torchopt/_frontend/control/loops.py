@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from torchopt._facts import types
-from torchopt._facts.sizes import Source, read_from
-from torchopt._facts.types import TensorType
+from torchopt._core.facts import types
+from torchopt._core.facts.sizes import Source, read_from
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Block, Op, Operand, Value
 from torchopt._frontend.control import merging
 from torchopt._frontend.control.branches import branch, decided, require
 from torchopt._frontend.control.merging import Node
@@ -18,7 +19,6 @@ from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.folding.sizes import bounds
 from torchopt._frontend.heap import discard
 from torchopt._frontend.values import NO_CELLS, Abstract, Cell, Lost, Raises, Ref
-from torchopt._ir.graph import Block, Op, Operand, Value
 
 _T = TypeVar("_T")
 # From the index and the carried values to the condition and the next ones.

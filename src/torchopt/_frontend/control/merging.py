@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from torchopt._diagnostics import codes
-from torchopt._facts import types
-from torchopt._facts.types import SCALAR_DTYPES, TensorType, Type
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import types
+from torchopt._core.facts.types import SCALAR_DTYPES, TensorType, Type
+from torchopt._core.ir.graph import Operand, Value, type_of
 from torchopt._frontend.containers.stacked_lists import stacked
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.queries import as_tensor
@@ -33,7 +34,6 @@ from torchopt._frontend.values import (
     Stacked,
     VagueText,
 )
-from torchopt._ir.graph import Operand, Value, type_of
 
 MIXED: Any = object()  # the origin of a node whose paths disagree
 _SCALARS = (bool, int, float)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from torchopt._core.ir.graph import Op
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
 from torchopt._frontend.tensors import evaluate_functional
 from torchopt._frontend.values import Abstract, MaybeNone
-from torchopt._ir.graph import Op
 
 
 @handles("derefine", "prim.unchecked_cast", "prim.unchecked_unwrap_optional", "aten._unwrap_optional", takes_lost=True)

@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-from torchopt._facts import dtypes
-from torchopt._facts.types import TensorType
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir import literals
+from torchopt._core.ir.graph import Op, Operand, Value, type_of, values_in
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding import element_ops
 from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.values import Raises
-from torchopt._ir import literals
-from torchopt._ir.graph import Op, Operand, Value, type_of, values_in
 
 MAX_ELEMENTS = 256
 _SAME_ELEMENTS = frozenset(

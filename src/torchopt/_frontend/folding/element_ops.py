@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from torchopt._facts import dtypes
-from torchopt._facts.dtypes import DType
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.ir.graph import Operand, Value, type_of
+from torchopt._core.ir.literals import round_to
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.scalars import COMPARISONS, compute, select
 from torchopt._frontend.folding.sizes import bounds
-from torchopt._ir.graph import Operand, Value, type_of
-from torchopt._ir.literals import round_to
 
 _ROUNDINGS: dict[str, Callable[[float], int]] = {
     "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "round": round,

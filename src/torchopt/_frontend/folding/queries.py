@@ -5,11 +5,13 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._facts import dtypes, types
-from torchopt._facts.sizes import Size
-from torchopt._facts.types import SCALAR_DTYPES, TensorType
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import dtypes, types
+from torchopt._core.facts.sizes import Size
+from torchopt._core.facts.types import SCALAR_DTYPES, TensorType
+from torchopt._core.ir.graph import Device, Op, Operand, Value, type_of
+from torchopt._core.ir.import_attributes import REQUIRES_GRAD
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.contents import elements_of
 from torchopt._frontend.folding.scalars import compute, select
@@ -17,8 +19,6 @@ from torchopt._frontend.folding.sizes import size_of, sizes_of
 from torchopt._frontend.memory import layouts
 from torchopt._frontend.memory.aliasing import current, operand_of, root_of
 from torchopt._frontend.values import Abstract, ListCell, Ref, Refusal
-from torchopt._ir.graph import Device, Op, Operand, Value, type_of
-from torchopt._ir.import_attributes import REQUIRES_GRAD
 
 _PROPERTIES: dict[str, Any] = {
     "aten.dim": lambda t: t.rank,

@@ -8,16 +8,16 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._facts import dtypes, types
-from torchopt._facts.conditions import COMPARISONS, compare
-from torchopt._facts.schemas import find_schema
-from torchopt._facts.sizes import ARITHMETIC
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import dtypes, types
+from torchopt._core.facts.conditions import COMPARISONS, compare
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.sizes import ARITHMETIC
+from torchopt._core.ir.graph import Device, Op, Operand, Value, type_of
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.sizes import number_for, symbolic
 from torchopt._frontend.values import Abstract, ListCell, Raises, Refusal, VagueText
-from torchopt._ir.graph import Device, Op, Operand, Value, type_of
 
 _MATH = (
     "sqrt exp expm1 log log1p log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from torchopt._analysis import inference
-from torchopt._analysis.bindings import BIND, SYMBOL, bound_shape, symbol_range
-from torchopt._facts import sizes, types
-from torchopt._facts.shapes import view_sizes
-from torchopt._facts.sizes import Dim, Size, Source
+from torchopt._core.analysis import inference
+from torchopt._core.analysis.bindings import BIND, SYMBOL, bound_shape, symbol_range
+from torchopt._core.facts import sizes, types
+from torchopt._core.facts.shapes import view_sizes
+from torchopt._core.facts.sizes import Dim, Size, Source
+from torchopt._core.ir.graph import Op, Operand, Value
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.memory.aliasing import operand_of
 from torchopt._frontend.values import Abstract
-from torchopt._ir.graph import Op, Operand, Value
 
 
 def symbolic(ev: Evaluator, number: Operand) -> Dim:

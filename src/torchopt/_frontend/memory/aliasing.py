@@ -9,10 +9,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._facts import dtypes
-from torchopt._facts.sizes import product
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.records import Trait, has_trait
+from torchopt._core.facts.sizes import product
+from torchopt._core.ir.graph import Operand, Value
+from torchopt._core.rewrite.builder import Builder
+from torchopt._core.rewrite.handles import Tensor
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.memory import layouts
 from torchopt._frontend.values import (
@@ -31,10 +35,6 @@ from torchopt._frontend.values import (
     Step,
     VagueText,
 )
-from torchopt._ir.graph import Operand, Value
-from torchopt._rewrite.builder import Builder
-from torchopt._rewrite.handles import Tensor
-from torchopt._rules.registry import Trait, has_trait
 
 _SCATTERS = {
     "torch.aten.select.int": "aten.select_scatter",

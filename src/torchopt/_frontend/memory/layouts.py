@@ -7,16 +7,15 @@ write or an `as_strided` needs the answer.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchopt._analysis.inference import size_of, sized_type
-from torchopt._facts.schemas import find_schema
-from torchopt._facts.shapes import from_the_start, replaced, slice_bounds
-from torchopt._facts.sizes import Dim, Size, at_most, bounds, product, substitute
+from torchopt._core.analysis.inference import size_of, sized_type
+from torchopt._core.facts.records import Trait, has_trait, is_pointwise, record_of
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.shapes import from_the_start, replaced, slice_bounds
+from torchopt._core.facts.sizes import Dim, Size, at_most, bounds, product, substitute
+from torchopt._core.ir.graph import Value
 from torchopt._frontend.values import Ref, Step
-from torchopt._ir.graph import Value
-from torchopt._rules.registry import Trait, has_trait, is_pointwise, record_of
-from torchopt._startup.tuples import NamedTuple
 
 
 class Layout(NamedTuple):

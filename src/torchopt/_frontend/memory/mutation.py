@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import NamedTuple
 
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._facts import dtypes, types
-from torchopt._facts.schemas import REQUIRED, Schema, find_schema, overloads
-from torchopt._facts.types import TensorType
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import dtypes, types
+from torchopt._core.facts.schemas import REQUIRED, Schema, find_schema, overloads
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Op, Value
+from torchopt._core.rewrite.handles import Tensor
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.queries import all_sizes, conflict, tensor_type_of
 from torchopt._frontend.folding.scalars import compute
@@ -18,9 +21,6 @@ from torchopt._frontend.memory.views import view
 from torchopt._frontend.result_types import checked
 from torchopt._frontend.tensors import emit_call, evaluate_functional, with_defaults
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal, Step
-from torchopt._ir.graph import Op, Value
-from torchopt._rewrite.handles import Tensor
-from torchopt._startup.tuples import NamedTuple
 
 _OTHER_TWINS = {
     "aten.normal_": "aten.normal_functional",

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchopt._diagnostics import codes
-from torchopt._facts import dtypes
-from torchopt._facts.types import TensorType, parse_type, tensor_type
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.types import TensorType, parse_type, tensor_type
+from torchopt._core.ir import literals
+from torchopt._core.ir.graph import Op, Operand, Value
+from torchopt._core.ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES, OFFSET, REQUIRES_GRAD, STRIDES
+from torchopt._core.ir.module import Module
+from torchopt._core.ir.reader import read_methods
+from torchopt._core.rewrite.builder import Builder
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.memory import layouts
 from torchopt._frontend.values import Abstract, Cell, DictCell, ListCell, Object, Ref, Refusal, Slot
-from torchopt._ir import literals
-from torchopt._ir.graph import Op, Operand, Value
-from torchopt._ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES, OFFSET, REQUIRES_GRAD, STRIDES
-from torchopt._ir.module import Module
-from torchopt._ir.reader import read_methods
-from torchopt._rewrite.builder import Builder
-from torchopt._startup.tuples import NamedTuple
 
 # What the program may keep from call to call: a literal of the object graph, or a module's op and an attribute's name.
 StateKey = Op | tuple[Op, str]

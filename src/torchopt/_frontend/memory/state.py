@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torchopt._diagnostics import codes
-from torchopt._facts import types
-from torchopt._facts.types import TensorType, Type
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import types
+from torchopt._core.facts.types import TensorType, Type
+from torchopt._core.ir.graph import Block, Op, Operand, Value
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.queries import as_tensor, scalar_of
 from torchopt._frontend.memory import layouts
 from torchopt._frontend.memory.aliasing import current, root_of
 from torchopt._frontend.memory.objects import Program, StateKey
 from torchopt._frontend.values import Abstract, Cell, Lost, Ref, Refusal, Slot
-from torchopt._ir.graph import Block, Op, Operand, Value
 
 
 class State:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from torchopt._analysis.messages import spelling
-from torchopt._diagnostics import codes
-from torchopt._facts import dtypes
-from torchopt._facts.schemas import find_schema
-from torchopt._facts.types import Type
+from torchopt._core.analysis.messages import spelling
+from torchopt._core.diagnostics import codes
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.types import Type
+from torchopt._core.ir.graph import Op, Operand, Value
+from torchopt._core.rewrite.numbers import build_size
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.queries import all_sizes, checked_dim, conflict, scalar_of, size_along, tensor_type_of
 from torchopt._frontend.folding.scalars import compute, select
@@ -34,8 +36,6 @@ from torchopt._frontend.tensors import (
     with_defaults,
 )
 from torchopt._frontend.values import NO_CELLS, Abstract, ListCell, Ref, Refusal, Step
-from torchopt._ir.graph import Op, Operand, Value
-from torchopt._rewrite.numbers import build_size
 
 _MAY_COPY = ("torch.aten.reshape", "torch.aten.flatten.using_ints")
 _TAKE_SIZES = ("torch.aten.view", "torch.aten.reshape", "torch.aten._unsafe_view")

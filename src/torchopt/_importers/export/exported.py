@@ -10,8 +10,12 @@ import torch
 from torch.fx import Node
 
 from torchopt._compat.export import sparse_encoding
-from torchopt._diagnostics.records import Diagnostic
-from torchopt._facts.types import parse_type
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.facts.types import parse_type
+from torchopt._core.ir.bindings import ir, new_context
+from torchopt._core.ir.graph import Block, Op, Operand, Value
+from torchopt._core.ir.import_attributes import EXACT_TYPES
+from torchopt._core.ir.writer import write_module
 from torchopt._importers import tensors
 from torchopt._importers.export.four_bit_weights import import_packed, is_four_bit_weight
 from torchopt._importers.export.fx_memory import needs_memory, written_inputs
@@ -20,10 +24,6 @@ from torchopt._importers.export.program import Program
 from torchopt._importers.export.size_guards import Guard, GuardImporter
 from torchopt._importers.structure import arguments_attribute, results_attribute
 from torchopt._importers.verification import verified
-from torchopt._ir.bindings import ir, new_context
-from torchopt._ir.graph import Block, Op, Operand, Value
-from torchopt._ir.import_attributes import EXACT_TYPES
-from torchopt._ir.writer import write_module
 
 
 def import_program(

@@ -5,10 +5,10 @@ from __future__ import annotations
 import torch
 from torch.fx import Node
 
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.graph import Operand
+from torchopt._core.rewrite.builder import Builder
 from torchopt._importers.export.fx_nodes import NodeImporter
-from torchopt._ir.bindings import ir
-from torchopt._ir.graph import Operand
-from torchopt._rewrite.builder import Builder
 
 
 def is_four_bit_weight(node: Node, tensor: torch.Tensor) -> bool:

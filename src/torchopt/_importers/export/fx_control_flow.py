@@ -11,14 +11,14 @@ from torch.fx import Node
 
 from torchopt._compat.export import dense_flex_attention
 from torchopt._compat.pytorch import schema_of
-from torchopt._facts import types as ty
+from torchopt._core.facts import types as ty
+from torchopt._core.ir.graph import Block, Operand, type_of
+from torchopt._core.rewrite.builder import UNBOUNDED_TRIPS
 from torchopt._importers.export.fx_memory import REGIONS
 from torchopt._importers.export.fx_scalars import converted
 from torchopt._importers.export.program import attribute_of
 from torchopt._importers.refusal import CannotImport, refusing
 from torchopt._importers.tensors import type_of_example
-from torchopt._ir.graph import Block, Operand, type_of
-from torchopt._rewrite.builder import UNBOUNDED_TRIPS
 
 if TYPE_CHECKING:
     from torchopt._importers.export.fx_nodes import NodeImporter

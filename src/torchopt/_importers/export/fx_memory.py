@@ -13,8 +13,8 @@ import torch
 from torch.fx import Graph, Node
 
 from torchopt._compat.pytorch import HigherOrderOperator, OpOverload, pytree, schema_of
+from torchopt._core.facts.records import Trait, has_trait
 from torchopt._importers.export.program import attribute_of, calls_in
-from torchopt._rules.registry import Trait, has_trait
 
 # Their schemas say otherwise, but they change only what autograd knows.
 WRITE_NOTHING = (torch.ops.aten.detach_.default, torch.ops.aten.requires_grad_.default)

@@ -10,13 +10,16 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from torchopt._analysis.bindings import ASSERT, check_attributes
 from torchopt._compat.export import python_kernel
 from torchopt._compat.pytorch import HigherOrderOperator, OpOverload, pytree, schema_of
-from torchopt._diagnostics.records import Diagnostic
-from torchopt._facts import types
-from torchopt._facts.schemas import find_schema
-from torchopt._facts.types import TensorType, Type, parse_type, tensor_type
+from torchopt._core.analysis.bindings import ASSERT, check_attributes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.facts import types
+from torchopt._core.facts.records import record_of
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.types import TensorType, Type, parse_type, tensor_type
+from torchopt._core.ir.graph import Block, Device, Location, Op, Operand, TypedList, Value, type_of
+from torchopt._core.ir.literals import LITERAL
 from torchopt._importers.export import fx_control_flow, fx_scalars
 from torchopt._importers.export.fx_memory import WRITE_NOTHING, arguments_of, needs_memory, op_name
 from torchopt._importers.export.program import attribute_of, stack_of
@@ -25,9 +28,6 @@ from torchopt._importers.overloads import overload_for_number, overload_for_tens
 from torchopt._importers.refusal import CannotImport, finding, refusing
 from torchopt._importers.source_lines import location_of
 from torchopt._importers.tensors import DTYPES, elements_attribute, memory_attributes, type_of_example
-from torchopt._ir.graph import Block, Device, Location, Op, Operand, TypedList, Value, type_of
-from torchopt._ir.literals import LITERAL
-from torchopt._rules.registry import record_of
 
 aten = torch.ops.aten
 # These speak to the tracer or the profiler. The types already say what the first one checks.

@@ -11,9 +11,9 @@ import torch
 from torch.fx import Node
 
 from torchopt._compat.pytorch import pytree
-from torchopt._facts.schemas import find_schema
+from torchopt._core.facts.schemas import find_schema
+from torchopt._core.ir.graph import Block, Op, Value, type_of
 from torchopt._importers.refusal import CannotImport
-from torchopt._ir.graph import Block, Op, Value, type_of
 
 if TYPE_CHECKING:
     from torchopt._importers.export.fx_nodes import NodeImporter

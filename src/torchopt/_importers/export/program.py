@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
@@ -12,7 +12,6 @@ from torch.fx import Graph, Node
 from torchopt._compat.export import export_config, is_traceable_wrapper_subclass, stored_guards
 from torchopt._importers.refusal import CannotImport, refusing
 from torchopt._importers.source_lines import traceback_stack
-from torchopt._startup.tuples import NamedTuple
 
 _HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)

@@ -10,24 +10,23 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torchopt._analysis.bindings import ASSERT, LOWEST_REAL_BOUND, bind_symbols, guard_attributes
 from torchopt._compat.export import PythonPrinter, detect_fake_mode, own_symbol
 from torchopt._compat.pytorch import pytree
-from torchopt._diagnostics.records import Diagnostic, Position
-from torchopt._facts.sizes import INT64_RANGE
+from torchopt._core.analysis.bindings import ASSERT, LOWEST_REAL_BOUND, bind_symbols, guard_attributes
+from torchopt._core.diagnostics.records import Diagnostic, Position
+from torchopt._core.facts.sizes import INT64_RANGE
+from torchopt._core.ir.graph import Operand, Value
 from torchopt._importers.export.fx_nodes import NodeImporter
 from torchopt._importers.export.fx_scalars import converted, import_python_call
 from torchopt._importers.export.program import Program
 from torchopt._importers.refusal import CannotImport, finding
 from torchopt._importers.source_lines import is_users, location_of
-from torchopt._ir.graph import Operand, Value
-from torchopt._startup.tuples import NamedTuple
 
 _OPERATORS = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,

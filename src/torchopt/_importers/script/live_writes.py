@@ -11,7 +11,7 @@ from typing import Any
 from torch.jit.frontend import ExprBuilder
 
 from torchopt._compat.pytorch import renormalize_embedding, script_builtins
-from torchopt._rules.registry import Trait, all_records
+from torchopt._core.facts.records import Trait, all_records
 
 
 @cache

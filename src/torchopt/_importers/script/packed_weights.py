@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from torchopt._facts import dtypes, types
-from torchopt._facts.types import Type, container_type
+from torchopt._core.facts import dtypes, types
+from torchopt._core.facts.types import Type, container_type
+from torchopt._core.ir.graph import Operand
 from torchopt._importers.script.script_values import PACKED, TENSOR, Emitter
-from torchopt._ir.graph import Operand
 
 _WITH_OWN_RANGE = ("add", "mul", "hardswish", "matmul")  # these end with the result's scale and zero point
 

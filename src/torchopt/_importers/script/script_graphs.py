@@ -9,14 +9,14 @@ from typing import Any, Protocol
 import torch
 
 from torchopt._compat.pytorch import ScriptNoneType, inline_script_calls, inline_script_forks
-from torchopt._facts import types
-from torchopt._facts.types import Type
+from torchopt._core.facts import types
+from torchopt._core.facts.types import Type
+from torchopt._core.ir.graph import Block, Location, Operand, Value, type_of
 from torchopt._importers.overloads import overload_for_number
 from torchopt._importers.refusal import CannotImport
 from torchopt._importers.script.packed_weights import import_quantized_op
 from torchopt._importers.script.script_values import Emitter, convert_type
 from torchopt._importers.source_lines import location_of, script_stack
-from torchopt._ir.graph import Block, Location, Operand, Value, type_of
 
 # Node kinds of our own, which PyTorch's inliner leaves alone.
 _METHOD_CALL, _CALL_START, _CALL_END = "torchopt::method_call", "torchopt::call_start", "torchopt::call_end"

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from torchopt._facts import types
-from torchopt._facts.types import Type, container_type, parse_type
+from torchopt._core.facts import types
+from torchopt._core.facts.types import Type, container_type, parse_type
+from torchopt._core.ir.graph import Attr, Block, Device, Location, Op, Operand, Value, type_of
 from torchopt._importers.refusal import CannotImport
 from torchopt._importers.tensors import DTYPES, elements_attribute, memory_attributes, type_for
-from torchopt._ir.graph import Attr, Block, Device, Location, Op, Operand, Value, type_of
 
 # Sizes that a trace recorded are left out: they hold for its example only.
 TENSOR = types.tensor_type(None, None, mutable=True)

@@ -15,7 +15,10 @@ from torchopt._compat.pytorch import (
     script_method,
     script_object,
 )
-from torchopt._facts.types import Type
+from torchopt._core.facts.types import Type
+from torchopt._core.ir.bindings import ir, new_context
+from torchopt._core.ir.graph import Attr, Block, Location, Op, Operand
+from torchopt._core.ir.writer import write_module
 from torchopt._importers import tensors
 from torchopt._importers.examples import Call
 from torchopt._importers.refusal import CannotImport
@@ -31,9 +34,6 @@ from torchopt._importers.script.script_values import (
 )
 from torchopt._importers.tensors import default_dtype_attribute
 from torchopt._importers.verification import verified
-from torchopt._ir.bindings import ir, new_context
-from torchopt._ir.graph import Attr, Block, Location, Op, Operand
-from torchopt._ir.writer import write_module
 
 _PRIVATE = {"isPrivate": Attr("unit")}
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from torchopt._rules.common import result_type
-from torchopt._startup.tuples import NamedTuple
+from torchopt._core.facts.promotion import result_type
 from torchopt.api import Builder, Declined, DType, Scalar, Tensor, dtypes, op
 
 _F = TypeVar("_F", bound=Callable[..., Any])

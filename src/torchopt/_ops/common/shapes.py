@@ -9,10 +9,10 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from torchopt._analysis.inference import size_of, sized_type
-from torchopt._facts.sizes import ARITHMETIC
+from torchopt._core.analysis.inference import size_of, sized_type
+from torchopt._core.facts.sizes import ARITHMETIC
+from torchopt._core.rewrite.handles import unwrap
 from torchopt._ops.common.numeric import widened
-from torchopt._rewrite.handles import unwrap
 from torchopt.api import Builder, Declined, DType, Scalar, Tensor, dtypes
 
 Size = Any

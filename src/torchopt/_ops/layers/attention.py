@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from torchopt._ir.import_attributes import MAY_BE_EMPTY
+from torchopt._core.ir.import_attributes import MAY_BE_EMPTY
 from torchopt._ops.common.numeric import dtype_or, scaled, select, sum_over
 from torchopt._ops.common.shapes import (
     Size,
@@ -22,7 +22,7 @@ from torchopt._ops.common.shapes import (
     swap_axes,
     unhalved,
 )
-from torchopt._rules import elementwise, layers, products
+from torchopt._ops.rules import elementwise, layers, products
 from torchopt.api import Builder, Declined, Scalar, Tensor, Trait, declare, dtypes, op
 
 Maybe = Tensor | None

@@ -16,7 +16,7 @@ from torchopt._ops.common.shapes import (
     split_axis,
     swap_axes,
 )
-from torchopt._rules import windows
+from torchopt._ops.rules import windows
 from torchopt.api import Builder, Declined, Tensor, Trait, op
 
 Maybe = Tensor | None

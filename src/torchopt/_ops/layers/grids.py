@@ -23,7 +23,7 @@ from torchopt._ops.common.shapes import (
     swap_axes,
 )
 from torchopt._ops.layers.interpolation import cubic_weight
-from torchopt._rules import windows
+from torchopt._ops.rules import windows
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)

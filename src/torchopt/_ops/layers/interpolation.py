@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchopt._ops.common.numeric import select, sum_over
 from torchopt._ops.common.positions import spread, take
@@ -23,8 +23,7 @@ from torchopt._ops.common.shapes import (
     stack,
     unhalved,
 )
-from torchopt._rules import windows
-from torchopt._startup.tuples import NamedTuple
+from torchopt._ops.rules import windows
 from torchopt.api import Builder, Declined, DType, Tensor, declare, dtypes, op
 
 Taps = list[tuple[Tensor, Tensor | None]]  # positions along one axis, and their weights

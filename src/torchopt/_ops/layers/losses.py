@@ -14,7 +14,7 @@ from torchopt._ops.common.numeric import (
     sum_over,
 )
 from torchopt._ops.reducing.norms import pairwise_distance
-from torchopt._rules import losses
+from torchopt._ops.rules import losses
 from torchopt.api import Builder, Tensor, dtypes, op
 
 NONE, MEAN, SUM = range(3)

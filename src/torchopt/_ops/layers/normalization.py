@@ -7,7 +7,7 @@ from typing import Any
 
 from torchopt._ops.common.numeric import sum_over, widened
 from torchopt._ops.common.shapes import Size, Sizes, along, axis, filled, flatten, product, reshape, unhalved
-from torchopt._rules import layers
+from torchopt._ops.rules import layers
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, dtypes, op
 
 Maybe = Tensor | None

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from torchopt._core.facts.records import Rule
 from torchopt._ops.common.numeric import scaled, select, sum_over
 from torchopt._ops.common.positions import spread, take, window_positions, windows
 from torchopt._ops.common.shapes import (
@@ -31,9 +32,7 @@ from torchopt._ops.common.shapes import (
     unhalved,
     value_range,
 )
-from torchopt._rules import windows as windows_rules
-from torchopt._rules.registry import Rule
-from torchopt._startup.tuples import NamedTuple
+from torchopt._ops.rules import windows as windows_rules
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
 
 Pair = tuple[Tensor, Tensor]

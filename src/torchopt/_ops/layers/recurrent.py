@@ -19,7 +19,7 @@ from torchopt._ops.common.shapes import (
     stack,
     swap_axes,
 )
-from torchopt._rules import layers as layers_rules
+from torchopt._ops.rules import layers as layers_rules
 from torchopt.api import Builder, Tensor, declare, op
 
 Maybe = Tensor | None

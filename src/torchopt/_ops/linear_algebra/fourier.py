@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchopt._ops.common.numeric import (
     Number,
@@ -22,8 +22,7 @@ from torchopt._ops.common.numeric import (
 )
 from torchopt._ops.common.shapes import expand, flatten
 from torchopt._ops.pointwise.complex_numbers import parts
-from torchopt._rules import arranging, spectral
-from torchopt._startup.tuples import NamedTuple
+from torchopt._ops.rules import arranging, spectral
 from torchopt.api import Builder, Declined, DType, Tensor, dtypes, op
 
 FORWARD, INVERSE = -1, 1  # the sign of the exponent

@@ -27,7 +27,7 @@ from torchopt._ops.common.matrices import (
 from torchopt._ops.common.numeric import NAN, alias, iota, part, product_along, select, sum_over
 from torchopt._ops.common.shapes import expand
 from torchopt._ops.pointwise.complex_numbers import parts
-from torchopt._rules import products
+from torchopt._ops.rules import products
 from torchopt.api import Builder, Declined, Tensor, declare, dtypes, op
 
 Results = tuple[Tensor, ...]

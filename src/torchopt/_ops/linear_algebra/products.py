@@ -20,7 +20,7 @@ from torchopt._ops.common.shapes import (
     swap_axes,
     unhalved,
 )
-from torchopt._rules import products
+from torchopt._ops.rules import products
 from torchopt.api import Builder, Declined, Tensor, Trait, declare, dtypes, op
 
 Labels = list[Hashable]

@@ -15,7 +15,7 @@ from torchopt._ops.common.matrices import (
 )
 from torchopt._ops.common.numeric import iota, part, select, sum_over
 from torchopt._ops.pointwise.complex_numbers import conjugate, parts, squared_magnitude
-from torchopt._rules import products
+from torchopt._ops.rules import products
 from torchopt.api import Builder, Declined, Tensor, op
 
 Pair = tuple[Tensor, Tensor]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from torchopt._ops.common.numeric import NAN, Number, as_tensor, axis_of, float_op, part, result_dtype, scaled, select
-from torchopt._rules import elementwise, layers
+from torchopt._ops.rules import elementwise, layers
 from torchopt.api import Builder, Declined, Tensor, Trait, op
 
 _SELU_ALPHA = 1.6732632423543772

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from torchopt._ops.common.numeric import INF, NAN, alias, float_op, select
 from torchopt._ops.common.series import fitted, power_series
-from torchopt._rules import elementwise
+from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor, declare
 
 _EULER = 0.5772156649015329

@@ -6,7 +6,7 @@ import math
 
 from torchopt._ops.common.numeric import filled, float_op, is_nan, select
 from torchopt._ops.common.shapes import pick
-from torchopt._rules import elementwise, views
+from torchopt._ops.rules import elementwise, views
 from torchopt.api import Builder, Tensor, Trait, declare, dtypes, op
 
 

@@ -18,7 +18,7 @@ from torchopt._ops.common.numeric import (
     select,
     widened,
 )
-from torchopt._rules import elementwise
+from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor, declare, dtypes, op
 
 LN2 = math.log(2)

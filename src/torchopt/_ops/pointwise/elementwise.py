@@ -23,7 +23,7 @@ from torchopt._ops.common.numeric import (
     widened,
 )
 from torchopt._ops.common.shapes import broadcast_sizes, expand, flatten
-from torchopt._rules import elementwise
+from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor, Trait, declare, dtypes, op
 
 _OTHER_NAMES = {

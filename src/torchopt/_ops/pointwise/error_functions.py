@@ -6,7 +6,7 @@ import math
 
 from torchopt._ops.common.numeric import INF, float_op, select
 from torchopt._ops.common.series import fitted
-from torchopt._rules import elementwise
+from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor
 
 _ROOT_HALF = math.sqrt(0.5)

@@ -21,7 +21,7 @@ from torchopt._ops.common.numeric import (
 from torchopt._ops.common.series import fitted, polynomial
 from torchopt._ops.common.shapes import broadcast_sizes, expand
 from torchopt._ops.pointwise.error_functions import erfc
-from torchopt._rules import elementwise
+from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor, dtypes
 
 _DIGAMMA_ROOT = 1.4616321449683623

@@ -9,8 +9,8 @@ from typing import Any
 
 from torchopt._ops.common.numeric import dtype_or, select
 from torchopt._ops.common.shapes import along, axis, filled, merge_axes, shifted, split_axis, unhalved, value_range
-from torchopt._rules import elementwise
-from torchopt._rules.elementwise import PICKS_ELEMENTS
+from torchopt._ops.rules import elementwise
+from torchopt._ops.rules.elementwise import PICKS_ELEMENTS
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
 
 _STORAGE = {dtypes.QINT8: dtypes.INT8, dtypes.QUINT8: dtypes.UINT8, dtypes.QINT32: dtypes.INT32}

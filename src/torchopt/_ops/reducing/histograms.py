@@ -15,7 +15,7 @@ from torchopt._ops.common.numeric import (
     sum_over,
 )
 from torchopt._ops.common.shapes import flatten
-from torchopt._rules import indexing
+from torchopt._ops.rules import indexing
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
 
 

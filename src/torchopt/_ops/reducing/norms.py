@@ -20,7 +20,7 @@ from torchopt._ops.common.numeric import (
 )
 from torchopt._ops.common.shapes import broadcast_sizes, expand
 from torchopt._ops.pointwise.complex_numbers import squared_magnitude
-from torchopt._rules import reductions
+from torchopt._ops.rules import reductions
 from torchopt.api import Builder, Tensor, dtypes, op
 
 

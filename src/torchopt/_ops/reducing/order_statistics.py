@@ -18,7 +18,7 @@ from torchopt._ops.common.numeric import (
     without_axes,
 )
 from torchopt._ops.common.shapes import flatten
-from torchopt._rules import indexing, reductions
+from torchopt._ops.rules import indexing, reductions
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
 
 Pair = tuple[Tensor, Tensor]

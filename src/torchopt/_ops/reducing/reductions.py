@@ -30,7 +30,7 @@ from torchopt._ops.common.numeric import (
 )
 from torchopt._ops.common.shapes import flatten
 from torchopt._ops.pointwise.complex_numbers import squared_magnitude
-from torchopt._rules import arranging, reductions
+from torchopt._ops.rules import arranging, reductions
 from torchopt.api import Builder, Tensor, Trait, declare, dtypes, op
 
 Dims = int | list[int] | None

@@ -20,7 +20,7 @@ from torchopt._ops.common.numeric import (
 )
 from torchopt._ops.common.shapes import expand
 from torchopt._ops.pointwise.elementary import logaddexp, split_exponent, times_power_of_two
-from torchopt._rules import reductions
+from torchopt._ops.rules import reductions
 from torchopt.api import Builder, Tensor, dtypes, op
 
 Items = Sequence[Tensor]

@@ -6,7 +6,7 @@ from typing import Any
 
 from torchopt._ops.common.numeric import any_holds, promoted, select, sum_over
 from torchopt._ops.common.shapes import Size, axis, filled, flatten, narrow, reshape
-from torchopt._rules import indexing, reductions
+from torchopt._ops.rules import indexing, reductions
 from torchopt.api import Builder, Tensor, Trait, dtypes, op
 
 Pair = tuple[Tensor, Tensor]

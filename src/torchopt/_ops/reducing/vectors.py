@@ -8,7 +8,7 @@ from torchopt._ops.common.matrices import adjoint, diagonal
 from torchopt._ops.common.numeric import Number, axes_of, axis_of, iota, part, select, sum_over
 from torchopt._ops.common.shapes import along, reshape
 from torchopt._ops.pointwise.complex_numbers import conjugate
-from torchopt._rules import products as products_rules
+from torchopt._ops.rules import products as products_rules
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
 
 

@@ -20,7 +20,7 @@ from torchopt._ops.common.shapes import (
     reshape,
     stack,
 )
-from torchopt._rules import arranging, creation, elementwise, views
+from torchopt._ops.rules import arranging, creation, elementwise, views
 from torchopt.api import Builder, Declined, DType, Scalar, Tensor, Trait, declare, dtypes, op
 
 _DTYPE_OF_KIND = {"bool": dtypes.BOOL, "int": dtypes.INT64, "float": dtypes.FLOAT32}

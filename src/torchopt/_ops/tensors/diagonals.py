@@ -23,7 +23,7 @@ from torchopt._ops.common.shapes import (
     shifted,
     smaller,
 )
-from torchopt._rules import arranging, views
+from torchopt._ops.rules import arranging, views
 from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
 
 

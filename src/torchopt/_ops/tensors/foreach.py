@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torchopt._facts.schemas import Schema, all_names, find_schema
+from torchopt._core.facts.schemas import Schema, all_names, find_schema
 from torchopt.api import Builder, Declined, Tensor, op
 
 _PREFIX = "aten._foreach_"

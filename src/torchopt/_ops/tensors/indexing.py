@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchopt._ops.common.numeric import scaled, select
 from torchopt._ops.common.positions import (
@@ -38,8 +38,7 @@ from torchopt._ops.common.shapes import (
     split_axis,
     stack,
 )
-from torchopt._rules import elementwise, indexing
-from torchopt._startup.tuples import NamedTuple
+from torchopt._ops.rules import elementwise, indexing
 from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
 
 Indices = Sequence[Tensor | None]

@@ -30,7 +30,7 @@ from torchopt._ops.common.shapes import (
     split_axis,
     swap_axes,
 )
-from torchopt._rules import arranging, views
+from torchopt._ops.rules import arranging, views
 from torchopt.api import Builder, Declined, Tensor, Trait, declare, dtypes, op
 
 

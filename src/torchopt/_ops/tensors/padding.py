@@ -23,8 +23,8 @@ from torchopt._ops.common.shapes import (
     sizes_with,
     stack,
 )
-from torchopt._rules import arranging
-from torchopt._rules import windows as windows_rules
+from torchopt._ops.rules import arranging
+from torchopt._ops.rules import windows as windows_rules
 from torchopt.api import Builder, Declined, Tensor, Trait, op
 
 Source = Callable[[Tensor, Size], Tensor]  # where the element at each position, also beyond the ends, comes from

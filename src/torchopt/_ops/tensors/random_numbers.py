@@ -19,7 +19,7 @@ from torchopt._ops.common.numeric import (
     widened,
 )
 from torchopt._ops.common.shapes import broadcast_sizes
-from torchopt._rules import creation, elementwise
+from torchopt._ops.rules import creation, elementwise
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
 
 Sizes = list[Any]

@@ -6,7 +6,7 @@ from typing import Any
 
 from torchopt._ops.common.positions import from_front
 from torchopt._ops.common.shapes import along, axis, expand, filled, flatten, reshape, sizes_with, value_range
-from torchopt._rules import indexing
+from torchopt._ops.rules import indexing
 from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}

@@ -5,8 +5,8 @@ import math
 import torch
 import torch.ao.quantization.fx._decomposed  # registers the quantized_decomposed ops
 
-from torchopt._facts.schemas import REQUIRED, find_schema
-from torchopt._rules.registry import index
+from torchopt._core.facts.records import index
+from torchopt._core.facts.schemas import REQUIRED, find_schema
 
 _random = torch.Generator().manual_seed(0)
 

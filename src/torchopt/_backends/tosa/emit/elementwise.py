@@ -14,13 +14,13 @@ from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.builtin import element_text
 from torchopt._backends.tosa.emit import functions
 from torchopt._backends.tosa.emit.movement import NEEDS_INT64, Movement, axis_attribute
-from torchopt._facts import dtypes
-from torchopt._facts.dtypes import BOOL, INT8, INT32, INT64, DType
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim, broadcast_shapes
-from torchopt._ir.graph import Attr
-from torchopt._ir.literals import dense_attribute
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts import dtypes
+from torchopt._core.facts.dtypes import BOOL, INT8, INT32, INT64, DType
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Dim, broadcast_shapes
+from torchopt._core.ir.graph import Attr
+from torchopt._core.ir.literals import dense_attribute
+from torchopt._core.rewrite.decompositions import Declined
 
 _NAMES = {"min": "minimum", "max": "maximum", "div": "intdiv", "shl": "logical_left_shift"}
 _REDUCTIONS = {"add": "sum", "mul": "product", "max": "max", "min": "min", "or": "any", "and": "all"}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._facts.sizes import broadcast_shapes
+from torchopt._core.facts.sizes import broadcast_shapes
 
 
 def _native(name: str, a: Array, b: Any, **attributes: Any) -> Array:

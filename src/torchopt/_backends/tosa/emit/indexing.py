@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.tosa.emit.elementwise import Elementwise
-from torchopt._facts.dtypes import BOOL, INT8, INT32, INT64
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import at_most, product
+from torchopt._core.facts.dtypes import BOOL, INT8, INT32, INT64
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import at_most, product
 
 _MOST_PAIRS = 1 << 20
 

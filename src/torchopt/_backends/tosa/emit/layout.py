@@ -9,12 +9,12 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.tosa.emit.ranks import Ranks
 from torchopt._backends.tosa.options import TosaOptions
-from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
-from torchopt._facts.sizes import Dim
-from torchopt._facts.types import tensor_type
-from torchopt._ir import literals
-from torchopt._ir.bindings import ir
-from torchopt._ir.graph import Attr, Value
+from torchopt._core.facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._core.facts.sizes import Dim
+from torchopt._core.facts.types import tensor_type
+from torchopt._core.ir import literals
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.graph import Attr, Value
 
 
 def _to_last(items: Sequence[Any]) -> list[Any]:

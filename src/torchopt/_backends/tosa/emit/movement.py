@@ -13,12 +13,12 @@ from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.tosa.options import TosaOptions
-from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import INT64_RANGE, Atom, Dim, Size, Source, larger, product
-from torchopt._facts.types import parse_type
-from torchopt._ir.graph import Attr, Value
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import INT64_RANGE, Atom, Dim, Size, Source, larger, product
+from torchopt._core.facts.types import parse_type
+from torchopt._core.ir.graph import Attr, Value
+from torchopt._core.rewrite.decompositions import Declined
 
 LONGEST_IOTA_CONSTANT = 256
 _MOST_OPERANDS = 64

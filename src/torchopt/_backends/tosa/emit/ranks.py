@@ -8,12 +8,12 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.tosa.emit.windows import Windows
-from torchopt._facts.dtypes import DType
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim, product
-from torchopt._facts.types import Type
-from torchopt._ir.graph import Value
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Dim, product
+from torchopt._core.facts.types import Type
+from torchopt._core.ir.graph import Value
+from torchopt._core.rewrite.decompositions import Declined
 
 LARGEST_RANK = 6
 

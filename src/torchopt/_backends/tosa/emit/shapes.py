@@ -9,11 +9,11 @@ from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.sequences import comes_first
 from torchopt._backends.tosa.emit.layout import TosaEmitter
 from torchopt._backends.tosa.emit.movement import LONGEST_IOTA_CONSTANT, axis_attribute
-from torchopt._facts.dtypes import BOOL, INT32, INT64, DType
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Atom, Dim, Size, bounds, follows_from_shapes, from_terms, smaller, terms_of
-from torchopt._facts.types import parse_type
-from torchopt._ir.graph import Value
+from torchopt._core.facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Atom, Dim, Size, bounds, follows_from_shapes, from_terms, smaller, terms_of
+from torchopt._core.facts.types import parse_type
+from torchopt._core.ir.graph import Value
 
 _OF_ATOMS = {"floordiv": "div_floor", "broadcast": "max"}  # no tensor is empty
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.tosa.emit.layout import TosaEmitter
-from torchopt._facts.dtypes import BOOL
-from torchopt._facts.sizes import Atom, Dim, Size, follows_from_shapes
-from torchopt._facts.types import parse_type
-from torchopt._ir.graph import Attr, Value
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import BOOL
+from torchopt._core.facts.sizes import Atom, Dim, Size, follows_from_shapes
+from torchopt._core.facts.types import parse_type
+from torchopt._core.ir.graph import Attr, Value
+from torchopt._core.rewrite.decompositions import Declined
 
 _OF_ATOMS = {"floordiv": "floordivsi", "min": "minsi", "max": "maxsi", "broadcast": "maxsi", "mul": "muli"}
 

@@ -11,11 +11,11 @@ from torchopt._backends.arrays.interface import Window
 from torchopt._backends.lowerings.windows import add_bias, convolve_as_product, convolve_dilated
 from torchopt._backends.tosa.emit.elementwise import roomy
 from torchopt._backends.tosa.emit.indexing import Indexing
-from torchopt._facts.dtypes import FLOAT64, INT8, INT32, DType
-from torchopt._facts.shapes import replaced
-from torchopt._facts.sizes import Dim, product
-from torchopt._ir.graph import Attr
-from torchopt._rewrite.decompositions import Declined
+from torchopt._core.facts.dtypes import FLOAT64, INT8, INT32, DType
+from torchopt._core.facts.shapes import replaced
+from torchopt._core.facts.sizes import Dim, product
+from torchopt._core.ir.graph import Attr
+from torchopt._core.rewrite.decompositions import Declined
 
 _MOST_SEPARATE_GROUPS = 8
 _LARGEST_WINDOW = 8192

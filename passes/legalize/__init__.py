@@ -1,0 +1,1 @@
+"""The entries to the legalizer, which takes backend form to a target."""

@@ -1,0 +1,1 @@
+"""Passes that move weights between the IR and a file."""

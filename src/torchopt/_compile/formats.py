@@ -1,0 +1,94 @@
+"""`torchopt.serialize`: a module as the file that one consumer reads."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+from torchopt._backends.tosa.options import TARGET
+from torchopt._compat import library
+from torchopt._compile.errors import failure
+from torchopt._compile.iree_text import text_for_iree
+from torchopt._core.diagnostics import codes
+from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir.bindings import ir
+
+FORMATS = ("text", "bytecode", "iree", "tosa-flatbuffer", "stablehlo-artifact")
+
+
+def serialize(module: Any, format: str, *, entry: str = "forward") -> bytes:
+    """The module as `text`, `bytecode`, `iree` (for iree-compile), `tosa-flatbuffer` or `stablehlo-artifact`.
+
+    The last two hold one function, `entry`, under the name `main`. Raises `CompileError` if the module does not fit.
+    """
+    if format not in FORMATS:
+        raise ValueError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+    if format == "text":
+        return bytes(module.operation.get_asm(binary=True, enable_debug_info=True))
+    if format == "bytecode":
+        stream = io.BytesIO()
+        module.operation.write_bytecode(stream)
+        return stream.getvalue()
+    if format == "iree":
+        return text_for_iree(module)
+    if format == "stablehlo-artifact":
+        return _artifact(_only(module, entry))
+    if TARGET not in module.operation.attributes:
+        raise _refusal("a flatbuffer holds TOSA that conforms", "compile with the option profiles=pro_int,pro_fp")
+    return _flatbuffer(_only(module, entry), module.operation.attributes[TARGET].value)
+
+
+def _refusal(message: str, help: str = "") -> Exception:
+    return failure("Serializing", [Diagnostic("error", codes.CANNOT_SERIALIZE, message, help=help)])
+
+
+def _only(module: Any, entry: str) -> Any:
+    with module.context, ir.Location.unknown():
+        found = [
+            op for op in module.body if op.operation.name == "func.func" and op.attributes["sym_name"].value == entry
+        ]
+        if not found:
+            raise ValueError(f"the module has no function `{entry}`")
+        single = ir.Module.create()
+        found[0].operation.clone(ir.InsertionPoint(single.body)).attributes["sym_name"] = ir.StringAttr.get("main")
+        return single
+
+
+def _flatbuffer(module: Any, target: str) -> bytes:
+    tool = shutil.which("tosa-opt", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]))
+    if tool is None:
+        raise _refusal("writing a flatbuffer needs Arm's tosa-tools", "pip install 'torchopt[tosa]'")
+    text = module.operation.get_asm(binary=True, print_generic_op_form=True)
+    with tempfile.TemporaryDirectory(prefix="torchopt-") as folder:
+        steps = [
+            f"--tosa-attach-target={target}",
+            "--tosa-validate=strict-op-spec-alignment",
+            "--tosa-serialize=tosa-flatbuffer-filename=graph.tosa",
+        ]
+        done = subprocess.run([tool, *steps, "-o", os.devnull], input=text, capture_output=True, cwd=folder)
+        if done.returncode:
+            said = re.search(r"error: (.{1,300})", done.stderr.decode(errors="replace"))
+            raise _refusal(f"tosa-opt rejects the graph: {said[1] if said else f'it ended with {done.returncode}'}")
+        with open(os.path.join(folder, "graph.tosa"), "rb") as file:
+            return file.read()
+
+
+def _artifact(module: Any) -> bytes:
+    problems: list[str] = []
+
+    def note(diagnostic: Any) -> bool:
+        problems.append(str(diagnostic.message))
+        return True
+
+    with module.context.attach_diagnostic_handler(note):
+        try:
+            return library.portable_artifact(module)
+        except (ValueError, ir.MLIRError):
+            cause = problems[0][:300] if problems else "it has something other than StableHLO"
+    raise _refusal(f"the module is not portable: {cause}", "compile to stablehlo with the option portable=true")

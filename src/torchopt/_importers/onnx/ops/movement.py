@@ -1,0 +1,220 @@
+"""Shapes, and ops that move elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+from torchopt._importers.onnx.node import Node, Number, checked_axis, dtype_for
+from torchopt._ops.common.numeric import select
+from torchopt._ops.common.shapes import (
+    ceil_div,
+    expand,
+    flatten,
+    iota,
+    join,
+    larger,
+    merge_axes,
+    narrow,
+    pad_axes,
+    permute,
+    product,
+    reshape,
+    smaller,
+    split_axis,
+    with_size,
+)
+from torchopt.api import Scalar, Tensor, onnx_op
+
+_END = 2**63 - 1
+
+
+@onnx_op("Shape")
+def shape(node: Node, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return node.vector(node.sizes(x)[start:end])
+
+
+@onnx_op("Size")
+def size(node: Node, x: Tensor) -> Tensor:
+    return reshape(node.vector([product(node.sizes(x))]), [])
+
+
+@onnx_op("Reshape")
+def reshape_(node: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    sizes = node.numbers(shape) or []
+    for dim, (size, own) in enumerate(zip(sizes, () if allowzero else node.sizes(x))):
+        # One that is computed from other sizes is 0 only for an empty tensor, and is then taken as it is.
+        if not isinstance(size, Scalar) or node.compute("ge", size, 0) is not True:
+            sizes[dim] = node.choose(node.compute("eq", size, 0), own, size)
+    return reshape(x, sizes)
+
+
+@onnx_op("Flatten")
+def flatten_(node: Node, x: Tensor, *, axis: int = 1) -> Tensor:
+    sizes = node.sizes(x)
+    return reshape(x, [product(sizes[:axis]), product(sizes[axis:])])
+
+
+def without_dims(node: Node, x: Tensor, axes: Sequence[Number]) -> Tensor:
+    dropped, sizes = node.by_dim(axes, [1] * len(axes), [0] * x.rank), node.sizes(x)
+    if not any(isinstance(flag, Scalar) for flag in dropped):
+        for dim in (dim for dim in reversed(range(x.rank)) if dropped[dim]):
+            x = with_size(x, dim, 1).squeeze(dim)
+        return x
+    kept: list[Number] = [1] * (x.rank - len(axes))
+    for dim in range(x.rank):
+        place = node.choose(node.compute("eq", dropped[dim], 0), dim - sum(dropped[:dim]), -1)
+        kept = [node.choose(node.compute("eq", place, at), sizes[dim], old) for at, old in enumerate(kept)]
+    return reshape(x, kept)
+
+
+@onnx_op("Squeeze")
+def squeeze(node: Node, x: Tensor, given: Tensor | None = None, *, axes: Any = None) -> Tensor:
+    chosen = node.numbers(axes if given is None else given)
+    return x.squeeze() if chosen is None else without_dims(node, x, chosen)
+
+
+@onnx_op("Unsqueeze")
+def unsqueeze(node: Node, x: Tensor, given: Tensor | None = None, *, axes: Any = None) -> Tensor:
+    chosen = node.numbers(axes if given is None else given) or []
+    rank = x.rank + len(chosen)
+    if given is None or not any(isinstance(dim, Scalar) for dim in chosen):
+        return reduce(lambda x, dim: x.unsqueeze(dim), sorted({checked_axis(dim, rank) for dim in chosen}), x)
+    is_old = iota(node.aten, rank).unsqueeze(1).ne(flatten(given) % rank).all(1)
+    sizes = node.vector([1, *node.sizes(x)]).index_select(0, is_old.cumsum(0) * is_old)
+    return reshape(x, node.numbers(sizes) or [])
+
+
+@onnx_op("Transpose")
+def transpose(node: Node, x: Tensor, *, perm: list[int] | None = None) -> Tensor:
+    return permute(x, reversed(range(x.rank)) if perm is None else (checked_axis(dim, x.rank) for dim in perm))
+
+
+@onnx_op("Concat")
+def concat(node: Node, *parts: Tensor, axis: int) -> Tensor:
+    return join(parts, checked_axis(axis, max(x.rank for x in parts)))
+
+
+@onnx_op("Split")
+def split(
+    node: Node, x: Tensor, given: Tensor | None = None, *, axis: int = 0, split: Any = None, num_outputs: int = 0
+) -> list[Tensor]:
+    axis, lengths = checked_axis(axis, x.rank), node.numbers(split if given is None else given)
+    if not lengths:
+        each = ceil_div(total := node.sizes(x)[axis], node.outputs)
+        lengths = [each] * (node.outputs - 1) + [total - each * (node.outputs - 1)]
+    return [narrow(x, axis, sum(lengths[:at]), length) for at, length in enumerate(lengths)]
+
+
+@onnx_op("Slice")
+def slice_(
+    node: Node, x: Tensor, *inputs: Tensor | None, starts: Any = None, ends: Any = None, axes: Any = None
+) -> Tensor:
+    firsts, lasts, dims, steps = map(node.numbers, [*inputs, None, None][:4] if inputs else (starts, ends, axes, None))
+    assert firsts is not None and lasts is not None
+    dims = list(range(len(firsts))) if dims is None else dims
+    given = ((firsts, 0), (lasts, _END), (steps or [1] * len(dims), 1))
+    for dim, (start, end, step) in enumerate(
+        zip(*(node.by_dim(dims, values, [usual] * x.rank) for values, usual in given))
+    ):
+        if (backwards := node.compute("lt", step, 0)) is not False:
+            x = node.if_else(backwards, partial(x.flip, [dim]), partial(lambda x: x, x))
+            mirrored = (
+                node.compute("min", -1 - start, node.sizes(x)[dim] - 1)
+                if node.compute("ge", start, -1) is not True
+                else -1 - start
+            )
+            start, end, step = (
+                node.choose(backwards, mirrored, start),
+                node.choose(backwards, -1 - end, end),
+                node.compute("abs", step),
+            )
+        if (start, end, step) != (0, _END, 1):
+            x = node.aten.op("aten.slice.Tensor", x, dim, start, end, step)
+    return x
+
+
+@onnx_op("Expand")
+def expand_(node: Node, x: Tensor, shape: Tensor) -> Tensor:
+    wanted, own = node.numbers(shape) or [], node.sizes(x)
+    rank = max(len(wanted), len(own))
+    pairs = zip(*([1] * (rank - len(sizes)) + sizes for sizes in (wanted, own)))
+    return expand(
+        x, [a if b == 1 else b if type(b) is int else node.choose(node.compute("eq", a, 1), b, a) for a, b in pairs]
+    )
+
+
+@onnx_op("Tile")
+def tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
+    return x.repeat(node.numbers(repeats))
+
+
+@onnx_op("Range")
+def range_(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    first, last, step = map(node.number, (start, limit, delta))
+    if start.dtype.is_float:
+        count = node.compute("ceil", node.compute("div", node.compute("sub", last, first), step))
+    else:
+        count = last - first if step == 1 else -((first - last) // step)
+    counts = iota(node.aten, node.compute("max", node.compute("Int", count), 0), start.dtype)
+    return counts if (first, step) == (0, 1) else counts * step + first
+
+
+@onnx_op("Pad")
+def pad(
+    node: Node, x: Tensor, *inputs: Tensor | None, mode: str = "constant", pads: Any = None, value: float = 0.0
+) -> Tensor:
+    given, fill, axes = [*inputs, None, None, None][:3]
+    amounts, dims = node.numbers(pads if given is None else given) or [], node.numbers(axes)
+    dims = list(range(x.rank)) if dims is None else dims
+    pairs = list(zip(*(node.by_dim(dims, side, [0] * x.rank) for side in (amounts[: len(dims)], amounts[len(dims) :]))))
+    if mode == "constant":
+        filling = value if fill is None or fill.type.numel == 0 else node.number(fill)
+        return pad_axes(x, dict(enumerate(pairs)), node.compute("Int", filling) if x.dtype.is_integral else filling)
+    x = pad_axes(x, {dim: (smaller(before, 0), smaller(after, 0)) for dim, (before, after) in enumerate(pairs)})
+    for dim, pair in enumerate(pairs):
+        before, after, length = larger(pair[0], 0), larger(pair[1], 0), x.size(dim)
+        if (before, after) != (0, 0):
+            at = iota(node.aten, length + before + after) - before
+            if mode == "reflect":
+                at = length - 1 - (at % larger(2 * length - 2, 1) - (length - 1)).abs()
+            elif mode == "wrap":
+                at = at % length
+            else:
+                at = at.clamp(0, length - 1)
+            x = x.index_select(dim, at)
+    return x
+
+
+@onnx_op("DepthToSpace")
+def depth_to_space(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, channels, height, width = node.sizes(x)
+    depth = channels // blocksize**2
+    if mode == "DCR":
+        blocks = permute(split_axis(x, 1, [blocksize, blocksize, depth]), [0, 3, 4, 1, 5, 2])
+    else:
+        blocks = permute(split_axis(x, 1, [depth, blocksize, blocksize]), [0, 1, 4, 2, 5, 3])
+    return reshape(blocks, [batch, depth, height * blocksize, width * blocksize])
+
+
+@onnx_op("SpaceToDepth")
+def space_to_depth(node: Node, x: Tensor, *, blocksize: int) -> Tensor:
+    batch, channels, height, width = node.sizes(x)
+    blocks = reshape(x, [batch, channels, height // blocksize, blocksize, width // blocksize, blocksize])
+    return merge_axes(permute(blocks, [0, 3, 5, 1, 2, 4]), 1, 3)
+
+
+def _diagonal_numbers(node: Node, x: Tensor) -> Tensor:
+    return iota(node.aten, x.size(-1)) - iota(node.aten, x.size(-2)).unsqueeze(1)
+
+
+@onnx_op("EyeLike")
+def eye_like(node: Node, x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    return _diagonal_numbers(node, x).eq(k).to(dtype_for(dtype, x.dtype))
+
+
+@onnx_op("Trilu")
+def triangle(node: Node, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    numbers, shift = _diagonal_numbers(node, x), node.number(k, 0)
+    return select(numbers >= shift if upper else numbers <= shift, x, 0)

@@ -1,0 +1,270 @@
+"""Quantization, in the standard's ops and in those that ONNX Runtime's quantizer writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torchopt._core.ir.onnx_form import BITS, MICROSOFT, NARROW_INTEGERS, plain
+from torchopt._importers.onnx.node import Node, Number, checked_axis, dtype_for
+from torchopt._importers.onnx.ops.elementwise import converted, leaky_relu
+from torchopt._importers.onnx.ops.layers import gemm
+from torchopt._importers.onnx.ops.recurrent import lstm
+from torchopt._importers.onnx.ops.windows import average_pool, convolution, global_average_pool
+from torchopt._ops.common.numeric import select
+from torchopt._ops.common.shapes import (
+    along,
+    filled,
+    join,
+    merge_axes,
+    move_axes,
+    narrow,
+    repeat_each,
+    reshape,
+    swap_axes,
+    unhalved,
+    value_range,
+)
+from torchopt.api import Declined, Tensor, dtypes, onnx_op
+
+Maybe = Tensor | None
+_CARRIED = (dtypes.INT8, dtypes.UINT8, dtypes.INT16, dtypes.INT32)  # by PyTorch's ops, which `integer-kernels` finds
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or a zero point, in a shape that broadcasts against `x`."""
+    if block_size:
+        axis = checked_axis(axis, x.rank)
+        return narrow(repeat_each(parameter, axis, block_size), axis, 0, x.size(axis))
+    return reshape(parameter, []) if parameter.type.numel == 1 else along(parameter, checked_axis(axis, x.rank), x.rank)
+
+
+def _one_pair(node: Node, scale: Tensor, zero: Maybe) -> tuple[float, int] | None:
+    scales, zeros = node.constants(scale), [0] if zero is None else node.constants(zero)
+    return (
+        (scales[0], zeros[0])
+        if scales and zeros and len(scales) == len(zeros) == 1 and scale.dtype is dtypes.FLOAT32
+        else None
+    )
+
+
+@onnx_op("QuantizeLinear")
+@onnx_op("QuantizeLinear", domain=MICROSOFT)
+def quantize(
+    node: Node, x: Tensor, scale: Tensor, zero: Maybe = None, *, axis: int = 1, block_size: int = 0,
+    output_dtype: int = 0, saturate: int = 1, precision: int = 0,
+) -> Tensor:  # fmt: skip
+    dtype, bits = NARROW_INTEGERS.get(output_dtype) or (dtype_for(output_dtype, dtypes.UINT8), 0)
+    if zero is not None:
+        source = node._op.operands[2].producer if node._op.name.endswith(".QuantizeLinear") else None
+        dtype, bits = zero.dtype, plain(source.attributes.get(BITS, 0)) if source else 0
+    x = x.to(dtype_for(precision, scale.dtype if scale.dtype.is_float else dtypes.FLOAT32))
+    if dtype.is_float:
+        steps = x / _spread(scale.to(x.dtype), x, axis, block_size)
+        return converted(
+            steps if zero is None else steps + _spread(zero.to(x.dtype), x, axis, block_size), dtype, saturate
+        )
+    low, high = value_range(dtypes.dtype_named(f"{dtype.name[:2]}{bits}") if bits else dtype)
+    if dtype in _CARRIED and (pair := _one_pair(node, scale, zero)):
+        # ONNX divides, where PyTorch's op would multiply by the reciprocal.
+        return node.aten.op("quantized_decomposed.quantize_per_tensor", x / pair[0], 1.0, pair[1], low, high, dtype)
+    steps = unhalved((x / _spread(scale.to(x.dtype), x, axis, block_size)).round())
+    return (steps if zero is None else steps + _spread(zero, x, axis, block_size)).clamp(low, high).to(dtype)
+
+
+@onnx_op("DequantizeLinear")
+@onnx_op("DequantizeLinear", domain=MICROSOFT)
+def dequantize(
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero: Maybe = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    dtype = dtype_for(output_dtype, scale.dtype)
+    if x.dtype in _CARRIED and dtype is scale.dtype is dtypes.FLOAT32 and not block_size:
+        limits = (*value_range(x.dtype), x.dtype)
+        if pair := _one_pair(node, scale, zero):
+            return node.aten.op("quantized_decomposed.dequantize_per_tensor", x, *pair, *limits)
+        if scale.rank == 1 and scale.type.numel != 1:
+            return node.aten.op(
+                "quantized_decomposed.dequantize_per_channel", x, scale, zero, checked_axis(axis, x.rank), *limits
+            )
+    wide = dtypes.FLOAT32 if x.dtype.is_float else dtypes.INT32
+    steps = x.to(wide) if zero is None else x.to(wide) - _spread(zero.to(wide), x, axis, block_size)
+    return (steps.to(dtypes.FLOAT32) * _spread(scale.to(dtypes.FLOAT32), x, axis, block_size)).to(dtype)
+
+
+def _requantize(node: Node, x: Tensor, scale: Tensor, zero: Maybe, like: Tensor) -> Tensor:
+    return quantize(node, x, scale, node.aten.constant(0, like.dtype) if zero is None else zero)
+
+
+@onnx_op("DynamicQuantizeLinear")
+def quantize_dynamically(node: Node, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = x.amin([]).clamp(None, 0), x.amax([]).clamp(0, None)
+    scale = select(high.eq(low), 1, (high - low) / 255)
+    zero = (-low / scale).clamp(0, 255).round()
+    return ((x / scale).round() + zero).clamp(0, 255).to(dtypes.UINT8), scale, zero.to(dtypes.UINT8)
+
+
+def _centered(x: Tensor, zero: Maybe, axis: int) -> Tensor:
+    wide = x.to(dtypes.INT32)
+    return wide if zero is None else wide - (zero if zero.rank > 1 else _spread(zero, x, axis, 0)).to(dtypes.INT32)
+
+
+@onnx_op("MatMulInteger")
+def integer_product(node: Node, a: Tensor, b: Tensor, a_zero: Maybe = None, b_zero: Maybe = None) -> Tensor:
+    return _centered(a, a_zero, -2) @ _centered(b, b_zero, -1)
+
+
+@onnx_op("ConvInteger")
+def integer_convolution(
+    node: Node, x: Tensor, weight: Tensor, x_zero: Maybe = None, weight_zero: Maybe = None, **settings: Any
+) -> Tensor:
+    return convolution(node, _centered(x, x_zero, 1), _centered(weight, weight_zero, 0), **settings)
+
+
+@onnx_op("QLinearMatMul")
+def quantized_product(node: Node, *inputs: Tensor) -> Tensor:
+    a, b = (dequantize(node, *inputs[at : at + 3], axis=axis, output_dtype=1) for at, axis in ((0, -2), (3, -1)))
+    return quantize(node, a @ b, inputs[6].to(dtypes.FLOAT32), inputs[7])
+
+
+def _bias(node: Node, inputs: Sequence[Any], bias: Maybe) -> Maybe:
+    """It counts in steps of the input's scale times the weight's."""
+    if bias is None:
+        return None
+    scales = [node.aten.values_of(inputs[at]) for at in (1, 4)]
+    known = scales[0] and scales[1] and node.aten.constant([scales[0][0] * each for each in scales[1]], dtypes.FLOAT32)
+    return dequantize(node, bias, known if isinstance(known, Tensor) else inputs[1] * inputs[4], axis=-1)
+
+
+@onnx_op("QLinearConv")
+@onnx_op("QLinearConv", domain=MICROSOFT)
+def quantized_convolution(node: Node, *inputs: Tensor, channels_last: int = 0, **settings: Any) -> Tensor:
+    x, weight = dequantize(node, *inputs[:3]), dequantize(node, *inputs[3:6], axis=0)
+    bias = _bias(node, inputs, inputs[8] if inputs[8:] else None)
+    return quantize(
+        node, _channels_first(x, channels_last, lambda x: convolution(node, x, weight, bias, **settings)), *inputs[6:8]
+    )
+
+
+def _channels_first(x: Tensor, channels_last: int, function: Callable[[Tensor], Tensor]) -> Tensor:
+    return move_axes(function(move_axes(x, [-1], [1])), [1], [-1]) if channels_last else function(x)
+
+
+@onnx_op("QGemm", domain=MICROSOFT)
+def quantized_gemm(node: Node, *inputs: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Tensor:
+    bias, scale, zero = [*inputs[6:], None, None, None][:3]
+    a, b = dequantize(node, *inputs[:3]), dequantize(node, *inputs[3:6], axis=0 if transB else 1)
+    result = gemm(node, a, b, _bias(node, inputs, bias), alpha=alpha, beta=alpha, transA=transA, transB=transB)
+    return result if scale is None else _requantize(node, result, scale, zero, inputs[0])
+
+
+def _register(op_type: str, count: int, function: Callable[..., Tensor]) -> None:
+    """An op on `count` inputs, each with its scale and zero point, which the result's follow."""
+
+    @onnx_op("QLinear" + op_type, domain=MICROSOFT)
+    def through_floats(node: Node, *inputs: Any, channels_last: int = 0, **settings: Any) -> Tensor:
+        first, *rest = (dequantize(node, *inputs[at : at + 3]) for at in range(0, 3 * count, 3))
+        result = _channels_first(first, channels_last, lambda x: function(node, x, *rest, **settings))
+        scale, *zero = inputs[3 * count :]
+        return _requantize(node, result, scale, zero[0] if zero else None, inputs[0])
+
+
+def _softmax(node: Node, x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
+    axis = checked_axis(axis, x.rank)
+    return x.softmax(axis) if opset >= 13 else reshape(merge_axes(x, axis, x.rank - axis).softmax(axis), x.sizes())
+
+
+_register("Add", 2, lambda node, a, b: a + b)
+_register("Mul", 2, lambda node, a, b: a * b)
+_register("Sigmoid", 1, lambda node, x: x.sigmoid())
+_register("LeakyRelu", 1, leaky_relu)
+_register("Softmax", 1, _softmax)
+_register("AveragePool", 1, average_pool)
+_register("GlobalAveragePool", 1, global_average_pool)
+_register("ReduceMean", 1, lambda node, x, axes, keepdims: x.mean(axes, bool(keepdims)))
+
+
+@onnx_op("QLinearConcat", domain=MICROSOFT)
+def quantized_concat(node: Node, scale: Tensor, zero: Tensor, *inputs: Tensor, axis: int) -> Tensor:
+    parts = [dequantize(node, *inputs[at : at + 3]) for at in range(0, len(inputs), 3)]
+    return quantize(node, join(parts, checked_axis(axis, parts[0].rank)), scale, zero)
+
+
+@onnx_op("QLinearWhere", domain=MICROSOFT)
+def quantized_where(node: Node, condition: Tensor, *inputs: Tensor) -> Tensor:
+    return quantize(node, select(condition, dequantize(node, *inputs[:3]), dequantize(node, *inputs[3:6])), *inputs[6:])
+
+
+@onnx_op("MatMulIntegerToFloat", domain=MICROSOFT)
+def scaled_integer_product(
+    node: Node,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Maybe = None,
+    b_zero: Maybe = None,
+    bias: Maybe = None,
+) -> Tensor:
+    result = integer_product(node, a, b, a_zero, b_zero).to(a_scale.dtype) * (a_scale * b_scale)
+    return result if bias is None else result + bias
+
+
+@onnx_op("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_product(
+    node: Node, a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Maybe = None, bias: Maybe = None
+) -> Tensor:
+    steps, scale, zero = quantize_dynamically(node, a)
+    return scaled_integer_product(node, steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+@onnx_op("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_lstm(
+    node: Node, x: Tensor, weight: Tensor, recurrence: Tensor, *rest: Any, **settings: Any
+) -> tuple[Tensor, ...]:
+    """The weights are dequantized. The activations stay floats, which is nearer to the model than ONNX Runtime is."""
+
+    def restored(steps: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        scale, zero = (reshape(each, [each.size(0), -1, 1]) for each in (scale, zero))
+        return (swap_axes(steps, 1, 2).to(dtypes.FLOAT32) - zero.to(dtypes.FLOAT32)) * scale
+
+    return lstm(node, x, restored(weight, *rest[5:7]), restored(recurrence, *rest[7:9]), *rest[:5], **settings)
+
+
+def _unpacked(packed: Tensor, bits: int, count: Number) -> Tensor:
+    """The first `count` fields along the last axis, of which each byte has its lowest first."""
+    if bits < 8:
+        shifts = packed.builder.constant(list(range(0, 8, bits)), dtypes.UINT8)
+        fields = packed.unsqueeze(packed.rank).bitwise_right_shift(shifts) & (1 << bits) - 1
+        packed = merge_axes(fields, packed.rank - 1, 2)
+    return narrow(packed, packed.rank - 1, 0, count)
+
+
+@onnx_op("MatMulNBits", domain=MICROSOFT)
+def narrow_product(
+    node: Node, a: Tensor, packed: Tensor, scales: Tensor, zeros: Maybe = None, groups: Maybe = None,
+    bias: Maybe = None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
+) -> Tensor:  # fmt: skip
+    if bits not in (2, 4, 8):
+        raise Declined(f"weights of {bits} bits are not supported")
+    blocks = -(-K // block_size)
+    steps = _unpacked(reshape(packed, [N, blocks, -1]), bits, block_size).to(a.dtype)
+    if zeros is None:
+        zeros = filled(node.aten, [N, blocks], 1 << bits - 1, a.dtype)
+    elif zeros.dtype is dtypes.UINT8:
+        zeros = _unpacked(reshape(zeros, [N, -1]), bits, blocks)
+    scales, zeros = (reshape(each.to(a.dtype), [N, blocks]) for each in (scales, zeros))
+    if groups is None:
+        weight = narrow(merge_axes((steps - zeros.unsqueeze(2)) * scales.unsqueeze(2), 1, 2), 1, 0, K)
+    else:
+        groups = narrow(groups, 0, 0, K)
+        weight = (narrow(merge_axes(steps, 1, 2), 1, 0, K) - zeros.index_select(1, groups)) * scales.index_select(
+            1, groups
+        )
+    return a.linear(weight, bias)

@@ -1,1 +1,0 @@
-"""Cheaper forms of things in the standard library that would take a tenth of a model's compilation."""
