@@ -16,7 +16,7 @@ class _FrontendPipeline(Pipeline):
     allow_non_finites: bool = option(True, "Accepted for compatibility. The backend pipelines have the one that acts.")
     extra_library: str = option("", "A file of shape and dtype functions for custom operators.")
     max_iterations: int = option(10, "Accepted for compatibility. Nothing here iterates.")
-    return_mutated_inputs: bool = option(False, "Append the new values of written arguments to the results.")
+    return_mutated_inputs: bool = option(False, "Give each written argument a result, even if it is returned anyway.")
     unroll_trips: int = option(64, "Unroll static loops of up to this many trips. Longer ones only if they need it.")
     max_ops: int = option(1_000_000, "Stop after evaluating this many ops more than the input has.")
     _is_onnx = False

@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from torchopt._compile.pipelines import run_pipeline_with_repro_report
     from torchopt._compile.stages import OutputType
     from torchopt._importers.placeholders import TensorPlaceholder
+    from torchopt._runtime.program import Program
     from torchopt._version import VERSION as __version__
 
 __all__ = [
-    "CompileError", "OutputType", "TensorPlaceholder", "__version__", "compile", "load",
+    "CompileError", "OutputType", "Program", "TensorPlaceholder", "__version__", "compile", "load",
     "run_pipeline_with_repro_report", "serialize",
 ]  # fmt: skip
 
@@ -20,6 +21,7 @@ __all__ = [
 _HOMES = {
     "CompileError": "_compile.errors",
     "OutputType": "_compile.stages",
+    "Program": "_runtime.program",
     "TensorPlaceholder": "_importers.placeholders",
     "compile": "_compile.models",
     "load": "_compile.loading",

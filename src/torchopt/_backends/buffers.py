@@ -49,10 +49,7 @@ def storage_of(tensor: Value) -> Value:
 
 
 def apart_from(source: Array, x: Array) -> Array:
-    """`x`, to write `source` into; a copy if that reads it, or if it is a result. IREE would overwrite it too early.
-
-    The copy joins two halves, since IREE folds a plain one.
-    """
+    """`x`, to write `source` into; a copy if that reads it or it is a result, as IREE would overwrite it early."""
     dim = next((dim for dim, size in enumerate(x.shape) if size != 1), None)
     if dim is None or x.value is None:
         return x
@@ -60,6 +57,11 @@ def apart_from(source: Array, x: Array) -> Array:
     is_returned = any(user.name == "func.return" for user in storages[0].users)
     if not (is_returned or (source.value and _reads_memory_of(source.value, storages))):
         return x
+    return in_two_halves(x, dim)
+
+
+def in_two_halves(x: Array, dim: int) -> Array:
+    """A copy that IREE does not fold, as it does a plain one."""
     half = x.shape[dim] // 2
     return x.emitter.concat([x.narrow(dim, 0, half), x.narrow(dim, half, x.shape[dim] - half)], dim)
 

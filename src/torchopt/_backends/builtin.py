@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import Any
 
 from torchopt._core.facts import types as ty
-from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.dtypes import DType, dtype_named
 from torchopt._core.facts.types import Shape, TensorType, Type, parse_type
 from torchopt._core.ir.graph import Block, Op, Value, type_of
 from torchopt._core.ir.literals import builtin_tensor_text
@@ -28,6 +29,13 @@ def element_text(dtype: DType, unsigned: bool = False) -> str:
 @cache
 def builtin_tensor(shape: Shape, dtype: DType, unsigned: bool = False) -> Type:
     return parse_type(builtin_tensor_text(shape, element_text(dtype, unsigned)))
+
+
+def tensor_parts(builtin: Type) -> tuple[Shape, DType]:
+    """The reverse of `builtin_tensor`. Signless integers count as signed."""
+    sizes, element = re.findall(r"tensor<((?:[?\d]+x)*)(.*)>", builtin.text)[0]
+    name = "s" + element if element.startswith("i") and element != "i1" else element
+    return tuple(None if size == "?" else int(size) for size in sizes.split("x")[:-1]), dtype_named(name)
 
 
 def builtin_type(type_: Type, unsigned: bool = False) -> Type:

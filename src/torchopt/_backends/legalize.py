@@ -10,6 +10,7 @@ from torchopt._backends.backend import Backend
 from torchopt._backends.by_cases import split_by_cases
 from torchopt._backends.guards import assert_bindings, declare
 from torchopt._backends.input_check import check_input
+from torchopt._backends.seeds import make_seed_state
 from torchopt._backends.target import Target
 from torchopt._core.analysis.bindings import ASSERT, GUARD
 from torchopt._core.analysis.contract import legal_names
@@ -20,6 +21,7 @@ from torchopt._core.facts.schemas import find_schema
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import IRError, Op, Operand, Value, type_of
 from torchopt._core.ir.module import Module
+from torchopt._core.ir.signature_attributes import DTYPES, UNSIGNED_RESULTS
 from torchopt._core.passes.context import PassContext
 from torchopt._core.rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._core.rewrite.decompositions import Declined, find_decomposition
@@ -35,7 +37,6 @@ _HINTS = (
 )  # fmt: skip
 _VIEW = "torch.aten.view"
 _MAX_DEPTH = 40
-UNSIGNED_RESULTS = "torchopt.unsigned_results"
 
 
 class Failure(NamedTuple):
@@ -57,13 +58,13 @@ def legalize(module: Module, ctx: PassContext, backend: Backend) -> None:
     if backend.integer_kernels and any("quantize" in op.name for op in module.walk()):
         options = f"quantized-io={backend.quantized_io} allow-floats={backend.has_floats}"
         ctx.run_pipeline(module, f"torch-integer-kernels{{{options}}}")
-    for function in module.functions():
-        _note_unsigned_results(function)
     if _VIEW not in legal:
         _join_reshapes(module, legal)
     target.prepare(module, ctx)
     if ctx._failed:
         return
+    for function in module.functions():
+        _note_dtypes(function, target)
     sweep = _Sweep(module, target, legal, backend.drop_assertions, ctx)
     for op in module.walk():
         sweep.visit(op, op, 0)
@@ -75,6 +76,7 @@ def legalize(module: Module, ctx: PassContext, backend: Backend) -> None:
     for failure in reversed(failures.values()):
         _report(failure, target, ctx)
     if not failures:
+        sweep.pass_on_the_seed()
         declare(target.unchecked, target.title, ctx)
         target.finish(module, ctx)
 
@@ -92,11 +94,16 @@ def _join_reshapes(module: Module, legal: set[str]) -> None:
                 inner.erase()
 
 
-def _note_unsigned_results(function: Op) -> None:
-    """Most targets' integer types have no sign, and a caller needs it."""
-    dtypes = [getattr(type_of(x), "dtype", None) for x in function.regions[0].terminator.operands]
-    if unsigned := [at for at, dtype in enumerate(dtypes) if dtype and dtype.kind == "int" and not dtype.signed]:
+def _note_dtypes(function: Op, target: Target) -> None:
+    """A caller needs PyTorch's dtypes where the target's types have no sign, or fewer bits."""
+    body = function.regions[0]
+    arguments, results = (
+        [getattr(type_of(x), "dtype", None) for x in values] for values in (body.arguments, body.terminator.operands)
+    )
+    if unsigned := [at for at, dtype in enumerate(results) if dtype and dtype.kind == "int" and not dtype.signed]:
         function.attributes[UNSIGNED_RESULTS] = unsigned
+    if any(dtype and target._hides(dtype) for dtype in arguments + results):
+        function.attributes[DTYPES] = [[dtype.name if dtype else "" for dtype in side] for side in (arguments, results)]
 
 
 class _Sweep:
@@ -112,6 +119,10 @@ class _Sweep:
         self.decomposer = Decomposer()
         self.rewrites = 0
         self.endless: Op | None = None
+
+    def pass_on_the_seed(self) -> None:
+        for op in make_seed_state(self.module):
+            self.visit(op, op, 0)
 
     def visit(self, op: Op, origin: Op, depth: int) -> None:
         name = op.name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchopt._core.facts.dtypes import DType
 from torchopt._core.ir.graph import Op
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
@@ -18,6 +19,10 @@ class Target:
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
         """Work on the whole module before its ops are legalized."""
+
+    def _hides(self, dtype: DType) -> bool:
+        """True if the lowered type does not tell that a tensor has this dtype."""
+        return False
 
     def _stamps(self, op: Op) -> bool:
         """True if the op stays until `finish`, which puts a copy of a ready lowering in its place."""

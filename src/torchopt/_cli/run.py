@@ -75,9 +75,7 @@ def _run(
             given = None if inputs is None else load_inputs(inputs)
             with reporter.working("compiling and running"):
                 if engine == "iree":
-                    from torchopt._compile.loading import run_on_iree
-
-                    results = run_on_iree(module, given, entry, seed, weights)
+                    results = _run_on_iree(module, given, entry, seed, weights)
                 else:
                     results = run_isolated(module.operation, given, entry, seed)
         except CompileError as error:
@@ -96,3 +94,37 @@ def _run(
         else:
             write_all(1, "".join(f"out{i}: {preview(x, _SHOWN_ELEMENTS)}\n" for i, x in enumerate(results)).encode())
     return SUCCESS
+
+
+def _run_on_iree(module: Any, inputs: Any, entry: str | None, seed: int, weights: str | None) -> Any:
+    """One call from the initial state, safe from any crash, with random inputs in place of None."""
+    import torch
+
+    from torchopt._compile.loading import load
+    from torchopt._runtime.interpreter.entries import choose_entry, find_entries, flatten
+    from torchopt._runtime.interpreter.errors import CannotRun, ProgramFailed
+    from torchopt._runtime.interpreter.isolation import isolated, mark_running
+    from torchopt._runtime.interpreter.random_inputs import with_random_inputs
+
+    entries = find_entries(module.operation)
+    name = choose_entry(entries, entry)
+
+    def run() -> Any:
+        try:
+            program = load(module, engine="iree", weights=weights)
+        except CompileError as error:
+            return error
+        except (RuntimeError, ValueError) as error:
+            raise CannotRun(str(error)) from None
+        mark_running()
+        torch.manual_seed(seed)
+
+        def call(chosen: list[torch.Tensor]) -> list[torch.Tensor]:
+            try:
+                return flatten(program._run(program._signatures[name], chosen))
+            except (RuntimeError, ValueError) as error:
+                raise ProgramFailed(str(error)) from None
+
+        return with_random_inputs(module.operation, entries[name], call, seed)[1] if inputs is None else call(inputs)
+
+    return isolated(run)

@@ -14,34 +14,50 @@ from typing import Any
 from torchopt._backends.tosa.options import TARGET
 from torchopt._compat import library
 from torchopt._compile.errors import failure
-from torchopt._compile.iree_text import text_for_iree
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._core.ir.bindings import ir
 
-FORMATS = ("text", "bytecode", "iree", "tosa-flatbuffer", "stablehlo-artifact")
+FORMATS = ("text", "bytecode", "iree", "vmfb", "tosa-flatbuffer", "stablehlo-artifact")
 
 
-def serialize(module: Any, format: str, *, entry: str = "forward") -> bytes:
-    """The module as `text`, `bytecode`, `iree` (for iree-compile), `tosa-flatbuffer` or `stablehlo-artifact`.
+def serialize(module: Any, format: str, *, entry: str = "forward", **machine: Any) -> bytes:
+    """The module as `text`, `bytecode`, `iree` (for iree-compile), `vmfb`, `tosa-flatbuffer` or `stablehlo-artifact`.
 
     The last two hold one function, `entry`, under the name `main`. Raises `CompileError` if the module does not fit.
+    For `iree` and `vmfb`, the keywords `device`, `chip`, `triple` and `iree_flags` say what will run it.
     """
     if format not in FORMATS:
         raise ValueError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+    if format in ("iree", "vmfb"):
+        return _for_iree(module, format, machine)
+    if machine:
+        raise ValueError(f"`{min(machine)}` is for the formats iree and vmfb, not for {format}")
     if format == "text":
         return bytes(module.operation.get_asm(binary=True, enable_debug_info=True))
     if format == "bytecode":
         stream = io.BytesIO()
         module.operation.write_bytecode(stream)
         return stream.getvalue()
-    if format == "iree":
-        return text_for_iree(module)
     if format == "stablehlo-artifact":
         return _artifact(_only(module, entry))
     if TARGET not in module.operation.attributes:
         raise _refusal("a flatbuffer holds TOSA that conforms", "compile with the option profiles=pro_int,pro_fp")
     return _flatbuffer(_only(module, entry), module.operation.attributes[TARGET].value)
+
+
+def _for_iree(module: Any, format: str, options: dict[str, Any]) -> bytes:
+    from torchopt._compile import artifacts
+
+    machine = artifacts.Machine(**options)
+    try:
+        return (
+            artifacts.iree_input(module, machine)
+            if format == "iree"
+            else artifacts.build_artifact(module, machine).data[:]
+        )
+    except RuntimeError as error:
+        raise _refusal(str(error)) from None
 
 
 def _refusal(message: str, help: str = "") -> Exception:

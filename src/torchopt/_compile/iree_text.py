@@ -2,28 +2,97 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torchopt._core.ir.bindings import ir
-from torchopt._runtime.interpreter.outline import nested, op_name
+from torchopt._core.ir.stored_tensors import StoredTensor, native_stored_tensors
+from torchopt._runtime.interpreter.entries import find_entries
+from torchopt._runtime.interpreter.outline import nested, op_name, producer
+from torchopt._runtime.signature import Signature
 
-_CONSTANT = re.compile(rb'"(?:arith\.constant|stablehlo\.constant)"\(\) <\{value = dense_resource<([\w.]+)>')
-_RESOURCE = re.compile(rb'^ +([\w.]+): "0x', re.MULTILINE)
-_CONTROL_FLOW = ("scf.if", "scf.for", "scf.while", "stablehlo.if", "stablehlo.while", "tosa.cond_if", "tosa.while_loop")
+_CONTROL_FLOW = ("stablehlo.if", "stablehlo.while", "tosa.cond_if", "tosa.while_loop")
+# IREE may compute the results of these in the memory of any operand.
+_IN_PLACE = (
+    "tm_tensor.", "func.call", "scf.for", "scf.while", "scf.yield", "stablehlo.scatter", "stablehlo.sort",
+    "stablehlo.dynamic_update_slice", "stablehlo.while", "stablehlo.return", "tosa.scatter", "tosa.while_loop",
+    "tosa.yield",
+)  # fmt: skip
 
 
-def text_for_iree(module: Any) -> bytes:
-    """Generic, since IREE has another version of MLIR. A weight that is in a file becomes a parameter."""
-    text = bytes(_with_barriers(module.operation).get_asm(binary=True, print_generic_op_form=True))
-    code, mark, resources = text.partition(b"\n{-#")
-    present = set(_RESOURCE.findall(resources))
+def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]]) -> bytes:
+    """Generic, since IREE has another version of MLIR. `parameters` has the scope and key of each outside weight."""
+    root = _with_barriers(module.operation)
+    allowed, root.context.allow_unregistered_dialects = root.context.allow_unregistered_dialects, True
+    try:
+        with root.context, ir.Location.unknown():
+            for at, tensor in enumerate(native_stored_tensors(root)):
+                if (name := tensor.resource_name or "") in parameters:
+                    _load_from_parameter(root, tensor, f"weight.{at}", *parameters[name])
+        return bytes(root.get_asm(binary=True, print_generic_op_form=True))
+    finally:
+        root.context.allow_unregistered_dialects = allowed
 
-    def as_parameter(constant: re.Match[bytes]) -> bytes:
-        parameter = b'"flow.tensor.constant"() <{value = #flow.parameter.named<"model"::"%s">' % constant[1]
-        return constant[0] if constant[1] in present else parameter
 
-    return _CONSTANT.sub(as_parameter, code) + mark + resources
+def _load_from_parameter(root: Any, tensor: StoredTensor, symbol: str, scope: str, key: str) -> None:
+    type_ = held = tensor.attribute.type
+    if tensor.dtype.kind == "int":  # IREE drops the sign of StableHLO's types, but not of its own
+        held = ir.RankedTensorType.get(tensor.shape, ir.IntegerType.get_signless(tensor.dtype.bits))
+    parameter = f"#flow.parameter.named<{ir.StringAttr.get(scope)}::{ir.StringAttr.get(key)}> : {held}"
+    attributes = {
+        "sym_name": ir.StringAttr.get(symbol),
+        "sym_visibility": ir.StringAttr.get("private"),
+        "type": ir.TypeAttr.get(held),
+        "initial_value": ir.Attribute.parse(parameter),
+    }
+    top = ir.InsertionPoint.at_block_begin(root.regions[0].blocks[0])
+    ir.Operation.create("util.global", attributes=attributes, ip=top)
+    for op in tensor.ops:
+        with ir.InsertionPoint(op), op.location:
+            value = ir.Operation.create("util.global.load", [held], [], {"global": ir.FlatSymbolRefAttr.get(symbol)})
+            if held != type_:
+                value = ir.Operation.create("stablehlo.bitcast_convert", [type_], [value.result])
+        op.result.replace_all_uses_with(value.result)
+        op.erase()
+
+
+def overwritten_arguments(module: Any, signatures: Mapping[str, Signature]) -> dict[str, list[int]]:
+    """IREE takes an argument for its own, and updates it in place. The caller may see that only of a written one."""
+    found = {}
+    for name, entry in find_entries(module.operation).items():
+        targets = [x for op in nested(entry.function) for x in _updated_operands(op)]
+        reached, written = _sources_of(targets), dict(signatures[name].written)
+        arguments = list(entry.function.regions[0].blocks[0].arguments)[: len(signatures[name].arguments)]
+        found[name] = [at for at, argument in enumerate(arguments) if argument in reached and at not in written]
+    return found
+
+
+def _updated_operands(op: Any) -> list[Any]:
+    if op.name.startswith(_IN_PLACE):
+        return list(op.operands)
+    if op.name in ("tensor.insert", "tensor.insert_slice"):
+        return [op.operands[1]]
+    return list(op.operands)[-len(op.results) :] if op.name.startswith("linalg.") and len(op.results) else []
+
+
+def _sources_of(targets: Iterable[Any]) -> set[Any]:
+    """The tensors that these may turn out to be, if IREE folds all that lies between."""
+    waiting = [x for x in targets if isinstance(x.type, ir.RankedTensorType)]
+    found = set(waiting)
+    while waiting:
+        value = waiting.pop()
+        op = producer(value)
+        if op is None or "matmul" in op.name or "reduction" in str(_attribute(op, "iterator_types")):
+            continue
+        for x in op.operands:
+            if x not in found and getattr(x.type, "element_type", None) == value.type.element_type:
+                found.add(x)
+                waiting.append(x)
+    return found
+
+
+def _attribute(op: Any, name: str) -> Any:
+    return op.attributes[name] if name in op.attributes else None  # noqa: SIM401
 
 
 def _with_barriers(root: Any) -> Any:
@@ -31,6 +100,7 @@ def _with_barriers(root: Any) -> Any:
 
     IREE packs several tensors into one buffer. If it cannot bound a size, it loses the offset of the tensors after that
     one wherever two paths meet, and reads the wrong tensor. Behind a barrier, a tensor has a buffer to itself.
+    Our linalg needs none of this, since it copies such tensors.
     """
     copy, context = root.clone(ip=False).operation, root.context
     allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, True

@@ -136,14 +136,12 @@ def _import_pytorch(
 
 
 def _lower(module: Any, stages: dict[OutputType, str], verbose: bool, settings: Callable[[], dict[str, Any]]) -> Any:
-    from torchopt._compile.pipelines import run_to_bytecode
-    from torchopt._core.ir.bindings import ir, new_context
+    from torchopt._compile.pipelines import run_on_a_copy
 
     if len(stages) > 1 and not verbose:  # one job sends the weights across once
         stages = {list(stages)[-1]: ",".join(stages.values())}
     for stage, pipeline in stages.items():
-        output = run_to_bytecode(module, pipeline, f"Lowering to {stage.value}", **settings())
-        module = ir.Module.parse(output, new_context())
+        module = run_on_a_copy(module, pipeline, f"Lowering to {stage.value}", **settings())
         _show(verbose, stage, module)
     return module
 

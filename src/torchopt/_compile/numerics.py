@@ -75,7 +75,7 @@ def _run_model(model: Any, name: str, call: Call, size: int) -> tuple[list[torch
     results = []
     with preserved(model), refusing("it fails on the example"):
         for _ in range(_CALLS):
-            args, kwargs, _ = call.concrete(size)
+            args, kwargs, *_ = call.concrete(size)
             returned = (model if name == "forward" else getattr(model, name))(*args, **kwargs)
             results.append(flatten(pytree.tree_leaves(returned)))
     return call.concrete(size).tensors(), results

@@ -41,7 +41,7 @@ class AtomicFile:
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES), needed)
         return self
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         try:
             if self._descriptor is None:
                 temporary = os.path.join(os.path.dirname(self._target), f".torchopt-{os.urandom(6).hex()}")
@@ -74,7 +74,7 @@ class AtomicFile:
             os.unlink(self._temporary)
 
 
-def write_atomically(path: str, data: bytes) -> None:
+def write_atomically(path: str, data: bytes | memoryview) -> None:
     with AtomicFile(path) as file:
         file.write(data)
         file.commit()

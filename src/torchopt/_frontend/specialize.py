@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from torchopt._core.analysis.messages import spelling
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic, Note
 from torchopt._core.facts.types import UNKNOWN_TENSOR
@@ -16,6 +15,14 @@ from torchopt._core.ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES
 from torchopt._core.ir.locations import frames_of
 from torchopt._core.ir.module import Module
 from torchopt._core.ir.onnx_form import OPSET
+from torchopt._core.ir.signature_attributes import (
+    ARGUMENTS,
+    INITIAL_STATE,
+    MUTATED_INPUTS,
+    RESULTS,
+    RETURNED_INPUTS,
+    STATE,
+)
 from torchopt._frontend.evaluator import Evaluator, OutOfBudget, Settings
 from torchopt._frontend.memory.objects import CONSUMED, Attributes, Program, class_of
 from torchopt._frontend.memory.state import State, require_same_shapes
@@ -23,7 +30,6 @@ from torchopt._frontend.pruning import prune
 from torchopt._frontend.signatures import Arguments, flatten_results
 from torchopt._frontend.values import Cause, Lost, Raises, Refusal
 
-INITIAL_STATE = "initial_state"
 _CONSUMED_ATTRIBUTES = ("function_type", "arg_attrs", "res_attrs", "sym_visibility", "torch.onnx_meta.")
 # Python calls use no native stack, and the evaluator has a budget of its own.
 _RECURSION_LIMIT = 10_000_000
@@ -122,43 +128,41 @@ class _Specializer:
         declared = [type_of(operand) for operand in source.terminator.operands]
         if OPSET in entry.source.attributes:  # ONNX's annotations are hints, and often stale
             declared = [UNKNOWN_TENSOR] * len(declared)
-        exported_state = attributes.get("torchopt.state", ())
+        exported_state = attributes.get(STATE, ())
         require_same_shapes(ev, exported_state, results, declared)
         flat, structure = flatten_results(ev, results, declared)
         if "res_attrs" in entry.source.attributes and structure is None:
             result_attributes = list(entry.source.attributes["res_attrs"])
         else:
             result_attributes = []
-        written = self.written_arguments(ev, arguments, body)
+        own = flat[: len(flat) - len(exported_state)]
+        written = _written_arguments(arguments, body)
+        returned_already = {}
+        if not self.settings.return_mutated_inputs:
+            returned_already = {at: own.index(value) for at, value in written.items() if value in own}
+        appended = {at: value for at, value in written.items() if at not in returned_already}
+        structure = structure or attributes.pop(RESULTS, None)
+        if appended:
+            structure = self.nesting_before_written(structure, len(own))
         trailing = self.state.leave(ev)
         ev.op, ev.loc = source.terminator, source.terminator.loc
-        own = len(flat) - len(exported_state)
-        returned = ev.emit_op("func.return", [*flat[:own], *written.values(), *flat[own:], *trailing], ()).operands
+        returned = ev.emit_op("func.return", [*own, *appended.values(), *flat[len(own) :], *trailing], ()).operands
         optional = {
-            "torchopt.arguments": arguments.structure,
-            "torchopt.results": structure,
-            "torchopt.mutated_inputs": list(written),
-            "torchopt.state": self.state.names() if trailing else None,
+            ARGUMENTS: arguments.structure,
+            RESULTS: structure,
+            MUTATED_INPUTS: list(appended),
+            RETURNED_INPUTS: list(map(list, returned_already.items())),
+            STATE: self.state.names() if trailing else None,
             "arg_attrs": _padded(arguments.attributes, len(body.arguments)),
             "res_attrs": _padded(result_attributes, len(returned)),
         }
         attributes.update({key: value for key, value in optional.items() if value})
 
-    def written_arguments(self, ev: Evaluator, arguments: Arguments, body: Block) -> dict[int, Operand]:
-        """The new values of the arguments that were written, by position, if they are to be returned."""
-        written = {}
-        for ref, initial in arguments.tensors.items():
-            at = body.arguments.index(initial) if ref.content is not initial else None
-            if at is not None and self.settings.return_mutated_inputs:
-                if type(ref.content) is Lost:
-                    raise ref.content
-                written[at] = ref.content
-            elif at is not None and (ref in ev.last_write or type(ref.content) is Lost):
-                ev.op, ev.loc = ev.last_write.get(ref) or (ref.content.cause.op, ref.content.cause.loc)
-                verb = "writes" if ref in ev.last_write else "may write"
-                message = f"`{spelling(ev.op)}` {verb} argument {at}; the caller will not see that, since it is a copy"
-                ev.warn(codes.ARGUMENT_WRITTEN, message, "set `return-mutated-inputs=true` to get the new value back")
-        return written
+    def nesting_before_written(self, structure: str | None, count: int) -> str | None:
+        """New values that the user asked for count as results. Any others must be told from the model's own."""
+        if self.settings.return_mutated_inputs:
+            return None if structure in ("None", "(0,)") else structure
+        return structure or repr(0 if count == 1 else tuple(range(count)))
 
     def initial_state(self, entries: list[_Entry]) -> Op:
         body, source = Block(), entries[0].source
@@ -194,6 +198,17 @@ class _Specializer:
                 op.detach()
         for function in functions:
             self.body.insert(function)
+
+
+def _written_arguments(arguments: Arguments, body: Block) -> dict[int, Operand]:
+    """The new value of each, by position."""
+    written = {}
+    for ref, initial in arguments.tensors.items():
+        if type(ref.content) is Lost:
+            raise ref.content
+        if ref.content is not initial:
+            written[body.arguments.index(initial)] = ref.content
+    return written
 
 
 def _padded(attributes: list[Any], count: int) -> list[Any] | None:

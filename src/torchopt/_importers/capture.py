@@ -17,6 +17,7 @@ from torchopt._importers.refusal import CannotImport, finding, refusing
 from torchopt._importers.script.live_writes import keeping_writes
 from torchopt._importers.script.script_graphs import all_nodes
 from torchopt._importers.script.torchscript import import_script_module
+from torchopt._importers.structure import positional_names
 from torchopt._importers.tensors import identity
 
 SCRIPT_FRONTEND = "torchscript-module-to-torch-backend-pipeline"
@@ -52,6 +53,7 @@ def import_model(
             graph = model if isinstance(model, program.Program) else program.from_exported(model)
             module, remarks = exported.import_program(graph, "ExportedProgram", keeps_whole)
             return Imported(module, EXPORT_FRONTEND, tuple(remarks))
+        calls = {name: call._replace(positional=positional_names(_entry(model, name))) for name, call in calls.items()}
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             return Imported(import_script_module(model, calls), SCRIPT_FRONTEND)
         if capture == "trace":
@@ -61,6 +63,10 @@ def import_model(
         if capture == "export" or dynamic_shapes is not None:
             return _export(model, calls["forward"], dynamic_shapes, keeps_whole)
         return _export_or_script(model, calls, keeps_whole)
+
+
+def _entry(model: Any, name: str) -> Any:
+    return getattr(model, name, None) if isinstance(model, torch.nn.Module) else model
 
 
 def is_captured(model: Any) -> bool:
@@ -150,7 +156,7 @@ def _on_flat_tensors(model: Any, calls: Mapping[str, Call]) -> torch.nn.Module:
 
     def method(name: str, call: Call) -> Any:
         def run(self: Any, *tensors: torch.Tensor) -> Any:
-            args, kwargs, _ = call.with_tensors(tensors)
+            args, kwargs, *_ = call.with_tensors(tensors)
             return _traceable((model if name == "forward" else getattr(model, name))(*args, **kwargs))
 
         return run
@@ -178,5 +184,5 @@ def _export(model: Any, call: Call, dynamic_shapes: Any, keeps_whole: Callable[[
     constants = [tensor for _, tensor in program.held.values()]
     found = _unseen_changes([change for change in changes if not change.is_registered], constants, "export")
     found += size_guards.branch_warnings(program)
-    module, remarks = exported.import_program(program, _name_of(model), keeps_whole, guards)
+    module, remarks = exported.import_program(program, _name_of(model), keeps_whole, guards, call.positional)
     return Imported(module, EXPORT_FRONTEND, (*found, *remarks), is_general=not found)

@@ -9,7 +9,7 @@ import torch
 
 from torchopt._compat.pytorch import pytree
 from torchopt._importers.placeholders import TensorPlaceholder
-from torchopt._importers.structure import arguments_attribute
+from torchopt._importers.structure import argument_attributes
 
 _TENSOR_LIKE = (torch.Tensor, TensorPlaceholder)
 # Made-up dynamic sizes: one that survives five halvings, and one that fits a short table of positions.
@@ -23,14 +23,16 @@ class Call(NamedTuple):
     args: Sequence[Any]
     kwargs: Mapping[str, Any] = {}
     is_flat: bool = False  # the callee takes only the tensors, one by one
+    positional: Sequence[str] = ()  # the names of the parameters that the model takes by position
 
     def tensors(self) -> list[Any]:
         """The tensors and placeholders, depth first. They are the compiled function's arguments."""
         return [leaf for leaf in pytree.tree_leaves(self._tree()) if isinstance(leaf, _TENSOR_LIKE)]
 
-    def structure_attribute(self) -> dict[str, str]:
+    def attributes(self) -> dict[str, Any]:
         leaves, spec = pytree.tree_flatten(self._tree())
-        return arguments_attribute(spec, [isinstance(leaf, _TENSOR_LIKE) for leaf in leaves])
+        constants = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, _TENSOR_LIKE)}
+        return argument_attributes(spec, constants, self.positional)
 
     def map(self, convert: Callable[[Any], Any]) -> Call:
         return Call(*pytree.tree_map_only(_TENSOR_LIKE, convert, self._tree()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -10,9 +9,10 @@ import torch
 
 from torchopt._core.facts import dtypes, types
 from torchopt._core.facts.types import TensorType, Type, container_type, tensor_type
+from torchopt._core.ir import weight_store
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.import_attributes import DEFAULT_DTYPE, OFFSET, REQUIRES_GRAD, STRIDES
-from torchopt._core.ir.literals import builtin_tensor_text, set_aside
+from torchopt._core.ir.literals import builtin_tensor_text
 from torchopt._importers.placeholders import TensorPlaceholder
 from torchopt._importers.refusal import CannotImport
 
@@ -45,17 +45,21 @@ def default_dtype_attribute() -> dict[str, Any]:
 
 
 def elements_attribute(tensor: torch.Tensor, name: str) -> Any:
-    """A copy of the tensor's data in the current context. `name` is what messages and resources call it."""
-    if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
-        kind = "has no data" if tensor.is_meta else "is not a plain dense tensor"
-        raise CannotImport(f"cannot import the tensor `{name}`: it {kind}")
+    """A copy of the tensor's data in the current context. `name` is what messages and resources call it.
+
+    A tensor on the meta device gives a resource without data.
+    """
+    if tensor.is_nested or tensor.is_quantized:
+        raise CannotImport(f"cannot import the tensor `{name}`: it is not a plain dense tensor")
     dtype = dtype_of(tensor)
     type_ = ir.Type.parse(builtin_tensor_text(tensor.shape, dtype.name))
     if tensor.numel() == 0:
         return ir.Attribute.parse(f"dense<> : {type_}")
-    key = re.sub(r"[^\w.]", "_", name if name[:1].isalpha() else f"_{name}", flags=re.ASCII)
-    if reference := set_aside(key, type_, dtype, lambda: _flat(tensor).view(torch.uint8).numpy()):
-        return reference
+    key, store = weight_store.resource_key(name), weight_store.current
+    if tensor.is_meta:
+        return weight_store.new_reference(key, type_)
+    if store and store.takes(dtype, tensor.numel() * tensor.element_size()):
+        return store.borrow(key, type_, lambda: _flat(tensor).view(torch.uint8).numpy())
     flat = _flat(tensor).clone()
     if dtype is dtypes.BOOL:
         return ir.DenseElementsAttr.get(flat.numpy(), type=type_)

@@ -113,8 +113,7 @@ class Total(nn.Module):
 
 @pytest.mark.parametrize("capture", CAPTURES)
 def test_state_and_written_arguments(capture):
-    with pytest.warns(UserWarning, match="argument"):
-        assert_keeps_state(torchopt.compile(Total(), X, capture=capture), Total(), X)
+    assert_keeps_state(torchopt.compile(Total(), X, capture=capture), Total(), X)
     module = torchopt.compile(Total(), X, capture=capture, return_mutated_inputs=True, check_numerics=True)
     assert_same(run_module(module, [X]), [(X[0] + 1) * 2, torch.stack([X[0], X[0] + 1])])
 

@@ -1,4 +1,4 @@
-"""`torchopt.load`, weights in a file, `torch.compile`, and the examples that build on them."""
+"""`torchopt.load`, weights in a file, and the examples that build on them."""
 
 import generate
 import pytest
@@ -69,23 +69,6 @@ def test_wrong_inputs_and_broken_guards_raise():
     for sizes in ((3, 1), (9, 9)):
         with pytest.raises(RuntimeError, match="the program failed"):
             program(*map(torch.ones, sizes))
-
-
-def test_torch_compile_gives_results_and_gradients_at_any_length(thorough):
-    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True) if thorough else nn.Linear(8, 8)
-    compiled = torch.compile(layer, backend="torchopt", dynamic=True)
-    for length in (5, 7):
-        x, seed = torch.randn(2, length, 8, requires_grad=True), torch.randn(2, length, 8)
-        results = [(y := run(x), torch.autograd.grad(y, [x, *layer.parameters()], seed)) for run in (compiled, layer)]
-        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
-
-
-def test_torch_compile_keeps_views_and_raises_our_diagnostic():
-    x = torch.arange(6.0)
-    view, doubled = torch.compile(lambda x: (x[2:], x * 2), backend="torchopt", options={"engine": "reference"})(x)
-    assert view.data_ptr() == x[2:].data_ptr() and torch.equal(doubled, x * 2)
-    with pytest.raises(Exception, match="(?s)eigenvectors.*reproducer"):
-        torch.compile(lambda x: torch.linalg.eigh(x)[1], backend="torchopt")(torch.eye(2))
 
 
 def test_the_training_example_learns():

@@ -33,7 +33,8 @@ def compiles_and_matches(seed, control_flow, hide_sizes, target=None):
         return False
     for inputs, results in zip(runs, expected):
         try:
-            harness.assert_same(harness.execute(module, inputs), [x.contiguous() for x in results])
+            own = harness.execute(module, inputs)[: len(results)]  # written arguments follow
+            harness.assert_same(own, [x.contiguous() for x in results])
         except Exception as error:
             raise AssertionError(f"seed {seed}, flags {inputs[-1]}:\n{source}") from error
     return True

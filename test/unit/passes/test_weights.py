@@ -111,9 +111,9 @@ def test_a_second_run_keeps_what_the_first_moved(file):
 
 def test_modules_can_share_a_file(file):
     first = apply(program(floats(0)), out(file))
-    apply(program(floats(1)), out(file, "append=true"))
-    assert '"0x' in apply(first, back(file))
     apply(program(floats(1)), out(file))
+    assert '"0x' in apply(first, back(file))
+    apply(program(floats(1)), out(file, "append=false"))
     assert "has no tensor named `weight_" in refusal(first, back(file))
     assert '"0x' not in apply(first, back(file, "allow-missing=true"))
 

@@ -91,9 +91,10 @@ def test_a_weight_with_several_readers_is_one_constant():
 
 @pytest.mark.parametrize("target", ["linalg", "stablehlo"])
 def test_each_random_call_draws_for_itself(target):
-    module, _, _ = batch_module([call("rand_like", X)] * 2)
-    run_passes(module, f"torch-legalize{{target={target}}}")
-    assert str(module).count("global_store" if target == "linalg" else "stablehlo.rng") == 2
+    module, inputs, _ = batch_module([call("rand_like", X)] * 2)
+    run_passes(module, backend(target))
+    first, second = execute(module, inputs)
+    assert not (first == second).any()
 
 
 @pytest.mark.parametrize("target", ["linalg", "stablehlo"])

@@ -40,4 +40,5 @@ def assert_keeps_state(module, model, *args):
     """Three calls of the module, each on the state that the last left, give what three calls of the model give."""
     model = copy.deepcopy(model)
     for call in run_calls(module, args, 3):
-        assert_same(call.results, eager_results(model, args))
+        expected = eager_results(model, args)
+        assert_same(call.results[: len(expected)], expected)  # written arguments follow

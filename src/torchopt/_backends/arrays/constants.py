@@ -9,6 +9,7 @@ from torchopt._backends.arrays.emitter import Emitter
 from torchopt._core.facts.dtypes import BOOL
 from torchopt._core.ir import literals
 from torchopt._core.ir.graph import Op
+from torchopt._core.ir.weight_store import reader_of
 
 
 def read_literal(emit: Emitter, literal: Op, attributes: dict[Op, Any]) -> Array | None:
@@ -40,7 +41,8 @@ def _convert(emit: Emitter, literal: Op) -> Any:
     needs_inlining = (type_.dtype is BOOL or not emit.takes_resources) and literals.is_resource(attribute)
     if str(attribute.type) == wanted and not needs_inlining:
         return attribute
-    data = literals.read_bytes(attribute, type_)
+    stays_aside = not needs_inlining and literals.is_resource(attribute) and reader_of(attribute)
+    data = None if stays_aside else literals.read_bytes(attribute, type_)
     if data is None:
         # Only the library can give a resource another type and keep its name, by which its data is found later.
         return attribute if str(attribute.type) == wanted else None

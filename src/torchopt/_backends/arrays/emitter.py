@@ -53,6 +53,8 @@ class Emitter(TargetOps):
         self.facts = Facts(self._is_behind)
         self.subject = ""  # the op that is being lowered, for the messages of assertions
         self.outer: dict[Block, Block] = {}  # for the blocks that are being built, and have no op yet
+        self.assumed: list[tuple[Block, Condition]] = []  # what a function relies on, and the target cannot check
+        self.draws = 0  # the random ops so far
 
     def insert_with(self, builder: Builder) -> None:
         self.builder, block = builder, builder._block
@@ -97,6 +99,8 @@ class Emitter(TargetOps):
             self.emit_assertion(self.array(held, BOOL), message)
         block, checks = self.builder._block, self.builder._created[-1:] if self.has_assertions else ()
         if isinstance(fact, Condition):
+            if block is self._entry and not self.has_assertions:
+                self.assumed.append((block, fact))
             self.facts.learn(fact, None if for_good and block is self._entry else (block, checks))
 
     def decide(self, condition: Condition) -> Array:
@@ -356,7 +360,7 @@ class Emitter(TargetOps):
             return x
         if x.value is None or 0 in shape:
             return self.full(shape, x.splat if x.value is None else 0, x.dtype)
-        return self.emit_reshape(x, shape)
+        return self.emit_reshape(x, shape).counting_to(x.largest)
 
     def permute(self, x: Array, order: Sequence[int]) -> Array:
         shape = [x.shape[dim] for dim in order]
@@ -374,7 +378,11 @@ class Emitter(TargetOps):
                 shape[dim] = have
         if x.value is None or 0 in shape:
             return self.full(shape, x.splat if x.value is None else 0, x.dtype)
-        return x.reshape(shape) if own == shape else self.emit_broadcast(x, shape)
+        return x.reshape(shape) if own == shape else self.emit_broadcast(x, shape).counting_to(x.largest)
+
+    def unbroadcast(self, x: Array) -> Array:
+        """The array that `x` was broadcast from, if the target remembers one."""
+        return x
 
     def narrow(self, x: Array, dim: int, start: Dim, length: Dim, step: Dim = 1) -> Array:
         """`length` elements along `dim`, which are all in range."""
@@ -383,7 +391,7 @@ class Emitter(TargetOps):
         shape = replaced(x.shape, dim, length)
         if x.value is None or 0 in shape:
             return self.full(shape, x.splat if x.value is None else 0, x.dtype)
-        return self.emit_narrow(x, dim, start, length, 1 if length == 1 else step)
+        return self.emit_narrow(x, dim, start, length, 1 if length == 1 else step).counting_to(x.largest)
 
     def concat(self, parts: Sequence[Array], dim: int) -> Array:
         others = [next((n for n in sizes if type(n) is int), sizes[0]) for sizes in zip(*(x.shape for x in parts))]
@@ -466,6 +474,10 @@ class Emitter(TargetOps):
     def as_number(self, x: Array) -> Array:
         """An array of rank 0, in the form in which the target holds a run-time number."""
         return x
+
+    def loop_counter(self, body: Block) -> Array:
+        """The trip that a lowered `torch.prim.Loop` is on."""
+        return self.wrap(body.arguments[0], (), INT64)
 
     def for_a_long_sum(self, x: Array) -> Array:
         """`x`, in the dtype in which to add up more floats in a row than float32 can."""

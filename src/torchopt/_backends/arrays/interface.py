@@ -59,6 +59,10 @@ class TargetOps:
     def emit_convert(self, x: Array, dtype: DType) -> Array:
         raise NotImplementedError
 
+    def bitcast(self, x: Array, dtype: DType) -> Array:
+        """The same bits, as a dtype of the same width."""
+        raise NotImplementedError
+
     def emit_unary(self, kind: str, x: Array) -> Array:
         """`kind` is `not`, or the name of the aten op."""
         raise NotImplementedError

@@ -58,6 +58,11 @@ class ArrayTarget(Target):
         """Declines a tensor that the target cannot hold."""
         raise NotImplementedError
 
+    def _hides(self, dtype: DType) -> bool:
+        is_unsigned = not dtype.signed and not self.emit.keeps_unsigned
+        is_signless = dtype.kind == "int" and (dtype.bits == 8 or is_unsigned)
+        return is_signless or self.emit.stored(dtype) is not dtype
+
     def library_takes(self, op: Op) -> bool:
         return op.name in self.postponed and not complex_ops.splits(op)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.signatures import convert_signatures, entry_points
+from torchopt._backends.arrays.signatures import convert_signatures, entry_points, note_size_checks
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.buffers import needs_copy
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
@@ -48,6 +48,7 @@ class TensorsOnlyTarget(ArrayTarget):
         return self.emit.builder.create(_TO_SCALAR, [held.value], [type_]).result
 
     def finish(self, module: Module, ctx: PassContext) -> None:
+        note_size_checks(self.emit.assumed)
         for function in entry_points(module):
             end = function.regions[0].terminator
             self.emit.insert_with(Rewriter(module, end))

@@ -38,17 +38,16 @@ class Indexing(Movement):
         starts = [self.full(shape, self.extreme(kind, x.dtype), x.dtype), self.full(shape, 0, INT64)]
         return self.generic([(x, range(x.rank))], [(start, kept) for start in starts], body, [dim])[1]
 
-    def checked_index(self, index: Array, size: Array) -> Array:
-        at = index.to(INDEX)
-        self.check(lambda: (at >= 0) & (at < size), "an index is out of range")
-        return at
+    def within(self, index: Array, size: Array) -> Array:
+        """An index that is safe to read at. IREE may run a kernel before the assertion that is in front of it."""
+        return self.element("arith.minui", [index.to(INDEX), size - 1], INDEX)
 
     def take(self, x: Array, dim: int, index: Array) -> Array:
         shape, end, limit = replaced(x.shape, dim, *index.shape), dim + index.rank, self.array(x.shape[dim], INDEX)
 
         def element(at: Array) -> Array:
             before, after = self.position(range(dim)), self.position(range(end, len(shape)))
-            return self.extract(x, [*before, self.checked_index(at, limit), *after])
+            return self.extract(x, [*before, self.within(at, limit), *after])
 
         return self.compute(shape, [(index, range(dim, end))], element)
 
@@ -56,7 +55,7 @@ class Indexing(Movement):
         limit = self.array(x.shape[dim], INDEX)
 
         def element(at: Array) -> Array:
-            return self.extract(x, replaced(self.position(range(x.rank)), dim, self.checked_index(at, limit)))
+            return self.extract(x, replaced(self.position(range(x.rank)), dim, self.within(at, limit)))
 
         return self.compute(index.shape, [(index, range(x.rank))], element)
 
@@ -86,14 +85,7 @@ class Indexing(Movement):
             return new if kind is None else self.binary(kind, new, old)
 
         def destination(position: list[Array]) -> Sequence[Array]:
-            return replaced(position, dim, self.checked_index(self.extract(index, position), limit))
-
-        def coordinate() -> Array:
-            *position, which = self.position(range(x.rank + 1))
-            chosen, *others = destination(position)
-            for other_dim, other in enumerate(others, 1):
-                chosen = which.eq(other_dim).where(other, chosen)
-            return chosen.to(INT32)
+            return replaced(position, dim, self.within(self.extract(index, position), limit))
 
         def step(flat: Array, result: Array) -> Array:
             position = self._unravel(flat, index.shape)
@@ -105,24 +97,29 @@ class Indexing(Movement):
         if not self.use_tm_tensor:
             return self.count(index.numel, [x], step)[0]
         block = self.body([x.dtype] * 2, "tm_tensor.yield", combine)[0]
-        line = self.broadcasts.get(index.value)
-        is_line = (
-            line is not None
-            and line.rank >= x.rank - dim
-            and line.numel == line.shape[dim - x.rank] == index.shape[dim]
+        # Where the index does not vary behind `dim`, whole slices move, and so it has fewer coordinates.
+        source = self.broadcasts.get(index.value)
+        is_constant_behind = source is not None and all(
+            n == 1 for n in source.shape[max(source.rank - x.rank + dim + 1, 0) :]
         )
-        if line is not None and is_line and replaced(index.shape, dim) == replaced(x.shape, dim):  # whole slices move
-            rows = self.map(lambda at: self.checked_index(at, limit).to(INT32), line.reshape([index.shape[dim], 1]))
-            # IREE needs each slice to have the rank of the tensor.
-            slices = updates.move(dim, 0).reshape([index.shape[dim], 1, *replaced(x.shape, dim)])
-            slices = in_memory(slices, rows.squeeze(1).along(0, slices.rank))
-            return self._scatter(slices, rows, x.move(dim, 0), [0], block).move(0, dim)
-        coordinates = self.compute([*index.shape, x.rank], [], coordinate).reshape([index.numel, x.rank])
-        return self._scatter(in_memory(updates, index).reshape([index.numel]), coordinates, x, range(x.rank), block)
+        if source is not None and is_constant_behind and index.shape[dim + 1 :] == x.shape[dim + 1 :]:
+            leading = source.reshape(source.shape[: max(source.rank - x.rank + dim + 1, 0)])
+            index = leading.broadcast(index.shape[: dim + 1])
+        depth, behind = index.rank, x.shape[index.rank :]
 
-    def _scatter(self, updates: Array, coordinates: Array, x: Array, dims: Sequence[int], block: Any) -> Array:
-        attributes = {"dimension_map": mixed_array(dims), "unique_indices": False}
-        return self._tm_tensor("scatter", [updates, coordinates], [apart_from(updates, x)], block, **attributes)[0]
+        def coordinate() -> Array:
+            *position, which = self.position(range(depth + 1))
+            chosen, *others = destination(position)
+            for other_dim, other in enumerate(others, 1):
+                chosen = which.eq(other_dim).where(other, chosen)
+            return chosen.to(INT32)
+
+        coordinates = self.compute([*index.shape, depth], [], coordinate).reshape([index.numel, depth])
+        updates = in_memory(updates, index.reshape([*index.shape, *[1] * len(behind)]))
+        # IREE needs each slice to have the rank of the tensor.
+        slices = updates.reshape([index.numel, *[1] * depth, *behind] if behind else [index.numel])
+        attributes = {"dimension_map": mixed_array(range(depth)), "unique_indices": False}
+        return self._tm_tensor("scatter", [slices, coordinates], [apart_from(slices, x)], block, **attributes)[0]
 
     def _unravel(self, flat: Array, shape: Sequence[Dim]) -> list[Array]:
         position = []

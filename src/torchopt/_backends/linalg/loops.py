@@ -146,6 +146,10 @@ class Loops(Scalars):
         created = self.builder.create(name, values, list(map(self._type_of, carried)), None, blocks)
         return [self.wrap(value, x.shape, x.dtype) for value, x in zip(created.results, carried)]
 
+    def loop_counter(self, body: Block) -> Array:
+        counter = body.arguments[0]
+        return Array(self, counter, (), INDEX if counter.type is scalar_type(INDEX) else INT64)
+
     def count(self, trips: Dim, initial: Sequence[Array], step: Any) -> list[Array]:
         bounds = [self.scalar(bound, INDEX) for bound in (0, trips, 1)]
         return self._carrying("scf.for", bounds, initial, self.body([INDEX, *initial], "scf.yield", step)[0])
@@ -183,11 +187,16 @@ class Loops(Scalars):
         """The tensor, or the list of them, whose elements `function` computes from an element of each input."""
         tensors = [pair for pair in inputs if pair[0].value is not None and not is_scalar(pair[0])]
         returned: list[Any] = []
+        checks: dict[str, Array] = {}
 
-        def body(*elements: Array) -> Any:
+        def body(*elements: Array) -> list[Array]:
             given = {id(pair): element for pair, element in zip(tensors, elements)}
-            returned.append(function(*(given.get(id(pair)) or self.extract(pair[0], []) for pair in inputs)))
-            return returned[0]
+            outer, self.kernel_checks = self.kernel_checks, checks
+            try:
+                returned.append(function(*(given.get(id(pair)) or self.extract(pair[0], []) for pair in inputs)))
+            finally:
+                self.kernel_checks = outer
+            return [*(returned if type(returned[0]) is Array else returned[0]), *checks.values()]
 
         block, results = self.body([x.dtype for x, _ in tensors], "linalg.yield", body)
         loops = list(range(len(shape)))
@@ -206,7 +215,10 @@ class Loops(Scalars):
             for x in results:
                 block.add_argument(scalar_type(x.dtype))
             found = self._generic(tensors, [(self.empty(shape, x.dtype), loops) for x in results], block, ())
-        return found[0] if type(returned[0]) is Array else found
+        count = len(found) - len(checks)
+        for message, holds in zip(checks, found[count:]):
+            self.emit_assertion(holds, message)
+        return found[0] if type(returned[0]) is Array else found[:count]
 
     def position(self, loops: Iterable[int]) -> list[Array]:
         """Inside a structured op, how far each of these loops has come."""
@@ -288,6 +300,9 @@ class Loops(Scalars):
         result = self.compute(shape, [self.spread(x, shape)], lambda value: value)
         self.broadcasts[result.value] = x
         return result
+
+    def unbroadcast(self, x: Array) -> Array:
+        return self.broadcasts.get(x.value, x) if x.is_static else x  # a dynamic size may leave no element
 
     def emit_iota(self, length: Dim, dtype: DType) -> Array:
         return self.compute([length], [], lambda: self.position([0])[0].to(dtype))

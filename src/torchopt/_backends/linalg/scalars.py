@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from torchopt._backends import iree_math
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter, widened
 from torchopt._backends.arrays.erf import erf
@@ -70,6 +71,8 @@ class Scalars(Emitter):
     has_dynamic_windows = True
     has_dynamic_padding = True
     has_assertions = True
+    # While a kernel is built, what it must check, by message. IREE drops an assertion inside one.
+    kernel_checks: dict[str, Array] | None = None
 
     def scalar(self, x: Any, dtype: DType | None = None) -> Value:
         """The builtin scalar of an array of rank 0, or of a number or `Size` in `dtype`."""
@@ -102,6 +105,10 @@ class Scalars(Emitter):
         return x if is_scalar(x) else self.extract(x, []).counting_to(x.largest)
 
     def emit_assertion(self, condition: Array, message: str) -> None:
+        if self.kernel_checks is not None:
+            earlier = self.kernel_checks.get(message)
+            self.kernel_checks[message] = condition if earlier is None else earlier & condition
+            return
         if not is_scalar(condition):
             condition = self.reduce("min", condition, range(condition.rank), keep=False)
         self.builder.create("cf.assert", [self.scalar(condition)], (), {"msg": message})
@@ -117,6 +124,8 @@ class Scalars(Emitter):
         if source.is_float and dtype.is_float:
             if FLOAT32 not in (source, dtype):
                 return x.to(FLOAT32).to(dtype)
+            if source is dtypes.BFLOAT16:
+                return iree_math.from_bfloat16(x)
             return self.element("arith.extf" if dtype.bits > source.bits else "arith.truncf", [x], dtype)
         if source.is_float:  # through i64, so that a value out of range wraps as it does in PyTorch
             x = x.to(widened(source))
@@ -128,6 +137,9 @@ class Scalars(Emitter):
             return Array(self, x.value, (), dtype)
         extend = "arith.extsi" if source.signed else "arith.extui"
         return self.element(extend if dtype.bits > source.bits else "arith.trunci", [x], dtype)
+
+    def bitcast(self, x: Array, dtype: DType) -> Array:
+        return self.element("arith.bitcast", [x], dtype)
 
     def _cast_index(self, x: Array, dtype: DType) -> Array:
         if INT64 not in (x.dtype, dtype):
@@ -149,7 +161,10 @@ class Scalars(Emitter):
         wide = x.to(widened(x.dtype))
         if kind in ("reciprocal", "sigmoid"):
             return (1 / (wide if kind == "reciprocal" else (-wide).apply("exp") + 1)).to(x.dtype)
-        return self.element(_ON_FLOATS.get(kind, "math." + kind), [wide], wide.dtype).to(x.dtype)
+        return iree_math.unary(kind, wide, self._function).to(x.dtype)
+
+    def _function(self, kind: str, x: Array) -> Array:
+        return self.element(_ON_FLOATS.get(kind, "math." + kind), [x], x.dtype)
 
     def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
         if not (is_scalar(a) and is_scalar(b)):
@@ -159,10 +174,14 @@ class Scalars(Emitter):
             return self.binary(kind, a.to(wide), b.to(wide)).to(dtype)
         if kind == "pow" and dtype.is_integral:
             return self._integer_power(a, b)
+        if kind in ("pow", "atan2") and dtype.is_float:
+            function = iree_math.power if kind == "pow" else iree_math.arctangent
+            return function(a, b, partial(self._arithmetic, kind))
         if kind in ("shl", "shr"):
             return self._shift(kind, a, b)
         if kind in ("div", "rem", "floordiv") and dtype.is_integral and dtype is not INDEX:
             self.check(lambda: b.ne(0), "an integer is divided by zero")
+            b = b.eq(0).where(1, b)  # in a kernel, the check comes afterwards
             if dtype.signed and b.splat in (None, -1):  # the smallest integer over -1 traps, where its negation wraps
                 flips = b.eq(-1)
                 a, b = flips.where(-a, a), flips.where(1, b) if b.value else self.array(1, dtype)

@@ -12,6 +12,7 @@ from torchopt._backends.buffers import needs_copy
 from torchopt._backends.builtin import from_builtin, to_builtin
 from torchopt._backends.linalg import control_flow
 from torchopt._backends.linalg.constants import constant_data
+from torchopt._backends.linalg.iree_control_flow import separate_paths
 from torchopt._backends.linalg.natives import lowers
 from torchopt._backends.linalg.options import LinalgOptions
 from torchopt._backends.linalg.windows import LinalgEmitter
@@ -81,6 +82,7 @@ class LinalgTarget(ArrayTarget):
             end.set_operands(
                 [self.bind(self.emit.copy(self.read(x)), x.type) if needs_copy(x) else x for x in end.operands]
             )
+        separate_paths(module, self.emit)
         # The graph does not mirror a declaration, or a function of several blocks.
         is_mirrored = all(op.native is None for op in module.root.regions[0])
         if is_mirrored:

@@ -27,7 +27,13 @@ _PRODUCT_MAPS = [
 
 
 def _multiply_add(a: Array, b: Array, total: Array) -> Array:
-    return total + a.to(total.dtype) * b.to(total.dtype)
+    return total + _extended(a, total.dtype) * _extended(b, total.dtype)
+
+
+def _extended(x: Array, dtype: DType) -> Array:
+    """With the op that the definitions of the named ops have."""
+    assert isinstance(x.emitter, LinalgEmitter)
+    return x.emitter.element("arith.extf", [x], dtype) if x.dtype.is_float and x.dtype is not dtype else x.to(dtype)
 
 
 def _attributes(window: Window) -> dict[str, Any]:

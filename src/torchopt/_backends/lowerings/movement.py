@@ -50,7 +50,9 @@ def _arange(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Array:
     elif site.dtype is not FLOAT64 and _is_exact_in_f32(start, step, length):
         dtype = FLOAT32
     counts = emit.iota(length, INT32 if dtype.is_float else dtype)
-    return emit.map(lambda count: (count.to(dtype) * step + start).to(site.dtype), counts)
+    result = emit.map(lambda count: (count.to(dtype) * step + start).to(site.dtype), counts)
+    is_counting = site.dtype is INT64 and all(type(number) is int and number >= 0 for number in (start, step, length))
+    return result.counting_to(start + (length - 1) * step) if is_counting and length else result
 
 
 def _is_exact_in_f32(start: Any, step: Any, length: Dim) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
@@ -11,7 +12,8 @@ from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Site, axis, known, lowers
 from torchopt._core.facts.dtypes import BOOL, INT32, INT64
 from torchopt._core.facts.shapes import replaced
-from torchopt._core.facts.sizes import product
+from torchopt._core.facts.sizes import Dim, product
+from torchopt._core.ir.graph import Value
 from torchopt._core.ir.import_attributes import MAY_BE_EMPTY
 from torchopt._core.rewrite.decompositions import Declined
 
@@ -76,7 +78,11 @@ def _position_along(kind: str, x: Array, dim: int) -> Array:
     _expect_elements(x, [dim])
     if x.shape[dim] == 1 or x.value is None:
         return x.emitter.full(replaced(x.shape, dim), 0, INT64)
-    return x.emitter.position_of(kind, x.to(INT32) if x.dtype is BOOL else x, dim)
+    return x.emitter.position_of(kind, x.to(INT32) if x.dtype is BOOL else x, dim).counting_to(_last(x, dim))
+
+
+def _last(x: Array, dim: int) -> int | None:
+    return size - 1 if isinstance(size := x.shape[dim], int) else None
 
 
 @lowers("cumsum", "add")
@@ -97,7 +103,7 @@ def _sort(site: Site, x: Array, dim: Any, descending: bool) -> Sequence[Array]:
     if not x.rank or x.shape[dim] == 1:
         return x, site.emit.full(x.shape, 0, INT64)
     values, indices = site.emit.sort(x.to(INT32) if x.dtype is BOOL else x, dim, known(descending, "the direction"))
-    return values.to(x.dtype), indices.to(INT64)
+    return values.to(x.dtype), indices.to(INT64).counting_to(_last(x, dim))
 
 
 @lowers("sort.stable")
@@ -105,19 +111,42 @@ def _sort_stably(site: Site, x: Array, stable: Any, dim: Any, descending: bool) 
     return _sort(site, x, dim, descending)
 
 
+def expect_in_range(site: Site, operand: Value, index: Array, lowest: Dim, end: Dim) -> None:
+    """Proves that `index`, the array of `operand`, lies in the range. Else it is checked apart from its use."""
+    emit = site.emit
+    if not emit.has_assertions or index.is_empty:
+        return
+    limits = None if index.largest is None else (0, index.largest)
+    if index.value is None:
+        limits = index.splat, index.splat
+    elif (values := emit.builder.values_of(operand)) is not None:
+        limits = min(values), max(values)
+    if not (limits and emit.holds("ge", limits[0], lowest) and emit.holds("lt", limits[1], end)):
+        low, high = emit.array(lowest, INT64), emit.array(end, INT64)
+        inside = partial(emit.map, lambda at: (at.to(INT64) >= low) & (at.to(INT64) < high), emit.unbroadcast(index))
+        emit.check(inside, "an index is out of range")
+
+
+def _expect_along(site: Site, at: int, index: Array, x: Array, dim: Any) -> None:
+    expect_in_range(site, site.op.operands[at], index, 0, x.shape[axis(dim, x.rank)] if x.rank else 1)
+
+
 @lowers("index_select")
 def _index_select(site: Site, x: Array, dim: Any, index: Array) -> Array:
+    _expect_along(site, 2, index, x, dim)
     return site.emit.take(x, axis(dim, x.rank), _at_least_1d(index)) if x.rank else x
 
 
 @lowers("embedding")
 def _embedding(site: Site, table: Array, index: Array, *_: Any) -> Array:
+    _expect_along(site, 1, index, table, 0)
     return site.emit.take(table, 0, index)
 
 
 @lowers("gather")
 def _gather(site: Site, x: Array, dim: Any, index: Array, *_: Any) -> Array:
     _expect_within(index, x, axis(dim, x.rank))
+    _expect_along(site, 2, index, x, dim)
     return site.emit.gather(_at_least_1d(x), axis(dim, x.rank), _at_least_1d(index)).reshape(index.shape)
 
 
@@ -136,6 +165,7 @@ def _scatter(kind: str | None, site: Site, x: Array, dim: Any, index: Array, sou
         return x
     _expect_within(index, x, axis(dim, x.rank))
     _expect_within(index, source, None)
+    _expect_along(site, 2, index, x, dim)
     index, source = _at_least_1d(index), _at_least_1d(source)
     for at, size in enumerate(index.shape):
         source = source.narrow(at, 0, size)

@@ -6,19 +6,13 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Lowerings, Site
+from torchopt._backends.lowerings import random_numbers
 from torchopt._backends.lowerings.elementwise import signbit
-from torchopt._backends.stablehlo.emitter import BasicOps
 from torchopt._core.facts.dtypes import BOOL, dtype_named
 from torchopt._core.facts.sizes import broadcast_shapes
-from torchopt._core.ir.graph import Attr
 from torchopt._core.rewrite.decompositions import Declined
 
-lowers = Lowerings()
-
-
-def _emitter(site: Site) -> BasicOps:
-    assert isinstance(site.emit, BasicOps)
-    return site.emit
+lowers = Lowerings(random_numbers.lowers)
 
 
 @lowers("real", "real")
@@ -52,14 +46,3 @@ def _signbit(site: Site, x: Array) -> Array:
     if x.dtype.is_float and x.value is not None:
         x = site.emit.op("stablehlo.bitcast_convert", [x], x.shape, dtype_named(f"si{x.dtype.bits}"))
     return signbit(site, x)
-
-
-@lowers("uniform")
-def _uniform(site: Site, x: Array, low: Any, high: Any, generator: Any) -> Array:
-    if generator is not None:
-        raise Declined("StableHLO has no counterpart of a torch.Generator")
-    emit = _emitter(site)
-    operands = [emit.array(low, x.dtype), emit.array(high, x.dtype), emit.vector(x.shape)]
-    return emit.op(
-        "stablehlo.rng", operands, x.shape, x.dtype, {"rng_distribution": Attr("#stablehlo<rng_distribution UNIFORM>")}
-    )

@@ -16,3 +16,6 @@ IN_RANGE = "torchopt.in_range"  # on integer arithmetic of our own, which cannot
 
 
 RESULT_STEPS = "torchopt.result_step"  # on a function with integer kernels: the largest scale among its results
+
+# On the module: for each weight that it only names, its `names` in a checkpoint, its `dtype` and its `digest`.
+WEIGHTS = "torchopt.weights"

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from torchopt._core.facts import dtypes
 from torchopt._core.facts.dtypes import DType
 from torchopt._core.facts.types import TensorType
+from torchopt._core.ir import weight_store
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import Attr, Op, Operand, Value
 
@@ -32,32 +33,6 @@ _FLOAT8 = {
 _READABLE = {*_STRUCT_CODES, dtypes.BFLOAT16.name, *(dtype.name for dtype in _FLOAT8)}
 # Bytecode hands over a blob of this size or more as one chunk that no other chunk can be mistaken for.
 _LARGE_BLOB = 1 << 16
-
-
-class Aside(NamedTuple):
-    """Weights that a compilation keeps out of the IR. A forked worker inherits them."""
-
-    readers: dict[str, Callable[[], Any]]  # by the name of the resource; each gives an array of bytes
-    smallest: int
-    for_good: bool  # they go to a file, so no pass is to bring them in
-
-
-aside: Aside | None = None
-
-
-def set_aside(name: str, type_: Any, dtype: DType, read: Callable[[], Any]) -> Any:
-    """A resource that only names the data, or None if the data belongs in the IR."""
-    if aside is None or dtype is dtypes.BOOL or not (dtype.is_float or aside.for_good):
-        return None
-    if math.prod(type_.shape) * dtype.bits < 8 * aside.smallest:
-        return None
-    attribute = ir.Attribute.parse(f"dense_resource<{name}> : {type_}")
-    aside.readers[_resource_name(attribute)] = read
-    return attribute
-
-
-def _resource_name(attribute: Any) -> str:
-    return str(attribute)[len("dense_resource<") :].partition(">")[0]
 
 
 def literal_op(operand: Operand) -> Op | None:
@@ -119,7 +94,7 @@ def read_bytes(attribute: Any, type_: TensorType) -> bytes | None:
         return _dense_bytes(attribute, type_)
     if not is_resource(attribute):
         return None
-    if aside and not aside.for_good and (read := aside.readers.get(_resource_name(attribute))):
+    if read := weight_store.reader_of(attribute):
         return bytes(read())
     size = (type_.numel or 0) * max(type_.dtype.bits // 8, 1)
     holder = _holder(attribute)
@@ -151,32 +126,32 @@ def read_array(attribute: Any, type_: TensorType) -> np.ndarray | None:
     dtype = type_.dtype
     if dtype.name not in _STRUCT_CODES and dtype not in (dtypes.BFLOAT16, dtypes.COMPLEX64, dtypes.COMPLEX128):
         return None
-    data = read_bytes(attribute, type_)
+    read = weight_store.reader_of(attribute) if is_resource(attribute) else None
+    data = read() if read else read_bytes(attribute, type_)
     if data is None:
         return None
     if dtype is dtypes.BFLOAT16:
-        flat = (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
+        flat = np.left_shift(np.frombuffer(data, np.uint16), 16, dtype=np.uint32).view(np.float32)
     else:
         flat = np.frombuffer(data, dtype.torch_name)
-    shape = [size or 0 for size in type_.shape]
+    shape, flat.flags.writeable = [size or 0 for size in type_.shape], False
     return np.broadcast_to(flat.reshape(()), shape) if flat.size == 1 else flat.reshape(shape)
 
 
-def array_attribute(array: np.ndarray, dtype: DType, context: Any) -> Any:
-    """A dense attribute with the array's values, converted to `dtype`."""
+def array_attribute(array: np.ndarray, dtype: DType, context: Any, name: str) -> Any:
+    """An attribute with the array's values, converted to `dtype`. `name` is for a weight that is kept aside."""
+    import ml_dtypes
     import numpy as np
 
-    if dtype is dtypes.BFLOAT16:
-        floats = np.array(array, np.float32, order="C")
-        bits = floats.view(np.uint32).astype(np.uint64)
-        stored = np.where(np.isnan(floats), 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.uint16)
-    else:
-        stored = np.array(array, dtype.torch_name, order="C")
+    stored = np.asarray(array, getattr(ml_dtypes, dtype.torch_name, dtype.torch_name), order="C").reshape(-1)
     with context, ir.Location.unknown():
         type_ = ir.Type.parse(builtin_tensor_text(array.shape, dtype.name))
         if stored.size == 0:
             return ir.Attribute.parse(f"dense<> : {type_}")
-        return ir.DenseElementsAttr.get(stored.reshape(-1), type=type_)
+        data = stored if dtype is dtypes.BOOL else stored.view(np.uint8)
+        if weight_store.current and weight_store.current.takes(dtype, data.size):
+            return weight_store.current.keep(name, type_, data)
+        return ir.DenseElementsAttr.get(data, type=type_)
 
 
 def bytes_attribute(data: bytes, type_text: str, context: Any) -> Any:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from torchopt._core.facts.dtypes import BY_NAME, DType
 from torchopt._core.facts.types import tensor_type
-from torchopt._core.ir import literals
+from torchopt._core.ir import literals, weight_store
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import Attr
+from torchopt._core.ir.import_attributes import WEIGHTS
 from torchopt._core.ir.module import Module
+from torchopt._core.safetensors import Layout, WantedWeight
 
+_ELIDED = "__elided__"
 _DATA_ATTRIBUTES = {
     "torch.vtensor.literal": "value", "torch.tensor.literal": "value", "arith.constant": "value",
     "stablehlo.constant": "value", "tosa.const": "values",
@@ -32,10 +36,20 @@ class StoredTensor:
     @property
     def resource_name(self) -> str | None:
         """The name in `dense_resource<...>`, or None for data that is written in place."""
-        if not literals.is_resource(self.attribute):
-            return None
-        name = str(self.attribute).removeprefix("dense_resource<").rpartition("> : tensor<")[0]
-        return ir.Attribute.parse(name, self.attribute.context).value if name.startswith('"') else name
+        return weight_store.resource_name(self.attribute) if literals.is_resource(self.attribute) else None
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.of(self.dtype, self.shape)
+
+    @property
+    def is_absent(self) -> bool:
+        """True if the IR only names it. This costs a copy of the data, if there is any."""
+        return self.resource_name is not None and not self.is_elided and self.read() is None
+
+    @property
+    def is_elided(self) -> bool:
+        return (self.resource_name or "").startswith(_ELIDED)
 
     def read(self) -> bytes | None:
         """A copy of the data, or None if the IR does not have it."""
@@ -51,16 +65,27 @@ class StoredTensor:
                     ir.DenseResourceElementsAttr.get_from_buffer(data, resource_name, type_, self.element_bytes)
                 )
 
+    def refer_to(self, name: str) -> str:
+        """Leaves only a name in the IR, which gets a suffix if it is taken. Returns that name."""
+        self.replace(weight_store.new_reference(name, self.attribute.type))
+        return str(self.resource_name)
+
     def replace(self, attribute: Any) -> None:
         self.attribute = attribute
         for op in self.ops:
             op.attributes[_DATA_ATTRIBUTES[op.name]] = attribute
 
 
-def new_reference(name: str, like: StoredTensor) -> StoredTensor:
-    """A resource without data. Its name gets a suffix if this one is taken."""
-    attribute = ir.Attribute.parse(f"dense_resource<{name}> : {like.attribute.type}", like.attribute.context)
-    return StoredTensor(attribute, like.dtype)
+def wanted_weights(absent: Iterable[StoredTensor], attributes: Any) -> dict[str, WantedWeight]:
+    """What a file must have for these tensors, by the names of their resources. `attributes` are the module's."""
+    notes, wanted = attributes[WEIGHTS] if WEIGHTS in attributes else {}, {}  # noqa: SIM401
+    for tensor in absent:
+        key = str(tensor.resource_name)
+        note = notes[key] if key in notes else {}  # noqa: SIM401
+        names = [name.value for name in note["names"]] if "names" in note else [key]
+        dtype, digest = (note[field].value if field in note else "" for field in ("dtype", "digest"))
+        wanted[key] = WantedWeight(tensor.layout, names, dtype, digest)
+    return wanted
 
 
 def stored_tensors(module: Module) -> list[StoredTensor]:

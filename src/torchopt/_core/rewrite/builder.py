@@ -102,10 +102,13 @@ class Builder:
             return Tensor(self, operand) if type(operand.type) is TensorType else Scalar(self, operand)
         return [self.wrap(item) for item in operand] if isinstance(operand, list) else operand
 
-    def constant(self, values: Any, dtype: DType, shape: Sequence[int] | None = None) -> Tensor:
-        """A literal from a number (rank 0, or a splat of `shape`), a flat list, or a numpy array."""
+    def constant(self, values: Any, dtype: DType, shape: Sequence[int] | None = None, name: str = "constant") -> Tensor:
+        """A literal from a number (rank 0, or a splat of `shape`), a flat list, or a numpy array.
+
+        `name` is what a weights file calls a large one.
+        """
         if hasattr(values, "ndim"):
-            shape, attribute = values.shape, literals.array_attribute(values, dtype, self._context)
+            shape, attribute = values.shape, literals.array_attribute(values, dtype, self._context, name)
         else:
             flat = list(values) if isinstance(values, list | tuple | range) else None
             shape = shape if shape is not None else () if flat is None else (len(flat),)

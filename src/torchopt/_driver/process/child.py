@@ -125,7 +125,7 @@ def wait_for_any(children: Sequence[Child], timeout: float | None) -> None:
     poller.poll(None if timeout is None else timeout * 1000)
 
 
-def write_all(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
     view = memoryview(data)
     while view:
         try:

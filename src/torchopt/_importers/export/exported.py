@@ -14,29 +14,39 @@ from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._core.facts.types import parse_type
 from torchopt._core.ir.bindings import ir, new_context
 from torchopt._core.ir.graph import Block, Op, Operand, Value
-from torchopt._core.ir.import_attributes import EXACT_TYPES
+from torchopt._core.ir.import_attributes import EXACT_TYPES, WEIGHTS
+from torchopt._core.ir.signature_attributes import INITIAL_STATE, STATE
 from torchopt._core.ir.writer import write_module
+from torchopt._core.safetensors import Layout
 from torchopt._importers import tensors
 from torchopt._importers.export.four_bit_weights import import_packed, is_four_bit_weight
 from torchopt._importers.export.fx_memory import needs_memory, written_inputs
 from torchopt._importers.export.fx_nodes import NodeImporter
 from torchopt._importers.export.program import Program
 from torchopt._importers.export.size_guards import Guard, GuardImporter
-from torchopt._importers.structure import arguments_attribute, results_attribute
+from torchopt._importers.structure import argument_attributes, results_attribute
 from torchopt._importers.verification import verified
 
 
 def import_program(
-    program: Program, name: str, keeps_whole: Callable[[str], bool], guards: Sequence[Guard] = ()
+    program: Program,
+    name: str,
+    keeps_whole: Callable[[str], bool],
+    guards: Sequence[Guard] = (),
+    positional: Sequence[str] | None = None,
 ) -> tuple[Any, list[Diagnostic]]:
-    """The native module, and what there is to say about it. `keeps_whole` names the custom ops not to trace."""
+    """The native module, and what there is to say about it. `keeps_whole` names the custom ops not to trace.
+
+    `positional` names the model's positional parameters, of which the program knows only those that were given.
+    """
     with new_context() as context, ir.Location.unknown():
         importer, top = _ProgramImporter(program, keeps_whole), Block()
-        top.insert(importer.forward(guards))
+        top.insert(importer.forward(guards, program.argument_names if positional is None else positional))
         if importer.state:
             top.insert(importer.initial_state())
         attributes = {"torch.debug_module_name": name, **tensors.default_dtype_attribute()}
         attributes |= {EXACT_TYPES: True} if importer.nodes.has_been_mutable else {}
+        attributes |= {WEIGHTS: importer.absent_weights()} if importer.nodes.absent else {}
         module = write_module(Op("builtin.module", [], (), None, attributes, [top]), context)
         return verified(module), importer.nodes.remarks
 
@@ -59,7 +69,7 @@ class _ProgramImporter:
                 if tensors.overlapping({name: tensor, other: overlapped}):
                     raise tensors.refuse_written_overlap(name, other)
 
-    def forward(self, guards: Sequence[Guard]) -> Op:
+    def forward(self, guards: Sequence[Guard], positional: Sequence[str]) -> Op:
         program, nodes, body = self.program, self.nodes, self.nodes.block
         arguments = {node: self.argument(node) for node in program.arguments if node not in program.constants}
         state = {key: body.add_argument(tensors.type_for(tensor)) for key, (_, tensor) in self.state.items()}
@@ -81,11 +91,12 @@ class _ProgramImporter:
         nodes.create("func.return", list(map(nodes.as_value, returned)), ())
         self.start_with_guards(arguments, guards)
         attributes: dict[str, Any] = {"sym_name": "forward"}
-        attributes |= arguments_attribute(program.in_spec, [node in arguments for node in program.arguments])
+        constants = {at: program.constants[node] for at, node in enumerate(program.arguments) if node not in arguments}
+        attributes |= argument_attributes(program.in_spec, constants, positional)
         if program.out_spec is not None:
             attributes |= results_attribute(program.out_spec, [x is not None for x in results])
         if self.state:
-            attributes["torchopt.state"] = [name for name, _ in self.state.values()]
+            attributes[STATE] = [name for name, _ in self.state.values()]
         return Op("func.func", [], (), self.loc, attributes, [body])
 
     def argument(self, node: Node) -> Value:
@@ -112,8 +123,18 @@ class _ProgramImporter:
             self.shared[key] = self.nodes.tensor(tensor, name)
         return self.shared[key]
 
+    def absent_weights(self) -> dict[str, Any]:
+        """How a checkpoint has each tensor that is on the meta device."""
+        names: dict[int, list[str]] = {}
+        for name, tensor in self.program.held.values():
+            names.setdefault(id(tensor), []).append(name)
+        return {
+            key: {"names": names.get(id(tensor), [key]), "dtype": Layout.of(tensors.dtype_of(tensor), ()).dtype}
+            for key, tensor in self.nodes.absent.items()
+        }
+
     def initial_state(self) -> Op:
         nodes = self.nodes
         nodes.block, nodes.loc = Block(), self.loc
         nodes.create("func.return", [nodes.literal(tensor, name) for name, tensor in self.state.values()], ())
-        return Op("func.func", [], (), self.loc, {"sym_name": "initial_state"}, [nodes.block])
+        return Op("func.func", [], (), self.loc, {"sym_name": INITIAL_STATE}, [nodes.block])

@@ -20,6 +20,7 @@ from torchopt._core.facts.schemas import find_schema
 from torchopt._core.facts.types import TensorType, Type, parse_type, tensor_type
 from torchopt._core.ir.graph import Block, Device, Location, Op, Operand, TypedList, Value, type_of
 from torchopt._core.ir.literals import LITERAL
+from torchopt._core.ir.weight_store import resource_name
 from torchopt._importers.export import fx_control_flow, fx_scalars
 from torchopt._importers.export.fx_memory import WRITE_NOTHING, arguments_of, needs_memory, op_name
 from torchopt._importers.export.program import attribute_of, stack_of
@@ -61,6 +62,7 @@ class NodeImporter:
         self.loc: Location = None
         self.values: dict[Node, Any] = {}
         self.remarks: list[Diagnostic] = []
+        self.absent: dict[str, torch.Tensor] = {}  # those on the meta device, by the names of their resources
         self.locations: dict[str | None, Location] = {}
 
     def import_graph(self, graph: Graph, arguments: Sequence[Any]) -> list[Operand]:
@@ -268,7 +270,10 @@ class NodeImporter:
     def literal(self, tensor: torch.Tensor, name: str) -> Value:
         if tensor.layout is not torch.strided:
             self.remark_on_sparse(f"the sparse tensor `{name}`")
-        return self.create(LITERAL, [], [type_of_example(tensor)], {"value": elements_attribute(tensor, name)}).result
+        data = elements_attribute(tensor, name)
+        if tensor.is_meta and tensor.numel():
+            self.absent[resource_name(data)] = tensor
+        return self.create(LITERAL, [], [type_of_example(tensor)], {"value": data}).result
 
     def tensor(self, tensor: torch.Tensor, name: str) -> Operand:
         if not isinstance(tensor, torch.Tensor):
@@ -283,7 +288,7 @@ class NodeImporter:
         if isinstance(value, complex):
             return self.emit("aten.Complex.float_float", [value.real, value.imag], "number")
         if isinstance(value, torch.device):
-            return Device(str(value))
+            return Device("cpu" if value.type == "meta" else str(value))
         if isinstance(value, torch.dtype | torch.layout | torch.memory_format) and value in _ENUMS:
             return _ENUMS[value]
         if isinstance(value, torch.dtype):

@@ -16,6 +16,7 @@ from torchopt._core.facts.types import tensor_type
 from torchopt._core.ir.bindings import ir, new_context
 from torchopt._core.ir.graph import Block, Op, Value
 from torchopt._core.ir.onnx_form import OPSET, OPSETS
+from torchopt._core.ir.signature_attributes import PARAMETERS, RESULT_NAMES
 from torchopt._core.ir.writer import write_module
 from torchopt._importers.onnx.protos import BadModel, GraphReader, Scope, dtype_of, opsets_of
 
@@ -44,6 +45,10 @@ def import_onnx(source: Any, shapes: Sequence[Shape] = (), dims: Mapping[str, in
             domain: ir.IntegerAttr.get(signed, version) for domain, version in ({"": OLDEST_OPSET} | opsets).items()
         }
         attributes = {"sym_name": "forward", OPSET: versions.pop(""), **({OPSETS: versions} if versions else {})}
+        attributes[PARAMETERS] = [name for name, value in scope.items() if value in body.arguments][
+            : len(body.arguments)
+        ]
+        attributes[RESULT_NAMES] = [output.name for output in model.graph.output]
         top = Block()
         top.insert(Op("func.func", [], (), None, attributes, [body]))
         return write_module(Op("builtin.module", [], (), None, None, [top]), context)

@@ -136,13 +136,13 @@ class _ProgramImporter:
             bounds.append({"torch.type_bound": Attr(tensors.type_for(tensor).text)})
             return out.block.add_argument(TENSOR)
 
-        args, kwargs, _ = (Call(call.tensors()) if call.is_flat else call).map(to_argument)
+        args, kwargs, *_ = (Call(call.tensors()) if call.is_flat else call).map(to_argument)
         arguments = [] if self.is_function else [out.block.arguments[0]]
         parameters = entry.schema.arguments[len(arguments) :]
         for parameter, value in zip(parameters, _bind(name, parameters, args, kwargs)):
             arguments.append(out.cast(out.value(value, parameter.type, parameter.name), convert_type(parameter.type)))
         function = self.define_method(self.root, name, entry.graph, arguments, out, {})
-        function.attributes |= {"arg_attrs": bounds, **call.structure_attribute()}
+        function.attributes |= {"arg_attrs": bounds, **call.attributes()}
 
     def define_method(
         self, class_: _Class, name: str, graph: Any, arguments: list[Operand], out: Emitter, flags: dict[str, Attr]

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import torch
 
 from torchopt._core.facts.types import TensorType, Type
+from torchopt._core.ir.signature_attributes import INITIAL_STATE, STATE
 from torchopt._runtime.interpreter.errors import BadInputs, CannotRun
 from torchopt._runtime.interpreter.machine import class_name
 from torchopt._runtime.interpreter.outline import operations, symbol_name
 from torchopt._runtime.interpreter.tensors import describe, has_shape, read_type, torch_dtype, widen, with_sign_of
 
-INITIAL_STATE = "initial_state"
 _NUMBERS: dict[str, Any] = {"int": int, "float": float, "bool": bool, "number": lambda number: number}
 
 
@@ -40,7 +40,7 @@ def find_entries(root: Any) -> dict[str, Entry]:
     functions = {symbol_name(op): op for op in top if op.name == "func.func" and len(op.regions[0].blocks)}
     state = list(_signature(functions[INITIAL_STATE]).results) if _gives_state(functions) else []
     # Our frontend marks the functions that take the state. Without any mark, all do that have room for it.
-    marked = [function for function in functions.values() if "torchopt.state" in function.attributes]
+    marked = [function for function in functions.values() if STATE in function.attributes]
     stateful = marked or [function for function in functions.values() if _has_room(function, len(state))]
     entries = {}
     for name, function in functions.items():

@@ -2,6 +2,7 @@
 
 from torchopt._backends.backend import Backend
 from torchopt._backends.target import Target
+from torchopt._core.diagnostics import codes
 from torchopt._core.facts import dtypes
 from torchopt._core.facts.dtypes import DType
 from torchopt._core.facts.errors import TypeConflict, Undecidable
@@ -20,6 +21,6 @@ from torchopt._core.rewrite.rewriter import Decline, Rewriter, pattern
 __all__ = [
     "Attr", "Backend", "Block", "Builder", "DType", "Decline", "Declined", "IRError", "Module", "Op", "Pass",
     "PassContext", "Pipeline", "Rewriter", "Scalar", "Target", "Tensor", "TensorType", "Trait", "Type",
-    "TypeConflict", "Undecidable", "Value", "declare", "decomposition", "dtypes", "onnx_op", "op", "option",
+    "TypeConflict", "Undecidable", "Value", "codes", "declare", "decomposition", "dtypes", "onnx_op", "op", "option",
     "parse_type", "pattern", "tensor_type", "type_rule",
 ]  # fmt: skip

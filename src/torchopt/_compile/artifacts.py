@@ -1,0 +1,156 @@
+"""Compiles a module of any stage to an artifact, with IREE."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torchopt._compile.iree_text import overwritten_arguments, text_for_iree
+from torchopt._compile.pipelines import ONE_AT_A_TIME, frontend_for, run_on_a_copy
+from torchopt._compile.signatures import signatures_of
+from torchopt._compile.weights import SMALLEST_IN_A_FILE
+from torchopt._core.ir.stored_tensors import native_stored_tensors, wanted_weights
+from torchopt._core.ir.weight_store import WeightStore, storing
+from torchopt._core.safetensors import Entry, Files, Layout, WantedWeight, find_weights, write_entries
+from torchopt._runtime.artifact import WEIGHTS_SCOPE, Artifact, Manifest, read_artifact
+from torchopt._runtime.interpreter.outline import nested
+from torchopt._runtime.loading import is_installed
+
+_EMBEDDED_SCOPE = "embedded"
+_WORTH_THREADS = 1 << 17  # elements in all tensors together
+_FLAGS = ("--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false")
+# For each GPU, IREE's flag that names the chip, and the chip that we take if the user names none.
+_GPUS = {
+    "cuda": ("--iree-cuda-target", "sm_80"),
+    "hip": ("--iree-rocm-target", "gfx942"),
+    "vulkan": ("--iree-vulkan-target", ""),
+    "metal": ("--iree-metal-target-platform", ""),
+}
+DEVICES = ("cpu", *_GPUS)
+
+
+class Machine(NamedTuple):
+    """What an artifact is built for."""
+
+    device: str = "cpu"
+    chip: str | None = None  # a CPU such as `znver3` or a GPU such as `sm_90`; by default this CPU
+    triple: str | None = None
+    iree_flags: Sequence[str] = ()
+
+    def flags(self) -> list[str]:
+        if self.device not in DEVICES:
+            raise ValueError(f"the device must be one of {', '.join(DEVICES)}, not {self.device!r}")
+        if isinstance(self.iree_flags, str) or not all(flag.startswith("-") for flag in self.iree_flags):
+            raise ValueError(f"IREE's flags must be a list of words that start with a dash, not {self.iree_flags!r}")
+        if self.device == "cpu":
+            chip = self.chip or ("generic" if self.triple else "host")
+            flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+            flags.append(f"--iree-llvmcpu-target-cpu={chip}")
+            return [*flags, f"--iree-llvmcpu-target-triple={self.triple}"] if self.triple else flags
+        if self.triple:
+            raise ValueError(f"a triple names a kind of CPU, and the device is `{self.device}`")
+        flag, usual = _GPUS[self.device]
+        flags = [f"--iree-hal-target-device={self.device}"]
+        if self.device == "metal":
+            flags.append("--iree-metal-compile-to-metallib=false")  # that would need Apple's tools
+        return [*flags, f"{flag}={self.chip or usual}"] if self.chip or usual else flags
+
+
+def build_artifact(module: Any, machine: Machine = Machine(), weights: Files = None) -> Artifact:  # noqa: B008
+    """Weights that the module only names stay out of it. If `weights` is given, they are checked first."""
+    flags = [*_FLAGS, *machine.flags()]
+    if not is_installed("iree.compiler"):
+        raise RuntimeError("IREE is not installed; `pip install 'torchopt[iree]'` adds it")
+    with ONE_AT_A_TIME, storing(SMALLEST_IN_A_FILE) as store, tempfile.TemporaryDirectory(prefix="torchopt-") as folder:
+        lowered = lower_for_iree(_with_weights_aside(module, store), machine)
+        embedded, external = _weights_of(lowered, store)
+        if weights is not None:
+            find_weights(weights, {name: weight._replace(digest="") for name, weight in external.items()})
+        signatures, path = signatures_of(lowered), os.path.join(folder, "module.vmfb")
+        parameters = {name: (_EMBEDDED_SCOPE, name) for name in embedded}
+        parameters |= {key: (WEIGHTS_SCOPE, weight.names[0]) for key, weight in external.items()}
+        flags += _importing(embedded, os.path.join(folder, "weights.safetensors"))
+        _run_iree(text_for_iree(lowered, parameters), _input_type(lowered), flags, machine.iree_flags, path)
+        overwritten = overwritten_arguments(lowered, signatures)
+        external = {weight.names[0]: weight for weight in external.values()}
+        Manifest(machine.device, signatures, overwritten, external, _is_small(lowered)).add_to(path)
+        return read_artifact(path)
+
+
+def iree_input(module: Any, machine: Machine) -> bytes:
+    """The text that `iree-compile` takes."""
+    lowered = lower_for_iree(module, machine)
+    absent = [tensor for tensor in native_stored_tensors(lowered.operation) if tensor.is_absent]
+    wanted = wanted_weights(absent, lowered.operation.attributes)
+    return text_for_iree(lowered, {key: (WEIGHTS_SCOPE, weight.names[0]) for key, weight in wanted.items()})
+
+
+def lower_for_iree(module: Any, machine: Machine) -> Any:
+    frontend = frontend_for(module)
+    if frontend is None:
+        return module
+    return run_on_a_copy(module, f"{frontend},torch-backend-to-linalg-on-tensors-backend-pipeline", "Loading")
+
+
+def _with_weights_aside(module: Any, store: WeightStore) -> Any:
+    """IREE reads them from a file many times faster than from the IR's text."""
+    root = module.operation.clone(ip=False).operation
+    for tensor in native_stored_tensors(root):
+        if store.takes(tensor.dtype, tensor.size) and (data := tensor.read()) is not None:
+            tensor.replace(store.keep(tensor.resource_name or "constant", tensor.attribute.type, data))
+    return root
+
+
+def _weights_of(lowered: Any, store: WeightStore) -> tuple[dict[str, Entry], dict[str, WantedWeight]]:
+    """Those that go into the artifact, and those that stay in the user's files."""
+    embedded, absent = {}, []
+    for tensor in native_stored_tensors(lowered.operation):
+        read = store.reader(name := tensor.resource_name or "")
+        if read and tensor.dtype.is_complex:  # IREE cannot import these
+            tensor.fill(bytes(read()), name)
+        elif read:
+            embedded[name] = Entry(Layout("U8", (tensor.size,), tensor.size), None, read)
+        elif tensor.is_absent:
+            absent.append(tensor)
+        elif tensor.is_elided:
+            raise RuntimeError(f"the data of a `{tensor.attribute.type}` constant is elided")
+    return embedded, wanted_weights(absent, lowered.operation.attributes)
+
+
+def _importing(embedded: Mapping[str, Entry], path: str) -> list[str]:
+    if not embedded:
+        return []
+    write_entries(path, embedded, {})
+    return [
+        f"--iree-parameter-import={_EMBEDDED_SCOPE}={path}",
+        *(f"--iree-parameter-import-keys={n}" for n in embedded),
+    ]
+
+
+def _input_type(lowered: Any) -> str:
+    dialects = {op.name.partition(".")[0] for op in nested(lowered.operation)}
+    return next(iter(dialects & {"tosa", "stablehlo"}), "tm_tensor")
+
+
+def _is_small(lowered: Any) -> bool:
+    sizes = [x.type.shape for op in nested(lowered.operation) for x in op.results if hasattr(x.type, "shape")]
+    return all(min(shape, default=0) >= 0 for shape in sizes) and sum(map(math.prod, sizes)) < _WORTH_THREADS
+
+
+def _run_iree(text: bytes, input_type: str, flags: list[str], users_flags: Sequence[str], path: str) -> None:
+    from iree.compiler import tools
+
+    if re.search(rb'math\.\w+".*\(f64', text):  # IREE's own linker has no library for functions of f64
+        flags = [*flags, "--iree-llvmcpu-link-embedded=false"]
+    try:
+        tools.compile_str(text, input_type=input_type, extra_args=[*flags, *users_flags], output_file=path)
+    except tools.CompilerToolError as error:
+        said = str(error).partition("Diagnostics:")[2].partition("Invoked with:")[0]
+        found = re.search(r"(?:error|iree-compile): (.{1,300})", said)
+        raise RuntimeError(
+            f"IREE cannot compile the program: {found[1] if found else 'its compiler crashed'}"
+        ) from None

@@ -1,0 +1,41 @@
+"""Makes a module of any stage into a program on the reference engine."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchopt._compile.pipelines import frontend_for, run_on_a_copy
+from torchopt._compile.signatures import signatures_of
+from torchopt._core.ir.stored_tensors import native_stored_tensors, wanted_weights
+from torchopt._core.safetensors import Files, find_weights
+from torchopt._runtime.program import Program
+from torchopt._runtime.reference_engine import ReferenceEngine
+from torchopt.api import Backend, Decline, Op, Rewriter, Target
+
+
+class _EagerTarget(Target):
+    def library_takes(self, op: Op) -> bool:
+        return not op.name.startswith("torch.torchopt.")
+
+    def lower(self, op: Op, rewriter: Rewriter) -> Decline:
+        return Decline("")
+
+
+class _Eager(Backend):
+    """PyTorch runs every op but our own, so little is left to do but to turn what is known of sizes into assertions."""
+
+    target = "_eager"
+
+    def make_target(self) -> Target:
+        return _EagerTarget()
+
+
+def interpreted_program(module: Any, weights: Files) -> Program:
+    root = module.operation.clone(ip=False).operation
+    absent = [tensor for tensor in native_stored_tensors(root) if tensor.is_absent]
+    entries = find_weights(weights, wanted_weights(absent, root.attributes))
+    for tensor in absent:
+        tensor.fill(entries[name := str(tensor.resource_name)].read(), name)
+    if frontend := frontend_for(root):
+        root = run_on_a_copy(root, f"{frontend},torch-legalize{{target=_eager}}", "Loading")
+    return Program(ReferenceEngine(root), signatures_of(root), prefers_torch=True)
