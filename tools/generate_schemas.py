@@ -16,7 +16,8 @@ from stamps import stamp
 from torch_mlir.dialects import _torch_ops_gen
 
 TABLE = Path(__file__).parent.parent / "src/torchopt/_core/facts/schemas.tsv"
-NAMESPACES = ("aten", "prim", "prims", "quantized_decomposed")
+NAMESPACES = ("aten", "prim", "prims", "quantized_decomposed", "torchopt")
+OUR_OPS = ("torchopt::rotary_embedding(Tensor self, Tensor cos, Tensor sin, bool interleaved=False) -> Tensor",)
 TAGS = {"pointwise": torch.Tag.pointwise, "random": torch.Tag.nondeterministic_seeded}
 
 
@@ -60,7 +61,7 @@ def torch_tags(schema: Any) -> list[str]:
 
 def table_text() -> str:
     counts, lines = dialect_operand_counts(), {}
-    for schema in torch._C._jit_get_all_schemas():
+    for schema in [*torch._C._jit_get_all_schemas(), *map(torch._C.parse_schema, OUR_OPS)]:
         name = ".".join(filter(None, [*schema.name.split("::"), schema.overload_name]))
         if not name.startswith(tuple(f"{namespace}." for namespace in NAMESPACES)):
             continue

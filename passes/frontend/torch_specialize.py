@@ -52,12 +52,11 @@ class TorchSpecialize(Pass, name="torch-specialize"):
     def _check_legal_ops(self, module: Module, ctx: PassContext) -> None:
         for name in self.legal_ops:
             is_builtin = short_name(name).startswith(("aten.", "prim.", "prims."))
-            if is_builtin and not (
-                find_schema(name) or module._context.is_registered_operation("torch." + short_name(name))
-            ):
+            is_known = any(find_schema(x) or module._context.is_registered_operation(x) for x in legal_names([name]))
+            if is_builtin and not is_known:
                 nearest = nearest_op_name(name)
                 message = f"the legal op `{name}` does not exist" + (f"; did you mean `{nearest}`?" if nearest else "")
-                ctx.warn(module.root, message, code=codes.UNKNOWN_LEGAL_OP, help="name an op with its overload")
+                ctx.warn(module.root, message, code=codes.UNKNOWN_LEGAL_OP, help="name an op such as aten.linear")
 
     def _load_library(self, module: Module, ctx: PassContext) -> Program | None:
         from torchopt._frontend.memory.objects import Program

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from torchopt.api import Decline, Module, Op, Pass, PassContext, Rewriter, Value, dtypes, pattern
-
-from ._affine_steps import STEP_OPS, Affine, is_literal, per_channel, step_input, step_of
-from ._movement import RESHAPES, on_values
+from torchopt.api import (
+    Builder,
+    Declined,
+    Module,
+    Op,
+    Pass,
+    PassContext,
+    Tensor,
+    dtypes,
+    either,
+    named,
+    reshaped,
+    rule,
+    stored_part,
+)
 
 _SMALL = 64  # elements; a weight this small may be copied, or written out if it is a splat
-_CONVOLUTIONS = ("convolution", "_convolution", "conv1d", "conv2d", "conv3d")
-_TRANSPOSED = ("conv_transpose1d", "conv_transpose2d.input", "conv_transpose3d.input")
+# All but the first are in backend form only where they are named legal.
+_CONVOLUTIONS = "convolution _convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
 
 
 class TorchFoldBatchNorm(Pass, name="torch-fold-batch-norm"):
@@ -26,135 +37,149 @@ class TorchFoldBatchNorm(Pass, name="torch-fold-batch-norm"):
 
     def run(self, module: Module, ctx: PassContext) -> None:
         with np.errstate(all="ignore"):
-            ctx.rewrite(module, [folded])
+            ctx.count("folded", ctx.rewrite(module, [batch_norms, scales, shifts]))
 
 
-class Layer(NamedTuple):
-    op: Op
-    weight_at: int
-    bias_at: int | None
-    weight_axis: int  # where the weight has the output channels
-    groups: int = 1  # of a transposed convolution, whose weight has only one group's channels along that axis
+def _layer(aten: Builder, x: Tensor, weight: Tensor, bias: Any, settings: Any) -> Tensor:
+    """A linear layer may have been decomposed into a product, the sum with its bias, and a view."""
+    whole = [aten.op(f"aten.{name}", x, weight, bias, settings) for name in _CONVOLUTIONS.split()]
+    whole += [x.linear(weight, bias), aten.addmm(bias, x, weight)]
+    product = named("layer", either(x.mm(weight), x @ weight))
+    return named("y", reshaped(either(named("layer", either(*whole)), product + bias, product)))
 
 
-@pattern(*STEP_OPS)
-def folded(op: Op, rewriter: Rewriter) -> Decline | None:
-    x = step_input(op)
-    if x is None or x.tensor_type.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
-        return Decline("it is not a constant scale or shift in f32 or f64")
-    # A linear layer may have been decomposed into a product, the sum with its bias, and a view.
-    view, x = _peel(x, op, RESHAPES)
-    bias, x = _peel(x, op, STEP_OPS)
-    layer = _layer(x.producer) if x.producer and _is_private(x, op) else None
-    if layer is None:
-        return Decline("it is not the only user of a layer with constant weights")
-    shape, weight = x.tensor_type.shape, layer.op.operands[layer.weight_at]
-    axis = 1 - weight.tensor_type.rank
-    channels = shape[axis]
-    if not channels or (view and (axis != -1 or view.result.tensor_type.shape[-1:] != shape[-1:])):
-        return Decline("the channels are not known, or a view mixes them")
-
-    steps, affine = [], Affine(np.ones(channels), np.zeros(channels))
-    for step in ([bias] if bias else []) + _chain(op):
-        found = step_of(step, step.results[0].tensor_type.rank + axis, channels, rewriter)
-        if found is None:
-            break
-        steps.append(step)
-        affine = affine.then(found)
-    if op not in steps:
-        return Decline("it does not treat each channel as a whole, or a constant is zero or not finite")
-    if layer.bias_at is None and len(steps) == 1 and (affine.scale == 1).all():
-        return Decline("it is the bias of a product already")
-
-    result = _rebuild(layer, affine, rewriter)
-    if result is None:
-        return Decline("the new weights would be larger, overflow or vanish")
-    if view:
-        result = rewriter.create(view.name, [result, *view.operands[1:]], [view.result.type]).result
-    steps[-1].results[0].replace_uses(result)
-    for step in reversed(steps[steps.index(op) :]):
-        rewriter.erase(step)
-    return None
+def _normalized(aten: Builder, x: Tensor, weight: Tensor, bias: Any, gain: Any, offset: Any, mean: Tensor,
+                variance: Tensor, momentum: Any, eps: float, *settings: Any) -> Tensor:  # fmt: skip
+    operands = _layer(aten, x, weight, bias, *settings), gain, offset, mean, variance
+    return either(
+        aten.batch_norm(*operands, False, momentum, eps),
+        aten.native_batch_norm(*operands, False, momentum, eps),
+        aten.op("aten._native_batch_norm_legit_no_training", *operands, momentum, eps),
+    )
 
 
-def _is_private(value: Value, step: Op) -> bool:
-    """True if changing `value` affects one op only, and its producer runs as often as `step`."""
-    return len(value.users) == 1 and value.producer is not None and value.producer.block is step.block
+@rule(_normalized)
+def batch_norms(aten: Builder, layer: Tensor, weight: Tensor, bias: Any, y: Tensor, gain: Any, offset: Any,
+                       mean: Tensor, variance: Tensor, eps: float) -> Tensor:  # fmt: skip
+    scale = _constant(1 if gain is None else gain, y) / np.sqrt(_constant(variance, y) + eps)
+    shift = _constant(0 if offset is None else offset, y) - _constant(mean, y) * scale
+    along_channels = [-1] + [1] * (y.rank - 2)
+    return _folded(layer, weight, bias, y, scale.reshape(along_channels), shift.reshape(along_channels))
 
 
-def _peel(value: Value, step: Op, names: tuple[str, ...]) -> tuple[Op | None, Value]:
-    """The op that gives `value` and its input, if it has one of these names; else None and `value`."""
-    op = value.producer
-    if op is None or op.name not in names or not _is_private(value, step) or not on_values(op):
-        return None, value
-    source = step_input(op) if names is STEP_OPS else op.operands[0]
-    return (op, source) if source else (None, value)
+def _scaled(aten: Builder, x: Tensor, weight: Tensor, bias: Any, factor: Any, divisor: Any, *settings: Any) -> Tensor:
+    y = _layer(aten, x, weight, bias, *settings)
+    return either(aten.op("aten.mul.Tensor", y, factor), aten.op("aten.mul.Scalar", y, factor), y.div(divisor))
 
 
-def _chain(op: Op) -> list[Op]:
-    """`op` and the scales and shifts that follow it. Folding them at once rounds the weights only once."""
-    chain = [op]
-    while len(users := (value := chain[-1].results[0]).users) == 1:
-        if users[0].block is not op.block or step_input(users[0]) is not value:
-            break
-        chain.append(users[0])
-    return chain
+@rule(_scaled)
+def scales(aten: Builder, layer: Tensor, weight: Tensor, bias: Any, y: Tensor, factor: Any, divisor: Any) -> Any:
+    scale = _constant(factor, y) if divisor is None else 1 / _constant(divisor, y)
+    return _folded(layer, weight, bias, y, scale, np.zeros(()))
 
 
-def _layer(op: Op) -> Layer | None:
-    name, operands = op.name.removeprefix("torch.aten."), op.operands
-    if name in _TRANSPOSED:
-        layer = Layer(op, 1, 2, 1, operands[6])
-    elif name in _CONVOLUTIONS[:2] and operands[6] is not False:
-        layer = Layer(op, 1, 2, 1, operands[8] if operands[6] is True else None)  # type: ignore[arg-type]
-    elif name.removesuffix(".padding") in _CONVOLUTIONS or name == "linear":
-        layer = Layer(op, 1, 2, 0)
-    elif name in ("mm", "matmul"):
-        layer = Layer(op, 1, None, 1)
-    elif name == "addmm" and operands[3:] == [1, 1]:
-        layer = Layer(op, 2, 0, 1)
+def _shifted(aten: Builder, x: Tensor, weight: Tensor, bias: Any, term: Any, alpha: float, *settings: Any) -> Tensor:
+    y = _layer(aten, x, weight, bias, *settings)
+    return either(y + term, y.add(term, alpha), y.sub(term, alpha), named("negated", term.sub(y, alpha)))
+
+
+@rule(_shifted)
+def shifts(aten: Builder, result: Tensor, layer: Tensor, weight: Tensor, bias: Any, y: Tensor, term: Any,
+                  alpha: float | None, negated: Any) -> Tensor:  # fmt: skip
+    if bias is None and negated is None and _op_of(layer).family in ("aten.mm", "aten.matmul"):
+        raise Declined("it is the bias of a product already")
+    sign = -1.0 if _op_of(result).family == "aten.sub" else 1.0
+    factor = sign * (1 if alpha is None else alpha)
+    if negated is None:
+        return _folded(layer, weight, bias, y, np.ones(()), _constant(term, y) * factor)
+    return _folded(layer, weight, bias, y, np.asarray(factor), _constant(term, y))
+
+
+def _op_of(tensor: Tensor) -> Op:
+    assert tensor.value.producer is not None
+    return tensor.value.producer
+
+
+def _constant(operand: Any, like: Tensor) -> np.ndarray:
+    """A vector along any axis, or a number, as an op on `like` sees it."""
+    if like.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
+        raise Declined("it is not in f32 or f64")
+    value: Any = operand if isinstance(operand, int | float) else None
+    if isinstance(operand, Tensor) and sum(size != 1 for size in operand.shape) <= 1:
+        value = like.builder.evaluate(operand)
+    if value is None:
+        raise Declined("the scale or the shift is not a constant vector")
+    return np.asarray(value).astype(like.dtype.torch_name).astype(np.float64)
+
+
+def _per_channel(array: np.ndarray, axis: int, channels: int) -> np.ndarray:
+    """The array as a vector, if it varies only along `axis`, which counts from the end."""
+    if array.size != 1 and (array.ndim < -axis or not array.shape[axis] == array.size == channels):
+        raise Declined("it does not treat each channel as a whole")
+    return np.broadcast_to(array.reshape(-1), channels)
+
+
+def _folded(layer: Tensor, weight: Tensor, bias: Tensor | None, y: Tensor, scale: Any, shift: Any) -> Tensor:
+    """`y * scale + shift`, where `y` is the layer's result or a view of that."""
+    aten, op, dtype = layer.builder, _op_of(layer), layer.dtype
+    is_product, axis = "conv" not in op.family, 1 - weight.rank
+    if is_product and weight.rank != 2:
+        raise Declined("the weight is no matrix")
+    channels = layer.shape[axis]
+    if not channels or (y.shape != layer.shape and (axis != -1 or y.shape[-1:] != (channels,))):
+        raise Declined("the channels are not known, or a view mixes them")
+    scale, shift = _per_channel(scale, axis, channels), _per_channel(shift, axis, channels)
+    if bias is not None:
+        shift = shift + _per_channel(_constant(bias, y), -1, channels) * scale
+    narrow = np.stack([scale, shift]).astype(dtype.torch_name)
+    if not (np.isfinite(narrow).all() and narrow[0].all()):
+        raise Declined("a constant is zero or not finite")
+
+    aten.loc, operands = op.loc, list(op.operands)
+    if (scale != 1).any():
+        operands[2 if op.family == "aten.addmm" else 1] = aten.constant(_scaled_weight(op, weight, scale), dtype)
+    has_bias = bias is not None or shift.any()
+    takes_bias = op.family not in ("aten.mm", "aten.matmul")
+    if has_bias and takes_bias:
+        operands[0 if op.family == "aten.addmm" else 2] = aten.constant(shift, dtype)
+    result = aten.op(op.name, *operands, types=[layer.type])
+    if has_bias and not takes_bias:
+        result = result + aten.constant(shift, dtype)
+    return result if y.shape == layer.shape else _viewed_like(result, y, layer)
+
+
+def _viewed_like(x: Tensor, y: Tensor, layer: Tensor) -> Tensor:
+    view = _op_of(y)
+    if view.family == "aten.add" or y.value is layer.value:
+        return x
+    source = _viewed_like(x, x.builder.wrap(view.operands[0]), layer)
+    return x.builder.op(view.name, source, *view.operands[1:], types=[y.type])
+
+
+def _scaled_weight(op: Op, weight: Tensor, scale: np.ndarray) -> np.ndarray:
+    old = weight.builder.evaluate(weight)
+    if old is None or not old.size:
+        raise Declined("the weight is not a constant")
+    if old.size > _SMALL and _would_grow(weight, old):
+        raise Declined("the weight is shared, a splat or stored in fewer bits, so the model would grow")
+    transposed = getattr(op, "transposed", op.family in ("aten.mm", "aten.matmul", "aten.addmm") or "trans" in op.name)
+    groups = getattr(op, "groups", 1)
+    if type(transposed) is not bool or type(groups) is not int:
+        raise Declined("its settings are known only at run time")
+    if transposed:  # its second axis has the output channels of one group
+        grouped = old.reshape(groups, len(old) // groups, old.shape[1], -1) * scale.reshape(groups, 1, -1, 1)
     else:
-        return None
-    weight = operands[layer.weight_at]
-    if not on_values(op) or not is_literal(weight) or not isinstance(layer.groups, int):
-        return None
-    return layer if "conv" in name or weight.tensor_type.rank == 2 else None
-
-
-def _rebuild(layer: Layer, affine: Affine, rewriter: Rewriter) -> Value | None:
-    """The layer with `affine` in its weight and bias, or None if that is not safe."""
-    operands, type_ = list(layer.op.operands), layer.op.result.tensor_type
-    bias = None if layer.bias_at is None else operands[layer.bias_at]
-    array = np.zeros(1) if bias is None else rewriter.array_of(bias)
-    shift = None if array is None else per_channel(array, -1, len(affine.scale))
-    if shift is None:
-        return None
-    shift = (shift * affine.scale + affine.shift).astype(type_.dtype.torch_name)
-    if not np.isfinite(shift).all():
-        return None
-    rewriter.loc = layer.op.loc
-    if (affine.scale != 1).any():
-        if (weight := _scaled_weight(layer, affine.scale, rewriter)) is None:
-            return None
-        operands[layer.weight_at] = rewriter.constant(weight, type_.dtype)
-    if layer.bias_at is not None and (bias is not None or shift.any()):
-        operands[layer.bias_at] = rewriter.constant(shift, type_.dtype)
-    result = rewriter.create(layer.op.name, operands, [type_]).result
-    if layer.bias_at is None and shift.any():
-        return rewriter.op("aten.add.Tensor", result, rewriter.constant(shift, type_.dtype), types=[type_]).value
-    return result
-
-
-def _scaled_weight(layer: Layer, scale: np.ndarray, rewriter: Rewriter) -> Any:
-    value = layer.op.operands[layer.weight_at]
-    old = rewriter.array_of(value)
-    if old is None or not old.size or (old.size > _SMALL and (len(value.users) > 1 or not any(old.strides))):
-        return None
-    if layer.weight_axis == 0:
         grouped = old.reshape(len(scale), -1) * scale[:, None]
-    else:
-        grouped = old.reshape(layer.groups, len(old) // layer.groups, old.shape[1], -1)
-        grouped = grouped * scale.reshape(layer.groups, 1, -1, 1)
     new = grouped.astype(old.dtype).reshape(old.shape)
     # A weight that became zero would turn an infinite input into NaN.
-    return new if np.isfinite(new).all() and np.count_nonzero(new) == np.count_nonzero(old) else None
+    if not np.isfinite(new).all() or np.count_nonzero(new) != np.count_nonzero(old):
+        raise Declined("a new weight would overflow or vanish")
+    return new
+
+
+def _would_grow(weight: Tensor, array: np.ndarray) -> bool:
+    value = weight.value
+    while len(value.users) == 1 and value.producer and (inputs := value.producer.inputs()):
+        value = max(inputs, key=lambda x: x.tensor_type.numel or 0)
+    is_narrower = value.tensor_type.dtype.bits < weight.dtype.bits
+    return len(value.users) > 1 or is_narrower or stored_part(array).size < array.size

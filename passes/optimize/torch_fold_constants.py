@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
 from torchopt.api import (
+    LITERAL,
     Decline,
-    Declined,
     Module,
     Op,
     Pass,
@@ -16,18 +12,17 @@ from torchopt.api import (
     Rewriter,
     TensorType,
     Value,
+    is_evaluable,
     option,
     pattern,
+    stored_part,
 )
-
-from ._constant_ops import ELEMENTWISE, EVALUATORS, REARRANGING, sizes_of
-from ._movement import on_values
 
 
 class TorchFoldConstants(Pass, name="torch-fold-constants"):
     """Compute ops on constants at compile time, unless the result is larger than its operands.
 
-    It may change rounding: exp, log, sin, cos, tanh and rsqrt are computed in f64 and rounded once.
+    It may change rounding: sums and functions such as exp are computed in f64 and rounded once.
     """
 
     per_function = True
@@ -35,45 +30,50 @@ class TorchFoldConstants(Pass, name="torch-fold-constants"):
     small_bytes: int = option(256, "A result of at most this size may be larger than its operands.")
 
     def run(self, module: Module, ctx: PassContext) -> None:
-        @pattern(*EVALUATORS)
-        def folded(op: Op, rewriter: Rewriter) -> Decline | None:
-            try:
-                array = self._evaluate(op, rewriter)
-            except Declined as declined:
-                return Decline(str(declined))
-            result = op.result.tensor_type
-            # A single number makes a splat, which stores it once.
-            values = array.flat[0].item() if _is_splat(array) else array
-            rewriter.replace(op, rewriter.constant(values, result.dtype, array.shape))
+        while True:
+            constant: dict[Op, None] = {}
+            for op in module.walk():
+                if all(x.producer in constant for x in op.inputs()) and self._is_worth_it(op):
+                    constant[op] = None
+            # Only the end of a chain becomes a literal, so a weight is copied once.
+            ends = [op for op in constant if any(user not in constant for x in op.results for user in x.users)]
+            ctx.count("folded", sum(self._fold(module, op, constant) for op in ends))
+            if not ctx.rewrite(module, [folded_numbers]):
+                return
+
+    def _is_worth_it(self, op: Op) -> bool:
+        if op.name == LITERAL or not is_evaluable(op):
+            return op.name == LITERAL
+        made, *given = (_bytes(value.tensor_type) for value in (op.results[0], *set(op.inputs())))
+        return all(0 < size <= self.max_bytes for size in (made, *given)) and made <= max(self.small_bytes, sum(given))
+
+    def _fold(self, module: Module, end: Op, constant: dict[Op, None]) -> int:
+        """Folds the op, or if it cannot be computed, what is nearest before it. Returns how many it folded."""
+        pending, count = [end], 0
+        while pending:
+            op = pending.pop()
+            if op.name == LITERAL or op not in constant:
+                continue
+            del constant[op]
+            aten = Rewriter(module, op)
+            literals = [self._literal(aten, result) if result.has_users else None for result in op.results]
+            if any(new is None and old.has_users for new, old in zip(literals, op.results)):
+                pending += [x.producer for x in op.inputs() if x.producer]
+            else:
+                aten.replace(op, *literals)
+                count += 1
+        return count
+
+    def _literal(self, aten: Rewriter, value: Value) -> Value | None:
+        array = aten.evaluate(value)
+        if array is None:
             return None
-
-        ctx.rewrite(module, [folded, folded_numbers])
-
-    def _evaluate(self, op: Op, rewriter: Rewriter) -> np.ndarray:
-        inputs = set(op.inputs())
-        if not on_values(op) or not all(x.producer and x.producer.name == "torch.vtensor.literal" for x in inputs):
-            raise Declined("an operand is not a constant")
-        result = op.result.tensor_type
-        sizes = [_bytes(value.tensor_type) for value in (op.result, *inputs)]
-        if not all(0 < size <= self.max_bytes for size in sizes):
-            raise Declined("a tensor is too large, empty or of a dynamic size")
-        if sizes[0] > max(self.small_bytes, sum(sizes[1:])):
-            raise Declined("the result is larger than the operands")
-        arrays = {value: _read(value, rewriter) for value in inputs}
-        splats = [value for value, array in arrays.items() if _is_splat(array)]
-        stays_splat = len(splats) == len(arrays) and (op.name in ELEMENTWISE or op.name in REARRANGING)
-        stored = sum(_bytes(value.tensor_type) for value in inputs.difference(splats))
-        if not stays_splat and sizes[0] > max(self.small_bytes, stored):
-            raise Declined("a splat would have to be written out")
-
-        if stays_splat and op.name in REARRANGING:
-            found = arrays[op.operands[0]].flat[0]
-        else:
-            if op.name in ELEMENTWISE:
-                arrays.update({value: arrays[value].flat[:1].reshape([1] * arrays[value].ndim) for value in splats})
-            with np.errstate(all="ignore"):
-                found = EVALUATORS[op.name](result, *_substituted(op.operands, arrays))
-        return np.broadcast_to(found, sizes_of(result))
+        type_ = value.tensor_type
+        if stored_part(array).size == 1:
+            return aten.constant(array.flat[0].item(), type_.dtype, array.shape).value
+        if _bytes(type_) > max(self.small_bytes, _stored_bytes(aten, value)):
+            return None  # a splat would have to be written out
+        return aten.constant(array, type_.dtype).value
 
 
 @pattern("torch.aten.Int.Tensor", "torch.aten.Float.Tensor", "torch.aten.item")
@@ -91,18 +91,10 @@ def _bytes(type_: TensorType) -> int:
     return (type_.numel or 0) * max(type_.dtype.bits // 8, 1)
 
 
-def _is_splat(array: np.ndarray) -> bool:
-    return array.size == 1 or not any(array.strides)
-
-
-def _read(value: Value, rewriter: Rewriter) -> np.ndarray:
-    array = rewriter.array_of(value)
-    if array is None:
-        raise Declined("the data of an operand is elided")
-    return array
-
-
-def _substituted(operands: list[Any], arrays: dict[Value, np.ndarray]) -> list[Any]:
-    return [
-        arrays[x] if isinstance(x, Value) else _substituted(x, arrays) if isinstance(x, list) else x for x in operands
-    ]
+def _stored_bytes(aten: Rewriter, value: Value) -> int:
+    """Of the literals that it is computed from, splats apart."""
+    behind = [value]
+    for each in behind:
+        behind += [x for x in dict.fromkeys(each.producer.inputs() if each.producer else ()) if x not in behind]
+    literals = [x for x in behind if x.producer and x.producer.name == LITERAL]
+    return sum(_bytes(x.tensor_type) for x in literals if not aten.is_splat(x))

@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
-from torchopt.api import Decline, Module, Op, Pass, PassContext, Rewriter, Value, pattern
+from typing import Any
 
-from ._movement import CASTS, COPIES, RESHAPES, STATIC_CAST, on_values
+from torchopt.api import (
+    STATIC_CAST,
+    Builder,
+    Decline,
+    Declined,
+    Form,
+    Module,
+    Op,
+    Pass,
+    PassContext,
+    Rewriter,
+    Tensor,
+    Trait,
+    either,
+    has_trait,
+    named,
+    on_values,
+    pattern,
+    rule,
+    sized_type,
+)
 
-PERMUTES = ("torch.aten.permute", "torch.aten.transpose.int", "torch.aten.t", "torch.aten.numpy_T")
-_EXPANDS = ("torch.aten.broadcast_to", "torch.aten.expand")
-_SLICE, _PAD = "torch.aten.slice.Tensor", "torch.aten.constant_pad_nd"
 _TO_THE_END = 2**63 - 1
 
 
@@ -18,94 +35,101 @@ class TorchSimplifyMovement(Pass, name="torch-simplify-movement"):
     per_function = True
 
     def run(self, module: Module, ctx: PassContext) -> None:
-        ctx.rewrite(module, [dropped_identities, composed_permutes, merged_views])
+        ctx.rewrite(module, MOVEMENT)
 
 
-@pattern(*COPIES, *CASTS, *RESHAPES, *PERMUTES, *_EXPANDS, _SLICE, _PAD)
-def dropped_identities(op: Op, rewriter: Rewriter) -> Decline | None:
-    if not on_values(op) or not _is_identity(op):
-        return Decline("it may change its input")
-    rewriter.replace(op, op.operands[0])
-    return None
+def permuted(x: Tensor, order: Any, first: Any, second: Any) -> Tensor:
+    """For a `find` function: any spelling of a permutation. `order_of` tells which one it is."""
+    return either(x.permute(order), x.transpose(first, second), x.t(), x.numpy_T())
 
 
-@pattern(*PERMUTES)
-def composed_permutes(op: Op, rewriter: Rewriter) -> Decline | None:
-    inner = op.operands[0].producer
-    first, second = inner and _order(inner), _order(op)
-    if not first or not second:
-        return Decline("these are not two known permutations")
-    rewriter.replace(op, rewriter.permute(inner.operands[0], [first[dim] for dim in second]))
-    return None
+def order_of(tensor: Tensor) -> list[int]:
+    """The permutation that gave this tensor."""
+    op, order = tensor.value.producer, list(range(tensor.rank))
+    if op is None or len(op.inputs()) > 1:
+        raise Declined("the permutation is known only at run time")
+    if not order or len(op.operands) == 1:
+        return order[::-1]
+    if op.family == "aten.permute":
+        return [order[dim] for dim in op.dims]
+    order[op.dim0], order[op.dim1] = order[op.dim1], order[op.dim0]
+    return order
 
 
-@pattern(*RESHAPES, *PERMUTES)
+def _any_permute(aten: Builder, x: Tensor, order: Any, first: Any, second: Any) -> Tensor:
+    return permuted(x, order, first, second)
+
+
+PERMUTE = Form(_any_permute)
+
+
+def _two_permutes(aten: Builder, x: Tensor, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Tensor:
+    return permuted(named("inner", permuted(x, a, b, c)), d, e, f)
+
+
+@rule(_two_permutes, shared=True)
+def composed_permutes(aten: Builder, result: Tensor, inner: Tensor, x: Tensor) -> Tensor:
+    first = order_of(inner)
+    return x.permute([first[dim] for dim in order_of(result)])
+
+
+def _maybe_identity(aten: Builder, x: Tensor, dim: Any, amounts: Any, *rest: Any) -> Tensor:
+    copies = [getattr(x, name)(*rest) for name in ("clone", "contiguous", "alias", "detach")]
+    casts = [aten.op("aten.to.dtype", x, *rest), aten.op("prims.convert_element_type", x, *rest)]
+    whole = x.slice(dim, either(0, None), either(_TO_THE_END, None), 1)
+    resized = named("resized", either(x.slice(*rest), x.broadcast_to(*rest), x.expand(*rest)))
+    return either(*copies, *casts, whole, resized, x.constant_pad_nd(amounts, *rest))
+
+
+@rule(_maybe_identity)
+def dropped_identities(aten: Builder, result: Tensor, x: Tensor, resized: Any, amounts: Any) -> Tensor:
+    is_padded = amounts is not None and (not isinstance(amounts, list) or any(amount != 0 for amount in amounts))
+    if x.dtype is not result.dtype or is_padded or (resized is not None and not _has_same_sizes(x, result)):
+        raise Declined("it may change its input")
+    return x
+
+
+@pattern()
 def merged_views(op: Op, rewriter: Rewriter) -> Decline | None:
-    inner = op.operands[0].producer
-    if inner is None or not _keeps_order(op) or not _keeps_order(inner):
+    if op.name == STATIC_CAST and op.operands[0].type is op.result.type:
+        rewriter.replace(op, op.operands[0])
+        return None
+    if not _keeps_order(op, rewriter):
+        return Decline("it is no view")
+    result, x = rewriter.wrap([op.result, op.operands[0]])
+    inner = x.value.producer
+    source = rewriter.wrap(inner.operands[0]) if inner and _keeps_order(inner, rewriter) else x
+    if same := [each for each in (source, x) if _has_same_shape(each, result)]:
+        rewriter.replace(op, same[0])
+    elif source is x:
         return Decline("these are not two views")
-    source, result = inner.operands[0], op.result.tensor_type
-    only_ones = "squeeze" in op.name and "squeeze" in inner.name
-    if _has_same_shape(source, op.result) or (only_ones and source.type is result):
-        rewriter.replace(op, source)
-    elif source.type.is_static and result.is_static:
-        rewriter.replace(op, rewriter.view(source, result.shape))
-    elif op.name == inner.name == "torch.aten.view":
-        rewriter.replace(op, rewriter.op(op.name, source, op.operands[1], types=[result]))
+    elif source.type.is_static and result.type.is_static:
+        rewriter.replace(op, source.view(result.shape))
+    elif op.family == "aten.view":
+        rewriter.replace(op, rewriter.op(op.name, source, op.operands[1], types=[result.type]))
     else:
         return Decline("the sizes are known only at run time")
     return None
 
 
-def _is_identity(op: Op) -> bool:
-    source, *settings = op.operands
-    before, after = source.tensor_type, op.result.tensor_type
-    if op.name == STATIC_CAST:
-        return before is after
-    if op.name in COPIES or op.name in CASTS:
-        return before.dtype is after.dtype
-    if op.name == _PAD:
-        return isinstance(settings[0], list) and all(amount == 0 for amount in settings[0])
-    if op.name in RESHAPES or op.name in PERMUTES:
-        return _order(op) == list(range(before.rank)) or (_keeps_order(op) and _has_same_shape(source, op.result))
-    if before is after and before.is_static:
-        return True
-    if op.name == _SLICE:
-        _dim, start, end, step = settings
-        return start in (0, None) and end in (_TO_THE_END, None) and step == 1
-    sizes = settings[0]
-    if not isinstance(sizes, list) or len(sizes) != before.rank:
-        return False
-    return all(size in (-1, before.shape[dim]) or _is_size_of(size, source, dim) for dim, size in enumerate(sizes))
+def _has_same_sizes(a: Tensor, b: Tensor) -> bool:
+    return sized_type(a.value).sizes == sized_type(b.value).sizes
 
 
-def _is_size_of(size: Value | int, tensor: Value, dim: int) -> bool:
-    query = size.producer if isinstance(size, Value) else None
-    return query is not None and query.name == "torch.aten.size.int" and query.operands == [tensor, dim]
-
-
-def _has_same_shape(a: Value, b: Value) -> bool:
+def _has_same_shape(a: Tensor, b: Tensor) -> bool:
     """For two tensors with as many elements: one dynamic size then follows from the others."""
-    return a.type is b.type and a.tensor_type.shape.count(None) <= 1 and 0 not in a.tensor_type.shape
+    return _has_same_sizes(a, b) or (a.type is b.type and a.shape.count(None) <= 1 and 0 not in a.shape)
 
 
-def _order(op: Op) -> list[int] | None:
-    """The permutation that the op applies, if it is known."""
-    if op.name not in PERMUTES or not on_values(op) or len(op.inputs()) > 1:
-        return None
-    order = list(range(op.result.tensor_type.rank))
-    if not order or len(op.operands) == 1:
-        return order[::-1]
-    if op.name == "torch.aten.permute":
-        return [order[dim] for dim in op.operands[1]]
-    a, b = op.operands[1:]
-    order[a], order[b] = order[b], order[a]
-    return order
-
-
-def _keeps_order(op: Op) -> bool:
+def _keeps_order(op: Op, aten: Builder) -> bool:
     """True for a view, and for a permutation that moves only dimensions of size 1."""
-    if (order := _order(op)) is None:
-        return op.name in RESHAPES and on_values(op)
-    moved = [dim for dim in order if op.operands[0].tensor_type.shape[dim] != 1]
-    return moved == sorted(moved)
+    if has_trait(op.name, Trait.RESHAPE):
+        return on_values(op)
+    if len(op.results) != 1 or len(op.inputs()) != 1 or not on_values(op) or op.result.type.kind != "tensor":
+        return False
+    found = PERMUTE.match(aten.wrap(op.result))
+    moved = [dim for dim in order_of(aten.wrap(op.result)) if found.x.shape[dim] != 1] if found else None
+    return moved is not None and moved == sorted(moved)
+
+
+MOVEMENT = [dropped_identities, composed_permutes, merged_views]

@@ -12,11 +12,13 @@ class OptimizePipeline(Pipeline, name="torch-optimize-pipeline"):
 
     max_bytes: int = option(1 << 28, "Fold no constant that is larger than this.")
     fold_batch_norm: bool = option(True, "Fold batch norm and other scales and shifts into weights.")
+    composites: bool = option(False, "Recognize every composite, also those that backend form does not have.")
 
     def steps(self) -> Sequence[str]:
         return [
-            "torch-simplify-movement",  # first, so that a chain of views copies a weight only once
+            f"torch-recognize{{new-kinds={str(self.composites).lower()}}}",
+            *(["torch-fold-batch-norm"] if self.fold_batch_norm else []),
             f"torch-fold-constants{{max-bytes={self.max_bytes}}}",
-            *(["torch-fold-batch-norm", "torch-simplify-movement"] if self.fold_batch_norm else []),
+            "torch-simplify",
             "torch-share-weights",  # last, since a shared weight is not scaled
         ]

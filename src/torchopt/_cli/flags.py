@@ -161,6 +161,7 @@ SECTIONS = {
         _rare("mlir-timing-display=FORM", "tree or list.", _one_of("tree", "list")),
         _rare("mlir-output-format=FORMAT", "The format of the timing report: text or json.", _one_of("text", "json")),
         _rare("mlir-pass-statistics", "Report what each pass counted."),
+        _rare("print-near-misses", "Say where a rule nearly fits, and why it does not."),
         _rare("mlir-pass-statistics-display=FORM", "pipeline or list.", _one_of("pipeline", "list")),
     ],
     "About": [

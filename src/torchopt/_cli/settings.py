@@ -57,6 +57,7 @@ def make_job(arguments: Arguments) -> Job:
             get("mlir-timing-display", "tree") if get("mlir-timing") else None,
             get("mlir-pass-statistics-display", "pipeline") if get("mlir-pass-statistics") else None,
             get("mlir-output-format") == "json",
+            bool(get("print-near-misses")),
         ),
         reproducing=None if get("no-repro") else reproducing,
         numerics=NumericCheck(get("inputs"), get("rtol"), get("atol")) if get("check-numerics") else None,

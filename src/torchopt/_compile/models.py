@@ -48,6 +48,7 @@ def compile(
     Raises `CompileError` if the model is refused, and ValueError or TypeError for a wrong call.
     """
     from torchopt._compile import weights
+    from torchopt._core.analysis.contract import legal_names
 
     output, names = OutputType.get(output_type), legal_op_names(backend_legal_ops)
     frontend_options = {"backend-legal-ops": names or None, "return-mutated-inputs": return_mutated_inputs or None}
@@ -66,7 +67,7 @@ def compile(
         elif dims:
             raise ValueError("`dims` names dimensions of an ONNX model")
         else:
-            legal = {name.removeprefix("torch.").removesuffix(".default") for name in names}
+            legal = {name.removeprefix("torch.") for name in legal_names(names)}
             calls: dict[str, Any] = {"forward": (example_args, example_kwargs or {})}
             calls |= {name: (args, {}) for name, args in (methods or {}).items()}
             module, frontend, inputs = _import_pytorch(

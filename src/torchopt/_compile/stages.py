@@ -62,7 +62,8 @@ def plan_stages(
     from torchopt._driver.plan.planner import make_plan
 
     steps = [passes] if isinstance(passes, Step) else list(passes or ())
-    middle = (*filter(None, map(_step_text, steps)), *["torch-optimize-pipeline"] * bool(optimize))
+    middle = _middle(list(filter(None, map(_step_text, steps))), optimize, frontend_options["backend-legal-ops"])
+    frontend_options = {**frontend_options, "keep-composites": bool(middle) or None}
     if middle and output is OutputType.RAW:
         raise ValueError("`optimize` and `passes` work on backend form, so the output type cannot be raw")
     backend = ""
@@ -73,6 +74,17 @@ def plan_stages(
     if middle or backend_options:
         make_plan(",".join(filter(None, [*middle, backend])))
     return Stages(output, _options_text(frontend_options), middle, backend)
+
+
+def _middle(passes: list[str], optimize: bool, legal: list[str] | None) -> tuple[str, ...]:
+    """These passes see composites, which are taken apart afterwards."""
+    if not (passes or optimize):
+        return ()
+    late = str(Element("torch-decompose", _options_text({"composites": "only", "legal-ops": legal})))
+    if not optimize:
+        return "torch-recognize", *passes, late
+    first = ["torch-recognize", *passes] if passes else []
+    return *first, "torch-optimize-pipeline{composites=true}", late, "torch-fold-constants", "torch-simplify"
 
 
 def legal_op_names(backend_legal_ops: Iterable[str] | None) -> list[str]:

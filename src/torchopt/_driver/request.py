@@ -98,6 +98,7 @@ class Measuring(NamedTuple):
     timing: str | None = None  # "tree" or "list"
     statistics: str | None = None  # "pipeline" or "list"
     json: bool = False
+    near_misses: bool = False
 
 
 class NumericCheck(NamedTuple):

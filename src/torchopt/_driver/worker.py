@@ -135,6 +135,7 @@ class _Worker(Probe):
             probes=probes + meters,
             verify_each=job.verify_each,
             explain=job.explain,
+            near_misses=job.measuring.near_misses,
         )
         self.begin("starting the pipeline")
         if runner.run(module, plan):

@@ -8,6 +8,7 @@ from torchopt._core.analysis.contract import legal_names
 from torchopt._core.analysis.messages import spelling, unknown_operator
 from torchopt._core.diagnostics import codes
 from torchopt._core.facts.errors import TypeConflict
+from torchopt._core.facts.records import Trait, has_trait
 from torchopt._core.facts.schemas import find_schema
 from torchopt._core.ir.graph import Op
 from torchopt._core.ir.module import Module
@@ -20,16 +21,18 @@ from torchopt._core.rewrite.stamps import Decomposer
 _MAX_DEPTH = 100
 
 
-def decompose(module: Module, ctx: PassContext, legal_ops: Sequence[str], complex_ops: bool) -> None:
+def decompose(module: Module, ctx: PassContext, legal_ops: Sequence[str], complex_ops: bool, composites: str) -> None:
     kept = legal_names(legal_ops)  # grows by each op name that is found to stay
-    pending = [(op, op, 0) for op in reversed(module.walk())]
+    chosen = [op for op in module.walk() if composites != "only" or has_trait(op.name, Trait.COMPOSITE)]
+    pending = [(op, op, 0) for op in reversed(chosen)]
     decomposer, decomposed = Decomposer(), 0
     while pending:
         op, original, depth = pending.pop()
         if op.name in kept or op.block is None:
             continue
         must_go, ours = _is_operator(op), find_decomposition(op.name)
-        if not must_go and not (complex_ops and ours and not ours.on_demand):
+        is_whole = composites == "keep" and has_trait(op.name, Trait.COMPOSITE)
+        if is_whole or not (must_go or (complex_ops and ours and not ours.on_demand)):
             kept.add(op.name)
             continue
         if depth > _MAX_DEPTH:

@@ -1,7 +1,7 @@
 // RUN: torchopt %s --torch-fold-batch-norm --check-numerics -mlir-pass-statistics 2> %t | FileCheck %s
 // RUN: FileCheck %s --check-prefix=STATS < %t
 // RUN: not grep 'could not check' %t
-// STATS-DAG: 9 folded
+// STATS-DAG: 12 folded
 
 // CHECK-LABEL: func.func @whole(
 // CHECK: %[[ONLY:.*]] = torch.aten.convolution %arg0

@@ -1,7 +1,7 @@
 // RUN: torchopt %s --torch-fold-constants=max-bytes=8192 --check-numerics -mlir-pass-statistics 2> %t | FileCheck %s
 // RUN: FileCheck %s --check-prefix=STATS < %t
 // RUN: not grep 'could not check' %t
-// STATS-DAG: 12 folded
+// STATS-DAG: 7 folded
 
 // CHECK-LABEL: func.func @transposed_resource(
 // CHECK: tensor<3x2xf32>

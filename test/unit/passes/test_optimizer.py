@@ -7,10 +7,10 @@ import pytest
 import torch
 from harness import DTYPES, as_operands, assert_same, eager, execute, parse, run_passes, type_of_tensor
 
+from torchopt._core.facts.records import all_records, find_evaluator
 from torchopt._core.facts.schemas import find_schema
 from torchopt._core.rewrite.builder import Builder
 from torchopt.api import Block, Op, TypeConflict, Undecidable, dtypes, tensor_type
-from torchopt_passes.optimize._constant_ops import EVALUATORS
 
 
 def add_function(module, argument_types, build):
@@ -60,7 +60,8 @@ def test_folded_constants_equal_eager(thorough):
         torch.float64,
         torch.complex64,
     ] * thorough
-    names = [name.removeprefix("torch.") for name in EVALUATORS if find_schema(name)]
+    names = [name for name in all_records() if find_evaluator(name)]
+    names += [f"aten.{name}" for name in ("reshape", "t", "embedding", "select.int", "gelu", "mean.dim", "triu")]
     folds = 0
     for name in names:
         for args, kwargs in [

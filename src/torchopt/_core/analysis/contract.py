@@ -9,7 +9,7 @@ from torchopt._core.analysis.messages import FRONTEND_HELP, spelling, unknown_op
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic, Note
 from torchopt._core.facts.errors import TypeConflict, Undecidable
-from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.schemas import family_of, find_schema, overloads, short_name
 from torchopt._core.facts.types import TensorType, Type
 from torchopt._core.ir.graph import Location, Op, Value
 from torchopt._core.ir.locations import frames_of
@@ -20,8 +20,13 @@ _CONTAINERS = ("tuple", "dict", "union", "any", "nn.Module")
 
 
 def legal_names(names: Iterable[str]) -> set[str]:
-    """Op names as the graph spells them, however the user wrote them."""
-    return {"torch." + name.removeprefix("torch.") for name in names}
+    """Op names as the graph spells them. One without an overload names them all, and `.default` the plain one."""
+    found = set()
+    for name in map(short_name, names):
+        found.add(name.removesuffix(".default"))
+        if name == family_of(name):
+            found.update(schema.name for schema in overloads(name) if all(p.alias != "w" for p in schema.parameters))
+    return {"torch." + name for name in found}
 
 
 def violations(module: Module, legal_ops: Iterable[str] = (), strict: bool = False) -> list[Diagnostic]:

@@ -33,7 +33,10 @@ class Trait(enum.Flag):
     NONE = 0
     PRIMITIVE = enum.auto()  # the targets lower it; a decomposition only brings its rarer forms to the plain one
     MAY_RETURN_INPUT = enum.auto()  # for some operands a result is one of them, or a view of one
+    COMPOSITE = enum.auto()  # a layer that stays whole between the frontend and the backend, for passes to see
+    COMMUTES = enum.auto()  # its first two operands can change places
     RESHAPE = enum.auto()  # a view that keeps the order of the elements
+    MOVES = enum.auto()  # it computes nothing: it only copies elements from its operands, as each reshape does
     # How a new result lies in memory. That decides whether a later `reshape` copies.
     CONTIGUOUS = enum.auto()
     KEEPS_CONTIGUOUS = enum.auto()  # contiguous if the inputs are
@@ -48,6 +51,7 @@ class Record(NamedTuple):
     decomposition: Callable[..., Any] | None = None
     on_demand: bool = False
     widen_halves: bool = False
+    evaluator: Callable[..., Any] | None = None
 
 
 # What has been declared of each op. A plugin's fields take the place of ours, whichever was loaded first.
@@ -106,6 +110,19 @@ def type_rule(*op_names: str) -> Callable[[_F], _F]:
     return register
 
 
+def evaluator(*op_names: str) -> Callable[[_F], _F]:
+    """Records how to compute ops on constants. The function takes the result's type, then the operands as arrays."""
+
+    def register(function: _F) -> _F:
+        known = _ours if _importing_module().startswith(_BUILT_IN) else _plugins
+        for name in map(short_name, op_names):
+            known.setdefault(name, {})["evaluator"] = function
+        record_of.cache_clear()
+        return function
+
+    return register
+
+
 @cache
 def record_of(op_name: str) -> Record:
     name = short_name(op_name)
@@ -118,8 +135,17 @@ def find_rule(op_name: str) -> Rule | None:
     return record_of(op_name).type_rule
 
 
+def find_evaluator(op_name: str) -> Callable[..., Any] | None:
+    importlib.import_module(_BUILT_IN + "evaluators")  # apart from the other fields, since it needs NumPy
+    return record_of(op_name).evaluator
+
+
 def has_trait(op_name: str, trait: Trait) -> bool:
     return bool(record_of(op_name).traits & trait)
+
+
+def only_moves(op_name: str) -> bool:
+    return has_trait(op_name, Trait.MOVES | Trait.RESHAPE)
 
 
 def is_pointwise(op_name: str) -> bool:

@@ -31,6 +31,12 @@ def short_name(name: str) -> str:
     return name.removeprefix("torch.")
 
 
+@cache
+def family_of(name: str) -> str:
+    """`aten.add` for `torch.aten.add.Tensor`."""
+    return ".".join(short_name(name).split(".")[:2])
+
+
 def all_names() -> list[str]:
     return [row[0] for row in rows_starting(_TABLE)]
 

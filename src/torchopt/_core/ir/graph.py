@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from torchopt._core.facts import types
+from torchopt._core.facts.schemas import family_of, find_schema
 from torchopt._core.facts.types import TensorType, Type
 
 # A Value, None, a bool, int, float, str or Device, or a list of operands.
@@ -111,6 +112,19 @@ class Op:
         if len(self.results) != 1:
             raise IRError(f"{self.name} has {len(self.results)} results, not one")
         return self.results[0]
+
+    @property
+    def family(self) -> str:
+        """The name without `torch.` and without the overload, such as `aten.add`."""
+        return family_of(self.name)
+
+    def __getattr__(self, name: str) -> Any:
+        """An operand, by its name in the op's schema."""
+        schema = None if name.startswith("_") or name == "name" else find_schema(self.name)
+        for parameter, operand in zip(schema.parameters if schema else (), self.operands if schema else ()):
+            if parameter.name == name:
+                return operand
+        raise AttributeError(f"the op has no attribute or operand `{name}`")
 
     @property
     def parent(self) -> Op | None:

@@ -21,7 +21,10 @@ class PassFailed(Exception):
 class PassContext:
     """A pass that has reported an error fails when it returns."""
 
-    def __init__(self, report: Callable[[Diagnostic], None], run_nested: Callable[[Module, str], None]) -> None:
+    def __init__(
+        self, report: Callable[[Diagnostic], None], run_nested: Callable[[Module, str], None], near_misses: bool = False
+    ) -> None:
+        self._reports_near_misses = near_misses
         self._report = report
         self._run_nested = run_nested
         self._statistics: dict[str, int] = {}
@@ -51,14 +54,18 @@ class PassContext:
         from torchopt._core.rewrite.rewriter import BudgetExceeded, apply_patterns
 
         try:
-            counts = apply_patterns(module, patterns, budget)
+            outcome = apply_patterns(module, patterns, budget)
         except BudgetExceeded as error:
             message = f"the pattern `{error.pattern_name}` still rewrites `{error.op.name}` at the end of the budget"
             self.error(error.op, message, code=codes.BUDGET_EXCEEDED, help="look for patterns that undo each other")
             raise PassFailed from None
-        for name, amount in counts.items():
-            self.count(name.strip("_").replace("_", "-"), amount)
-        return sum(counts.values())
+        for name, amount in outcome.rewrites.items():
+            self.count(_dashed(name), amount)
+        for (op, name), reason in outcome.near_misses.items():
+            self.count(f"{_dashed(name)} near misses")
+            if self._reports_near_misses:
+                self.remark(op, f"the rule `{_dashed(name)}` nearly fits here, but {reason}", code=codes.NEAR_MISS)
+        return outcome.rewrites.total()
 
     def run_pipeline(self, module: Module, pipeline: str) -> None:
         """Runs other passes, such as `func.func(cse)`. If one fails, so does this pass. Ops found before go stale."""
@@ -67,6 +74,10 @@ class PassContext:
     def _emit(self, diagnostic: Diagnostic) -> None:
         self._failed |= diagnostic.severity == "error"
         self._report(diagnostic)
+
+
+def _dashed(name: str) -> str:
+    return name.strip("_").replace("_", "-")
 
 
 def diagnostic_on(op: Op, severity: str, code: str, message: str, notes: Sequence[str], help: str) -> Diagnostic:

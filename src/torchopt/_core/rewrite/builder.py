@@ -13,6 +13,7 @@ from torchopt._core.facts.schemas import Schema, find_schema, short_name
 from torchopt._core.facts.types import TensorType, Type, tensor_type
 from torchopt._core.ir import literals
 from torchopt._core.ir.graph import Block, IRError, Location, Op, Operand, Value, type_of
+from torchopt._core.rewrite import constants
 from torchopt._core.rewrite.binding import bind, choose_overload, is_bool_by_its_scalars
 from torchopt._core.rewrite.decompositions import Declined, find_decomposition
 from torchopt._core.rewrite.handles import Scalar, Tensor, unwrap
@@ -129,6 +130,29 @@ class Builder:
         """Like `values_of`, as the little-endian bytes that are stored. A splat stores one element."""
         op = literals.literal_op(unwrap(tensor))
         return literals.read_bytes(literals.native_attribute(op, self._context), op.result.tensor_type) if op else None
+
+    def is_splat(self, tensor: Tensor | Value) -> bool:
+        """Whether it is a literal that stores one element for all."""
+        op = literals.literal_op(unwrap(tensor))
+        return op is not None and literals.is_splat(literals.native_attribute(op, self._context))
+
+    def evaluate(self, tensor: Tensor | Value) -> np.ndarray | None:
+        """Like `array_of`, also for a tensor that is computed from literals alone."""
+        try:
+            return constants.evaluate(self, unwrap(tensor), {})
+        except Declined:
+            return None
+
+    def folded(self, tensor: Tensor, name: str = "constant") -> Tensor:
+        """A literal with the tensor's values if they can be computed now, and else the tensor."""
+        array = None if literals.literal_op(tensor.value) else self.evaluate(tensor)
+        if array is None:
+            return tensor
+        is_splat = constants.stored_part(array).size == 1
+        return self.constant(array.flat[0].item() if is_splat else array, tensor.dtype, array.shape, name)
+
+    def _aside(self, block: Block) -> Builder:
+        return Builder(self._context, block, self.loc)
 
     def cast(self, value: Any, type: Type) -> Any:
         """`value` with more or less static knowledge of its sizes."""

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 
 class Declined(Exception):
-    """Raised by a decomposition that cannot handle these operands. The message says why, and users see it."""
+    """Says why a decomposition, a pattern or a lowering does not apply. Users see the reason."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 class Decomposition(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,11 +14,11 @@ from torchopt._core.rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._core.rewrite.decompositions import Declined, Decomposition
 from torchopt._core.rewrite.handles import unwrap
 
+Decline = Declined  # a pattern may return it, or raise it
 
-class Decline(NamedTuple):
-    """What a pattern returns when it does not apply."""
 
-    reason: str
+class NearMiss(Declined):
+    """A rule that matched for the most part."""
 
 
 class Rewriter(Builder):
@@ -88,7 +88,7 @@ class Pattern(NamedTuple):
 def pattern(*op_names: str) -> Callable[[PatternFunction], Pattern]:
     """Makes a pattern for ops with these full names, or for every op if none is given.
 
-    The function decides first and edits last. It returns a `Decline`, or None after it has rewritten the op.
+    The function decides first and edits last. It returns or raises a `Decline`, or has rewritten the op.
     """
     return lambda function: Pattern(op_names, function)
 
@@ -99,10 +99,18 @@ class BudgetExceeded(Exception):
         self.pattern_name = pattern_name
 
 
-def apply_patterns(module: Module, patterns: Sequence[Pattern], budget: int | None = None) -> dict[str, int]:
-    """Applies patterns until none fits, erases what they leave unused, and counts each one's rewrites."""
+class Outcome(NamedTuple):
+    """Of the patterns, each by its name."""
+
+    rewrites: Counter[str]
+    near_misses: dict[tuple[Op, str], str]  # the reasons, for ops that are still there
+
+
+def apply_patterns(module: Module, patterns: Sequence[Pattern], budget: int | None = None) -> Outcome:
+    """Applies patterns until none fits, and erases what they leave unused."""
     by_name: dict[str, list[PatternFunction]] = {}
-    counts: dict[str, int] = {}
+    counts: Counter[str] = Counter()
+    misses: dict[tuple[Op, str], str] = {}
     worklist = deque(module.walk())
     queued = set(worklist)
     left = 1000 + 100 * len(worklist) if budget is None else budget
@@ -117,19 +125,25 @@ def apply_patterns(module: Module, patterns: Sequence[Pattern], budget: int | No
             continue
         rewriter = Rewriter(module, op)
         for function in by_name[op.name] if not is_dead(op) else ():
-            if function(op, rewriter) is not None:
+            try:
+                declined = function(op, rewriter)
+            except Declined as error:
+                declined = error
+            if isinstance(declined, NearMiss):
+                misses[op, function.__name__] = declined.reason
+            if declined is not None:
                 rewriter._roll_back(0)
                 continue
             if (left := left - 1) < 0:
                 raise BudgetExceeded(op, function.__name__)
-            counts[function.__name__] = counts.get(function.__name__, 0) + 1
+            counts[function.__name__] += 1
             _erase_unused(rewriter)
             again = [o for o in dict.fromkeys([*rewriter._created, op, *rewriter._touched]) if o not in queued]
             queued.update(again)
             worklist.extendleft(reversed(again))
             break
     erase_dead_ops(module.root)
-    return counts
+    return Outcome(counts, {key: reason for key, reason in misses.items() if key[0].block is not None})
 
 
 def _erase_unused(rewriter: Rewriter) -> None:

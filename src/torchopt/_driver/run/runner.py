@@ -46,7 +46,9 @@ class Runner:
         probes: Sequence[Probe] = (),
         verify_each: bool | None = None,
         explain: bool = True,
+        near_misses: bool = False,
     ) -> None:
+        self._near_misses = near_misses
         self._sink = report
         self._upstream = upstream
         self._hooks = hooks
@@ -144,7 +146,7 @@ class Runner:
     def _run_our_pass(self, module: Module, items: list[Scheduled]) -> None:
         (item,) = items
         assert item.instance is not None
-        context = PassContext(self._report, self._run_nested)
+        context = PassContext(self._report, self._run_nested, self._near_misses)
         self._enter(item, module)
         try:
             if self._can_mirror(module):

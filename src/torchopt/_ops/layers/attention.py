@@ -14,11 +14,13 @@ from torchopt._ops.common.shapes import (
     axis,
     filled,
     iota,
+    join,
     merge_axes,
     narrow,
     repeat_each,
     reshape,
     split_axis,
+    stack,
     swap_axes,
     unhalved,
 )
@@ -43,7 +45,7 @@ def _softmax(x: Tensor, dim: int, log: bool = False, zero_masked_rows: bool = Fa
     return (select(peak.eq(-math.inf), 0, result) if zero_masked_rows else result).to(x.dtype)
 
 
-@op("aten.softmax.int", type_rule=elementwise.softmax, traits=Trait.CONTIGUOUS)
+@op("aten.softmax.int", type_rule=elementwise.softmax, traits=Trait.CONTIGUOUS | Trait.COMPOSITE)
 @op("aten.special_softmax")
 def softmax(aten: Builder, x: Tensor, dim: int, dtype: int | None) -> Tensor:
     return _softmax(x.to(dtype_or(dtype, x.dtype)), dim)
@@ -55,7 +57,7 @@ def log_softmax(aten: Builder, x: Tensor, dim: int, dtype: int | None) -> Tensor
     return _softmax(x.to(dtype_or(dtype, x.dtype)), dim, log=True)
 
 
-@op("aten._safe_softmax", type_rule=elementwise.softmax)
+@op("aten._safe_softmax", type_rule=elementwise.softmax, traits=Trait.COMPOSITE)
 def safe_softmax(aten: Builder, x: Tensor, dim: int, dtype: int | None) -> Tensor:
     return _softmax(x.to(dtype_or(dtype, x.dtype)), dim, zero_masked_rows=True)
 
@@ -162,9 +164,20 @@ def _attend(
     return (dropout(query.builder, weights, rate, True) @ unhalved(value)).to(query.dtype)
 
 
-@op("aten.scaled_dot_product_attention", type_rule=products.attention)
+@op("aten.scaled_dot_product_attention", type_rule=products.attention, traits=Trait.COMPOSITE)
 def attention(aten: Builder, *operands: Any) -> Tensor:
     return _attend(*operands)
+
+
+@op("torchopt.rotary_embedding", type_rule=elementwise.unchanged, traits=Trait.COMPOSITE)
+def rotary_embedding(aten: Builder, x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    """Rotates pairs along the last axis: neighbours if `interleaved`, and else one from each half."""
+    last, half = x.rank - 1, x.size(-1) // 2
+    if interleaved:
+        turned = stack([-x.slice(last, 1, None, 2), x.slice(last, 0, None, 2)], x.rank)
+    else:
+        turned = join([-narrow(x, last, half, half), narrow(x, last, 0, half)], last)
+    return x * cos + reshape(turned, x.sizes()) * sin
 
 
 @op("aten._scaled_dot_product_flash_attention_for_cpu")

@@ -54,7 +54,7 @@ def native_layer_norm(aten: Builder, x: Tensor, shape: Sizes, weight: Maybe, bia
     return _affine(centered * scale, weight, bias).to(x.dtype), mean.to(dtype), scale.to(dtype)
 
 
-@op("aten.layer_norm", type_rule=layers.layer_norm, traits=Trait.CONTIGUOUS)
+@op("aten.layer_norm", type_rule=layers.layer_norm, traits=Trait.CONTIGUOUS | Trait.COMPOSITE)
 def layer_norm(aten: Builder, x: Tensor, shape: Sizes, weight: Maybe, bias: Maybe, eps: float, _cudnn: bool) -> Tensor:
     return native_layer_norm(aten, x, shape, weight, bias, eps)[0]
 
@@ -70,7 +70,7 @@ def fused_rms_norm(aten: Builder, x: Tensor, shape: Sizes, weight: Maybe, eps: f
     return _affine(wide * scale, weight, None).to(x.dtype), scale
 
 
-@op("aten.rms_norm", type_rule=layers.layer_norm)
+@op("aten.rms_norm", type_rule=layers.layer_norm, traits=Trait.COMPOSITE)
 def rms_norm(aten: Builder, x: Tensor, shape: Sizes, weight: Maybe, eps: float | None) -> Tensor:
     return fused_rms_norm(aten, x, shape, weight, eps)[0]
 
@@ -88,7 +88,7 @@ def native_group_norm(aten: Builder, x: Tensor, weight: Maybe, bias: Maybe, *ope
     return result.to(x.dtype), mean.squeeze(2).to(dtype), scale.squeeze(2).to(dtype)
 
 
-@op("aten.group_norm", type_rule=layers.group_norm, traits=Trait.KEEPS_CONTIGUOUS)
+@op("aten.group_norm", type_rule=layers.group_norm, traits=Trait.KEEPS_CONTIGUOUS | Trait.COMPOSITE)
 def group_norm(aten: Builder, x: Tensor, groups: Size, weight: Maybe, bias: Maybe, eps: float, _cudnn: bool) -> Tensor:
     return native_group_norm(aten, x, weight, bias, groups, eps)[0]
 

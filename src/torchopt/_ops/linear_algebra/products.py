@@ -51,7 +51,7 @@ def matmul(aten: Builder, a: Tensor, b: Tensor) -> Tensor:
     return a.bmm(b) if len(batch) == 1 else reshape(a.bmm(b), [*batch, left[-2], right[-1]])
 
 
-@op("aten.linear", type_rule=products.linear, traits=Trait.KEEPS_CONTIGUOUS)
+@op("aten.linear", type_rule=products.linear, traits=Trait.KEEPS_CONTIGUOUS | Trait.COMPOSITE)
 def linear(aten: Builder, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return shifted(_matrix_product(x, swap_axes(weight, 0, -1)), bias)
 

@@ -27,7 +27,7 @@ def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
     return (x * math.sqrt(0.5)).erf()
 
 
-@float_op("aten.gelu", type_rule=elementwise.unchanged, on_demand=True)
+@float_op("aten.gelu", type_rule=elementwise.unchanged, traits=Trait.COMPOSITE, on_demand=True)
 def gelu(aten: Builder, x: Tensor, approximate: str) -> Tensor:
     return x * 0.5 * (_gelu_gate(x, approximate) + 1)
 
@@ -42,7 +42,7 @@ def gelu_backward(aten: Builder, grad: Tensor, x: Tensor, approximate: str) -> T
     return grad * 0.5 * (gate + 1 + x * slope)
 
 
-@float_op("aten.silu", type_rule=elementwise.unchanged, takes_complex=True)
+@float_op("aten.silu", type_rule=elementwise.unchanged, traits=Trait.COMPOSITE, takes_complex=True)
 def silu(aten: Builder, x: Tensor) -> Tensor:
     return x * x.sigmoid()
 
