@@ -1,0 +1,1 @@
+"""Finds the layers that a model wrote out in simpler ops."""
