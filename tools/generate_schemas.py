@@ -17,7 +17,11 @@ from torch_mlir.dialects import _torch_ops_gen
 
 TABLE = Path(__file__).parent.parent / "src/torchopt/_core/facts/schemas.tsv"
 NAMESPACES = ("aten", "prim", "prims", "quantized_decomposed", "torchopt")
-OUR_OPS = ("torchopt::rotary_embedding(Tensor self, Tensor cos, Tensor sin, bool interleaved=False) -> Tensor",)
+OUR_OPS = (
+    "torchopt::rotary_embedding(Tensor self, Tensor cos, Tensor sin, bool interleaved=False) -> Tensor",
+    "torchopt::contract(Tensor self, Tensor other, str equation, int dtype, int[] tiles, int[] chunks) -> Tensor",
+    "torchopt::slide(Tensor self, Tensor weight, int[] stride, int[] dilation, int[] tiles, int[] chunks) -> Tensor",
+)
 TAGS = {"pointwise": torch.Tag.pointwise, "random": torch.Tag.nondeterministic_seeded}
 
 

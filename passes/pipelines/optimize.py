@@ -21,4 +21,5 @@ class OptimizePipeline(Pipeline, name="torch-optimize-pipeline"):
             f"torch-fold-constants{{max-bytes={self.max_bytes}}}",
             "torch-simplify",
             "torch-share-weights",  # last, since a shared weight is not scaled
+            "torch-mark-optimized",
         ]

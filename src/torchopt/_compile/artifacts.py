@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import os
+import pathlib
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from torchopt._compile.iree_text import overwritten_arguments, text_for_iree
 from torchopt._compile.pipelines import ONE_AT_A_TIME, frontend_for, run_on_a_copy
 from torchopt._compile.signatures import signatures_of
 from torchopt._compile.weights import SMALLEST_IN_A_FILE
+from torchopt._core.ir.import_attributes import OPTIMIZED
 from torchopt._core.ir.stored_tensors import native_stored_tensors, wanted_weights
 from torchopt._core.ir.weight_store import WeightStore, storing
 from torchopt._core.safetensors import Entry, Files, Layout, WantedWeight, find_weights, write_entries
@@ -90,10 +93,26 @@ def iree_input(module: Any, machine: Machine) -> bytes:
 
 
 def lower_for_iree(module: Any, machine: Machine) -> Any:
-    frontend = frontend_for(module)
+    frontend = frontend_for(module, "keep-composites=true")
     if frontend is None:
         return module
-    return run_on_a_copy(module, f"{frontend},torch-backend-to-linalg-on-tensors-backend-pipeline", "Loading")
+    steps = [frontend, "torch-backend-to-linalg-on-tensors-backend-pipeline"]
+    if machine.device == "cpu":
+        options = f"{_vectors_of(tuple(machine.flags()))} optimize={OPTIMIZED in module.operation.attributes}"
+        steps.insert(1, f"torch-tune-for-iree-cpu-pipeline{{{options}}}")
+    return run_on_a_copy(module, ",".join(steps), "Loading")
+
+
+@cache
+def _vectors_of(flags: tuple[str, ...]) -> str:
+    """Tuning's options for the CPU that IREE takes these flags to mean."""
+    with tempfile.TemporaryDirectory(prefix="torchopt-") as folder:
+        path = pathlib.Path(folder, "target.mlir")
+        _run_iree(b"module {}", "none", [*flags, "--compile-to=preprocessing"], (), str(path))
+        target = path.read_text()
+    bits = 8 * int(re.findall(r"native_vector_size = (\d+)", target)[0])
+    has_few_registers = re.search(r'target_triple = "(x86|i.86)', target) and bits < 512
+    return f"vector-bits={bits} registers={16 if has_few_registers else 32}"
 
 
 def _with_weights_aside(module: Any, store: WeightStore) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from torchopt._compile.iree_kernels import form_kernels
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.stored_tensors import StoredTensor, native_stored_tensors
 from torchopt._runtime.interpreter.entries import find_entries
@@ -26,6 +27,7 @@ def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]]) -> byt
     allowed, root.context.allow_unregistered_dialects = root.context.allow_unregistered_dialects, True
     try:
         with root.context, ir.Location.unknown():
+            form_kernels(root)
             for at, tensor in enumerate(native_stored_tensors(root)):
                 if (name := tensor.resource_name or "") in parameters:
                     _load_from_parameter(root, tensor, f"weight.{at}", *parameters[name])

@@ -52,13 +52,13 @@ def run_on_a_copy(module: Any, pipeline: str, description: str, **settings: Any)
     return ir.Module.parse(run_to_bytecode(module, pipeline, description, **settings), new_context())
 
 
-def frontend_for(module: Any) -> str | None:
+def frontend_for(module: Any, options: str = "decompose-complex-ops=false") -> str | None:
     """The pipeline that takes a module to backend form and leaves its composites whole. None if it is lowered."""
     names = {op_name(op) for op in nested(module.operation)}
     if not all(name.startswith(("builtin.", "func.", "torch.")) for name in names):
         return None
     is_onnx = any(name.startswith("torch.onnx.") for name in names)
-    return f"torch-{'onnx' if is_onnx else 'function'}-to-torch-backend-pipeline{{decompose-complex-ops=false}}"
+    return f"torch-{'onnx' if is_onnx else 'function'}-to-torch-backend-pipeline{{{options}}}"
 
 
 def run_to_bytecode(module: Any, pipeline: str, description: str, **settings: Any) -> bytes:

@@ -21,27 +21,28 @@ from torchopt._core.facts.records import (
 )
 from torchopt._core.facts.schemas import Schema, find_schema
 from torchopt._core.facts.types import TensorType, Type, parse_type, tensor_type
+from torchopt._core.ir import import_attributes as attributes
 from torchopt._core.ir.graph import Attr, Block, IRError, Op, Value
 from torchopt._core.ir.literals import LITERAL
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
 from torchopt._core.passes.declarations import Pass, Pipeline, option
 from torchopt._core.rewrite.builder import Builder
-from torchopt._core.rewrite.constants import is_evaluable, stored_part
+from torchopt._core.rewrite.constants import is_constant, is_evaluable, stored_part
 from torchopt._core.rewrite.dead_code import erase_dead_ops, has_effects
 from torchopt._core.rewrite.decompositions import Declined
 from torchopt._core.rewrite.handles import Scalar, Tensor
 from torchopt._core.rewrite.onnx_table import onnx_op
-from torchopt._core.rewrite.rewriter import Decline, Pattern, Rewriter, pattern
+from torchopt._core.rewrite.rewriter import Decline, Pattern, Rewriter, pattern, try_pattern
 from torchopt._core.rewrite.rules import Form, rule
 from torchopt._core.rewrite.terms import STATIC_CAST, before_widening, either, is_tensor, named, on_values, reshaped
 
 __all__ = [
     "LITERAL", "STATIC_CAST", "Attr", "Backend", "Block", "Builder", "DType", "Decline", "Declined", "Form", "IRError",
     "Module", "Op", "Pass", "PassContext", "Pattern", "Pipeline", "Rewriter", "Scalar", "Schema", "Target", "Tensor",
-    "TensorType", "Trait", "Type", "TypeConflict", "Undecidable", "Value", "before_widening", "codes", "declare",
-    "decomposition", "dtypes", "either", "erase_dead_ops", "evaluator", "find_schema", "has_effects", "has_trait",
-    "is_evaluable", "is_pointwise", "is_tensor", "legal_names", "named", "on_values", "only_moves", "onnx_op", "op",
-    "option", "parse_type", "pattern", "reshaped", "rule", "size_of", "sized_type", "stored_part", "tensor_type",
-    "type_rule",
+    "TensorType", "Trait", "Type", "TypeConflict", "Undecidable", "Value", "attributes", "before_widening", "codes",
+    "declare", "decomposition", "dtypes", "either", "erase_dead_ops", "evaluator", "find_schema", "has_effects",
+    "has_trait", "is_constant", "is_evaluable", "is_pointwise", "is_tensor", "legal_names", "named", "on_values",
+    "only_moves", "onnx_op", "op", "option", "parse_type", "pattern", "reshaped", "rule", "size_of", "sized_type",
+    "stored_part", "tensor_type", "try_pattern", "type_rule",
 ]  # fmt: skip

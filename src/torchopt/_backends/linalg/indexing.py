@@ -78,6 +78,10 @@ class Indexing(Movement):
         block = self.body(arguments, "tm_tensor.yield", lambda a, b, i, j: comes_first(a, b, i, j, descending))[0]
         return in_memory_together(*self._tm_tensor("sort", [], [x, order], block, dimension=dim))
 
+    def sorted_integers(self, x: Array, dim: int, descending: bool) -> Array:
+        block = self.body([x.dtype] * 2, "tm_tensor.yield", lambda a, b: a > b if descending else a < b)[0]
+        return self._tm_tensor("sort", [], [self.copy(x)], block, dimension=dim)[0]
+
     def scatter(self, kind: str | None, x: Array, dim: int, index: Array, updates: Array) -> Array:
         limit = self.array(x.shape[dim], INDEX)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.registry import Lowerings, Site
+from torchopt._backends.arrays.registry import Lowerings, Site, axis, known
+from torchopt._backends.arrays.registry import lowers as shared_lowerings
+from torchopt._backends.linalg import kernels
 from torchopt._backends.linalg.control_flow import COPIES
 from torchopt._backends.linalg.scalars import INDEX
 from torchopt._backends.linalg.windows import LinalgEmitter
@@ -17,7 +20,7 @@ from torchopt._core.facts import dtypes
 from torchopt._core.facts.dtypes import BOOL, UINT8
 from torchopt._core.rewrite.decompositions import Declined
 
-lowers = Lowerings(random_numbers.lowers)
+lowers = Lowerings(random_numbers.lowers | kernels.lowers)
 
 
 def _emitter(site: Site) -> LinalgEmitter:
@@ -62,6 +65,15 @@ def _complex(name: str, site: Site, *operands: Array) -> Array:
 @lowers("clone")
 def _clone(site: Site, x: Array, *_: Any) -> Array:
     return _emitter(site).copy(x) if COPIES in site.op.attributes else x
+
+
+@lowers("sort")
+def _sort(site: Site, x: Array, dim: Any, descending: Any) -> Sequence[Array | None]:
+    """Equal integers cannot be told apart, so if nothing needs their order they are sorted alone."""
+    emit = _emitter(site)
+    if x.dtype is not dtypes.INT64 or not x.rank or x.is_empty or site.uses_result(1) or not emit.use_tm_tensor:
+        return shared_lowerings[site.op.name](site, x, dim, descending)
+    return emit.sorted_integers(x, axis(dim, x.rank), known(descending, "the direction")), None
 
 
 @lowers("_int_mm")

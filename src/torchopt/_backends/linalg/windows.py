@@ -26,7 +26,7 @@ _PRODUCT_MAPS = [
 ]
 
 
-def _multiply_add(a: Array, b: Array, total: Array) -> Array:
+def multiply_add(a: Array, b: Array, total: Array) -> Array:
     return total + _extended(a, total.dtype) * _extended(b, total.dtype)
 
 
@@ -36,7 +36,7 @@ def _extended(x: Array, dtype: DType) -> Array:
     return x.emitter.element("arith.extf", [x], dtype) if x.dtype.is_float and x.dtype is not dtype else x.to(dtype)
 
 
-def _attributes(window: Window) -> dict[str, Any]:
+def window_attributes(window: Window) -> dict[str, Any]:
     vectors = {"strides": window.stride, "dilations": window.dilation}
     return {name: Attr(f"dense<{list(items)}> : vector<{len(items)}xi64>") for name, items in vectors.items()}
 
@@ -57,7 +57,7 @@ class LinalgEmitter(Indexing):
         total = self.full([*a.shape[:-1], b.shape[-1]], 0, dtype or widened(a.dtype))
         name = "linalg.batch_matmul" if batch else "linalg.matmul"
         # The library leaves the default maps out, and IREE crashes without them.
-        return self.named(name, [a, b], total, _multiply_add, indexing_maps=_PRODUCT_MAPS[len(batch)]).reshape(shape)
+        return self.named(name, [a, b], total, multiply_add, indexing_maps=_PRODUCT_MAPS[len(batch)]).reshape(shape)
 
     def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
         count, dtype = len(window.kernel), total_dtype(x, bias)
@@ -69,7 +69,7 @@ class LinalgEmitter(Indexing):
         )
 
         def named(name: str, x: Array, weight: Array, total: Array) -> Array:
-            return self.named("linalg." + name, [x, weight], total, _multiply_add, **_attributes(window))
+            return self.named("linalg." + name, [x, weight], total, multiply_add, **window_attributes(window))
 
         if groups == 1:
             return named(_CONVOLUTIONS[count], x, weight, total)
@@ -82,7 +82,7 @@ class LinalgEmitter(Indexing):
             return named("conv_2d_ngchw_gfchw", x, weight, total).reshape(shape)
         reduced = range(3 + count, 4 + 2 * count)
         inputs: Any = [(x, [0, 1, reduced[0], *_reads(window, 3, reduced[1])]), (weight, [1, 2, *reduced])]
-        return self.generic(inputs, [(total, range(3 + count))], _multiply_add, reduced)[0].reshape(shape)
+        return self.generic(inputs, [(total, range(3 + count))], multiply_add, reduced)[0].reshape(shape)
 
     def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
         return convolve_dilated(x, weight, bias, window, groups, 0)
@@ -101,7 +101,7 @@ class LinalgEmitter(Indexing):
 
         if count in _POOLINGS and x.dtype.signed:
             name = f"linalg.{_POOLINGS[count]}_{'max' if kind == 'max' else 'sum'}"
-            total = self.named(name, inputs, total, body, **_attributes(window))
+            total = self.named(name, inputs, total, body, **window_attributes(window))
         else:
             accesses: Any = [[0, 1, *_reads(window, 2, taps[0])], taps]
             total = self.generic(list(zip(inputs, accesses)), [(total, range(x.rank))], body, taps)[0]

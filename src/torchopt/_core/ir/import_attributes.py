@@ -19,3 +19,5 @@ RESULT_STEPS = "torchopt.result_step"  # on a function with integer kernels: the
 
 # On the module: for each weight that it only names, its `names` in a checkpoint, its `dtype` and its `digest`.
 WEIGHTS = "torchopt.weights"
+TILES = "torchopt.tiles"  # on a linalg op: the tiles and the chunks that tuning chose
+OPTIMIZED = "torchopt.optimized"  # on a module: later stages too may change its arithmetic

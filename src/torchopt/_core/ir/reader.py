@@ -26,7 +26,9 @@ _ONLY_ATTRIBUTE = {
     "torch.slot": "name", "torch.prim.GetAttr": "name", "torch.prim.CallMethod": "name",
     "torch.tensor.literal": "value", "torch.vtensor.literal": "value",
 }  # fmt: skip
-_LIST_READERS = ("torch.aten.", "torch.prims.", "torch.prim.min.", "torch.prim.max.", "torch.prim.ListUnpack")
+_LIST_READERS = (
+    "torch.aten.", "torch.prims.", "torch.torchopt.", "torch.prim.min.", "torch.prim.max.", "torch.prim.ListUnpack"
+)  # fmt: skip
 # Ops that change a list operand, or keep it where something else could.
 _LIST_WRITERS = frozenset(
     "append insert _set_item sort extend pop clear reverse remove Delete add_ mul_ setdefault".split()

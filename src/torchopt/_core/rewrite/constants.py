@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from torchopt._core.facts import dtypes
 from torchopt._core.facts.errors import TypeConflict, Undecidable
 from torchopt._core.facts.records import find_evaluator, is_pointwise
+from torchopt._core.facts.schemas import find_schema
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Block, Op, Operand, Value
 from torchopt._core.ir.literals import LITERAL
@@ -28,6 +29,14 @@ def evaluate(builder: Builder, tensor: Value, known: dict[Value, np.ndarray]) ->
     for op in _ops_behind(tensor, known):
         known.update(zip(op.results, _results(builder, op, known)))
     return known[tensor]
+
+
+def is_constant(tensor: Value) -> bool:
+    """Whether it follows from literals alone, even if their data is not at hand."""
+    try:
+        return all("random" not in getattr(find_schema(op.name), "tags", ()) for op in _ops_behind(tensor, {}))
+    except Declined:
+        return False
 
 
 def is_evaluable(op: Op) -> bool:

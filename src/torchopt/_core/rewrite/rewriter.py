@@ -11,8 +11,8 @@ from torchopt._core.ir.graph import IRError, Op, Operand, Value, type_of
 from torchopt._core.ir.module import Module
 from torchopt._core.rewrite.builder import Builder
 from torchopt._core.rewrite.dead_code import erase_dead_ops, is_dead
-from torchopt._core.rewrite.decompositions import Declined, Decomposition
-from torchopt._core.rewrite.handles import unwrap
+from torchopt._core.rewrite.decompositions import Declined, Decomposition, find_decomposition
+from torchopt._core.rewrite.handles import RunTimeValue, unwrap
 
 Decline = Declined  # a pattern may return it, or raise it
 
@@ -51,8 +51,10 @@ class Rewriter(Builder):
             self._before = following
         self._touched += [value.producer for value in op.inputs() if value.producer]
 
-    def decompose(self, op: Op, decomposition: Decomposition) -> Decline | None:
+    def decompose(self, op: Op, decomposition: Decomposition | None = None) -> Decline | None:
         """Replaces `op` by its decomposition, or leaves the graph as it was."""
+        if (decomposition := decomposition or find_decomposition(op.name)) is None:
+            return Decline("it has no decomposition")
         start = len(self._created)
         try:
             results = self._results_of(op, decomposition, op.operands)
@@ -125,25 +127,39 @@ def apply_patterns(module: Module, patterns: Sequence[Pattern], budget: int | No
             continue
         rewriter = Rewriter(module, op)
         for function in by_name[op.name] if not is_dead(op) else ():
-            try:
-                declined = function(op, rewriter)
-            except Declined as error:
-                declined = error
+            declined = _attempt(function, op, rewriter)
             if isinstance(declined, NearMiss):
                 misses[op, function.__name__] = declined.reason
             if declined is not None:
-                rewriter._roll_back(0)
                 continue
             if (left := left - 1) < 0:
                 raise BudgetExceeded(op, function.__name__)
             counts[function.__name__] += 1
-            _erase_unused(rewriter)
             again = [o for o in dict.fromkeys([*rewriter._created, op, *rewriter._touched]) if o not in queued]
             queued.update(again)
             worklist.extendleft(reversed(again))
             break
     erase_dead_ops(module.root)
     return Outcome(counts, {key: reason for key, reason in misses.items() if key[0].block is not None})
+
+
+def try_pattern(module: Module, op: Op, pattern: Pattern) -> bool:
+    """Applies a pattern to one op, once. For a pass that chooses its own order."""
+    return _attempt(pattern.function, op, Rewriter(module, op)) is None
+
+
+def _attempt(function: PatternFunction, op: Op, rewriter: Rewriter) -> Declined | None:
+    try:
+        declined = function(op, rewriter)
+    except Declined as error:
+        declined = error
+    except RunTimeValue as error:
+        declined = Declined(str(error))
+    if declined is None:
+        _erase_unused(rewriter)
+    else:
+        rewriter._roll_back(0)
+    return declined
 
 
 def _erase_unused(rewriter: Rewriter) -> None:

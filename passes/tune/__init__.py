@@ -1,0 +1,1 @@
+"""Gives a program the form that IREE runs fastest on a CPU."""
