@@ -79,7 +79,7 @@ class _Specializer:
 
     def entries(self) -> Iterator[_Entry]:
         program, methods = self.program, set()
-        for module, path in program.paths().items():
+        for module, path in program.paths.items():
             for name, (source, is_public) in program.methods(class_of(module)).items():
                 methods.add(source)
                 if is_public and source.regions:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-ONNX_NODE = "ONNX node "  # starts the "file" of a position that describes one
+# Each starts the "file" of a position that is in no file. A layer's is followed by its path, such as `layers.1.mlp`.
+ONNX_NODE, LAYER = "ONNX node ", "layer "
 
 
 class Position(NamedTuple):
@@ -13,11 +14,24 @@ class Position(NamedTuple):
     column: int
 
     def __str__(self) -> str:
-        return self.file if self.file.startswith(ONNX_NODE) else f"{self.file}:{self.line}:{self.column}"
+        return (
+            self.file
+            if self.file.startswith((ONNX_NODE, LAYER)) and not self.line
+            else f"{self.file}:{self.line}:{self.column}"
+        )
 
 
 # The positions of one op: its line in the `.mlir` file, its Python line, or both.
 Frame = tuple[Position, ...]
+
+
+def is_layer(frame: Frame) -> bool:
+    return frame[0].file.startswith(LAYER) and not frame[0].line
+
+
+def layer_in(frames: tuple[Frame, ...]) -> str:
+    """The path of the innermost layer, or "" for the model's own code."""
+    return next((frame[0].file.removeprefix(LAYER) for frame in frames if is_layer(frame)), "")
 
 
 class Note(NamedTuple):

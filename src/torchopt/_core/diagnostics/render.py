@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from itertools import filterfalse
 from typing import Any
 
-from torchopt._core.diagnostics.records import Diagnostic, Frame, Note, Position
+from torchopt._core.diagnostics.records import Diagnostic, Frame, Note, Position, is_layer, layer_in
 
 Span = tuple[str, str]  # a style, and text
 Line = list[Span]
@@ -72,11 +73,13 @@ class Renderer:
         return "\n".join("".join(text for _, text in line) for line in self.lines(diagnostic))
 
     def lines(self, diagnostic: Diagnostic) -> list[Line]:
-        severity, frames = diagnostic.severity, diagnostic.frames
+        severity, frames = diagnostic.severity, tuple(filterfalse(is_layer, diagnostic.frames))
         main, *others = self._ordered(frames[0] if frames else ())
         lines = [_headline(main, severity, diagnostic.message), *self._source(main, severity)]
         for position in others[:_SHOWN_CALLS]:
             lines += [_labelled("from", str(position)), *self._source(position, "")]
+        if layer := layer_in(diagnostic.frames):
+            lines.append(_labelled("in layer", layer))
         lines += self._calls(frames[1:])
         for note in diagnostic.notes[:_SHOWN_NOTES]:
             lines += self._note(note, main)
@@ -90,7 +93,7 @@ class Renderer:
 
     def record(self, diagnostic: Diagnostic) -> dict[str, Any]:
         """The same facts, for JSON."""
-        frames = diagnostic.frames
+        frames = tuple(filterfalse(is_layer, diagnostic.frames))
         main, *others = self._ordered(frames[0] if frames else ())
         return {
             "severity": diagnostic.severity,
@@ -99,6 +102,7 @@ class Renderer:
             "location": main._asdict(),
             "origins": [position._asdict() for position in others],
             "calls": [self._ordered(frame)[0]._asdict() for frame in frames[1:]],
+            "layer": layer_in(diagnostic.frames) or None,
             "op": diagnostic.op_name or None,
             "notes": [
                 {

@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any
 
-from torchopt._core.diagnostics.records import ONNX_NODE, Frame, Position
+from torchopt._core.diagnostics.records import LAYER, ONNX_NODE, Frame, Position, layer_in
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import Location
 
@@ -27,6 +27,18 @@ def native_location(loc: Location, call_sites: dict[int, Any] | None = None) -> 
         callee = native_location(pair[0], known)
         native = known[id(pair)] = ir.Location.callsite(callee, [native], context=callee.context)
     return native
+
+
+def in_layer(loc: Location, path: str, context: Any) -> Location:
+    """The location of an op in the layer with this path. It reads as one more call that led there."""
+    if not path:
+        return loc
+    name = ir.Location.name(LAYER + path.encode(errors="replace").decode(), context=context)
+    return name if loc is None else (loc, name)
+
+
+def layer_of(loc: Location) -> str:
+    return layer_in(frames_of(loc))
 
 
 def frames_of(loc: Location) -> tuple[Frame, ...]:
@@ -56,7 +68,7 @@ def _positions(whole: Any) -> list[Position]:
             found.append(Position(_quoted_text(file), file.start_line, file.start_col))
         elif name := cast(ir.NameLoc, loc):
             pending.append(name.child_loc)
-            if (text := _quoted_text(name)).startswith(ONNX_NODE):
+            if (text := _quoted_text(name)).startswith((ONNX_NODE, LAYER)):
                 found.append(Position(text, 0, 0))
         elif call := cast(ir.CallSiteLoc, loc):
             pending.append(call.callee)

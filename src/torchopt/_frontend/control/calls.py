@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torchopt._core.diagnostics import codes
 from torchopt._core.ir.graph import Op, type_of
+from torchopt._core.ir.locations import in_layer
 from torchopt._frontend.evaluator import Evaluator, OutOfBudget, handles
 from torchopt._frontend.memory.aliasing import operand_of
 from torchopt._frontend.memory.objects import class_of, symbol_name
@@ -59,11 +60,14 @@ def _call_indirect(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 
 @handles("prim.CallMethod", takes_lost=True)
 def _call_method(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    class_name, name = _expect(args[0], Object, "module").class_name, op.attributes["name"]
+    receiver, name = _expect(args[0], Object, "module"), op.attributes["name"]
+    class_name, path = receiver.class_name, ev.program.paths.get(receiver.definition, "").rstrip(".")
     method = ev.program.method(class_name, name)
     if method is None or len(method.regions[0].arguments if method.regions else ()) != len(args):
         message = f"the class `{class_name}` has no method `{name}` that takes {len(args) - 1} arguments"
         raise Refusal(codes.UNSUPPORTED_CONSTRUCT, message, "declare it with `torch.method` in the class")
+    if layer := in_layer(None, path, ev.program.context):
+        ev.loc = layer if ev.loc is None else (layer, ev.loc)
     return _call_op(ev, op, method, args)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from torchopt._core.diagnostics import codes
@@ -81,6 +82,7 @@ class Program:
         found = self.methods(class_name).get(name)
         return found.function if found else None
 
+    @cached_property
     def paths(self) -> dict[Op, str]:
         """The dotted path of each module from its root, ending in a dot. A shared module has its first one."""
         found: dict[Op, str] = {}

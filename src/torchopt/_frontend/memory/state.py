@@ -29,7 +29,7 @@ class State:
         self.changed = False
 
     def names(self) -> list[str]:
-        paths, found = self.program.paths(), []
+        paths, found = self.program.paths, []
         for key, leaves in self.types.items():
             if isinstance(key, Op):
                 slot = next((user for user in key.result.users if user.name == "torch.slot"), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -18,8 +19,10 @@ from torchopt._core.facts import types
 from torchopt._core.facts.records import record_of
 from torchopt._core.facts.schemas import find_schema
 from torchopt._core.facts.types import TensorType, Type, parse_type, tensor_type
+from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import Block, Device, Location, Op, Operand, TypedList, Value, type_of
 from torchopt._core.ir.literals import LITERAL
+from torchopt._core.ir.locations import in_layer
 from torchopt._core.ir.weight_store import resource_name
 from torchopt._importers.export import fx_control_flow, fx_scalars
 from torchopt._importers.export.fx_memory import WRITE_NOTHING, arguments_of, needs_memory, op_name
@@ -78,10 +81,11 @@ class NodeImporter:
             self.values = outer
 
     def location_of(self, node: Node) -> Location:
-        text = node.meta.get("stack_trace")
+        text, layers = node.meta.get("stack_trace"), node.meta.get("nn_module_stack") or {}
+        path = next((path for path, _class in reversed(layers.values())), "")
         if text not in self.locations:
             self.locations[text] = location_of(stack) if (stack := stack_of(node)) else None
-        return self.locations[text]
+        return in_layer(self.locations[text], _layer_path(path), ir.Context.current)
 
     def import_located(self, node: Node) -> Any:
         try:
@@ -330,3 +334,10 @@ def _overload_for_scalars(node: Node, target: Any) -> Any:
 def _other_overload(target: Any, choose: Callable[[str], str | None]) -> Any:
     other = choose(op_name(target))
     return operator.attrgetter(other if other.count(".") > 1 else other + ".default")(torch.ops) if other else target
+
+
+@cache
+def _layer_path(source: str) -> str:
+    """`torch.compile` names a layer by the code that reaches it, such as `L['self']._modules['layers'][0]`."""
+    path = re.sub(r"^L\['\w+'\]|\._modules|getattr\(", "", source)
+    return re.sub(r"\['?(\w+)'?\]|, '(\w+)'\)", lambda match: f".{match[1] or match[2]}", path).lstrip(".")
