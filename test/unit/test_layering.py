@@ -1,9 +1,12 @@
 """Imports go one way, and the plain path stays light."""
 
 import ast
+import functools
 import graphlib
+import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -24,8 +27,14 @@ LAYERS = [
 LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names}
 
 
+@functools.cache
+def nodes_of(path):
+    kinds = ast.If | ast.Import | ast.ImportFrom | ast.Attribute
+    return [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, kinds)]
+
+
 def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in nodes_of(path):
         if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
             for inner in node.body:
                 inner.names = []
@@ -94,18 +103,53 @@ def test_a_folder_holds_one_idea():
     assert not [folder for folder in folders if len([*folder.glob("[!_]*.py")]) > 15]
 
 
-def test_no_modules_import_each_other():
+def test_no_modules_or_folders_import_each_other():
     """Imports inside a function count too, but not those that only a type checker follows."""
-
-    def module_of(path):
-        return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
-
-    paths = {module_of(path): path for path in SOURCE.rglob("*.py")}
-    needs = {
-        module: {known for name in imports_of(path) for known in (name, name.rpartition(".")[0]) if known in paths}
-        for module, path in paths.items()
-    }
+    paths = {path.relative_to(SOURCE.parent).with_suffix("").parts: path for path in SOURCE.rglob("*.py")}
+    needs = defaultdict(set)
+    for module, path in paths.items():
+        named = [tuple(name.split(".")) for name in imports_of(path)]
+        for other in paths.keys() & {*named, *(name[:-1] for name in named)}:
+            depth = len(os.path.commonprefix([module, other])) + 1
+            # The sub-folders of `_backends` still import each other, so only its modules are held to this.
+            depth = None if module[1] == other[1] == "_backends" else depth
+            needs[module[:depth]].add(other[:depth])
+    assert len(needs) > 100
     graphlib.TopologicalSorter(needs).prepare()
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def private_names_used(path):
+    """Private modules of torch and the library, and any private attribute on their names or on their main classes."""
+    for name in imports_of(path):
+        if name.partition(".")[0] in ("torch", "torch_mlir") and any(map(is_private, name.split("."))):
+            yield name
+    for node in nodes_of(path):
+        if isinstance(node, ast.Attribute) and is_private(node.attr):
+            text = ast.unparse(node)
+            is_of_torch = text.startswith(("torch.", "torch_mlir.")) or node.attr in attributes_of_torch()
+            if is_of_torch and not text.startswith(("self.", "torch.ops.")):  # an op's name is no API of Python's
+                yield text
+
+
+@functools.cache
+def attributes_of_torch():
+    import torch
+
+    module = torch.nn.Linear(1, 1)
+    holders = [module, torch.fx.Node, torch.fx.Tracer, torch.export.ExportedProgram, torch.ScriptObject, torch.Tensor]
+    names = {name for holder in holders for name in dir(holder)}
+    return names | {"_c", "_schema", "_expr", "_guards_code"}  # which only an instance has
+
+
+def test_private_apis_are_used_only_in_compat():
+    paths = [*SOURCE.rglob("*.py"), *(ROOT / "passes").rglob("*.py")]
+    used = [(path, name) for path in paths for name in private_names_used(path)]
+    assert len(used) > 30
+    assert [f"{path.name}: {name}" for path, name in used if path.parent.name != "_compat"] == []
 
 
 def test_importing_us_leaves_the_bindings_whole():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from traceback import FrameSummary, StackSummary
 from typing import Any
 
 import torch
@@ -18,6 +20,18 @@ __all__ = [
     "PythonPrinter", "dense_flex_attention", "detect_fake_mode", "export_config", "is_traceable_wrapper_subclass",
     "lazy_load_decompositions", "reparametrized",
 ]  # fmt: skip
+
+
+@contextmanager
+def recording_frames(choose: Callable[[StackSummary], list[FrameSummary]]) -> Iterator[None]:
+    """Export records only the lines in functions called `forward`, and has no setting for it."""
+    tracer = torch.fx.proxy.TracerBase
+    original = tracer._filter_traceback_frames
+    tracer._filter_traceback_frames = lambda _, stack: StackSummary.from_list(choose(stack))
+    try:
+        yield
+    finally:
+        tracer._filter_traceback_frames = original
 
 
 def stored_guards(program: Any) -> list[str]:

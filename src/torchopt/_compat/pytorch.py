@@ -29,7 +29,8 @@ def script_object(module: Any) -> Any:
 
 
 def has_script_method(module: Any, name: str) -> bool:
-    return module._c._has_method(name)
+    """`module` is a TorchScript module, or a native object."""
+    return getattr(module, "_c", module)._has_method(name)
 
 
 def script_method(instance: Any, name: str) -> Any:
@@ -54,3 +55,17 @@ def script_builtins() -> dict[int, str]:
 
 
 renormalize_embedding = torch.nn.functional._no_grad_embedding_renorm_
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
+def own_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
+    """A module's parameters and buffers. The public iterators skip those that are None."""
+    return dict([*module._parameters.items(), *module._buffers.items()])
+
+
+def share_members(wrapper: torch.nn.Module, model: torch.nn.Module) -> None:
+    """Gives `wrapper` the submodules, parameters and buffers of `model`, under the same names."""
+    vars(wrapper).update(_modules=model._modules, _parameters=model._parameters, _buffers=model._buffers)

@@ -16,6 +16,8 @@ __all__ = [
     "unset_fake_temporarily",
 ]  # fmt: skip
 
+assume = torch._check
+
 
 def has_kernel(overload: Any) -> bool:
     return torch._C._dispatch_has_kernel(overload.name())

@@ -9,12 +9,12 @@ from torchopt._core.facts.schemas import find_schema
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Block, Op, Operand, Value, type_of
 from torchopt._core.rewrite.decompositions import find_decomposition
+from torchopt._frontend.aliases.views import evaluate_possible_alias, evaluate_view
 from torchopt._frontend.control.optionals import evaluate_with_optionals
 from torchopt._frontend.evaluator import Evaluator, Handler, handler_named, handles, raise_if_lost
 from torchopt._frontend.extra_library import library_function
 from torchopt._frontend.folding.scalars import evaluate_scalar_op, is_scalar_op
 from torchopt._frontend.memory.aliasing import operand_of
-from torchopt._frontend.memory.views import evaluate_possible_alias, evaluate_view
 from torchopt._frontend.tensors import evaluate_functional, is_mutable
 from torchopt._frontend.values import Abstract, Refusal
 
@@ -31,7 +31,7 @@ def classify(op: Op) -> Handler:
         return evaluate_scalar_op
     aliases = {parameter.alias for parameter in schema.parameters if "Tensor" in parameter.type}
     if "w" in aliases:
-        from torchopt._frontend.memory.mutation import evaluate_mutation
+        from torchopt._frontend.aliases.mutation import evaluate_mutation
 
         return evaluate_mutation
     is_view = "r" in aliases or op.name == "torch.aten._unsafe_view"

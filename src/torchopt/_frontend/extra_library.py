@@ -9,7 +9,7 @@ from torchopt._core.facts.errors import TypeConflict, Undecidable
 from torchopt._core.facts.schemas import short_name
 from torchopt._core.facts.types import TensorType, Type, tensor_type
 from torchopt._core.ir.graph import Op, Operand, type_of
-from torchopt._frontend.control.calls import call
+from torchopt._frontend.calls import call
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.sizes import sizes_of
 from torchopt._frontend.heap import discard

@@ -25,9 +25,9 @@ from torchopt._core.ir.signature_attributes import (
 )
 from torchopt._frontend.evaluator import Evaluator, OutOfBudget, Settings
 from torchopt._frontend.memory.objects import CONSUMED, Attributes, Program, class_of
-from torchopt._frontend.memory.state import State, require_same_shapes
 from torchopt._frontend.pruning import prune
 from torchopt._frontend.signatures import Arguments, flatten_results
+from torchopt._frontend.state import State, require_same_shapes
 from torchopt._frontend.values import Cause, Lost, Raises, Refusal
 
 _CONSUMED_ATTRIBUTES = ("function_type", "arg_attrs", "res_attrs", "sym_visibility", "torch.onnx_meta.")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from torchopt._compat.pytorch import pytree
+from torchopt._compat.pytorch import pytree, share_members
 from torchopt._core.diagnostics.records import Diagnostic, Note
 from torchopt._importers.examples import Call
 from torchopt._importers.model_state import Change, preserved, without_fused_attention
@@ -163,7 +163,7 @@ def _on_flat_tensors(model: Any, calls: Mapping[str, Call]) -> torch.nn.Module:
 
     wrapper = type(_name_of(model), (torch.nn.Module,), {name: method(name, call) for name, call in calls.items()})()
     if isinstance(model, torch.nn.Module):
-        vars(wrapper).update(_modules=model._modules, _parameters=model._parameters, _buffers=model._buffers)
+        share_members(wrapper, model)
     return wrapper
 
 

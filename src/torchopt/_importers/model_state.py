@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchopt._compat.pytorch import script_attributes
+from torchopt._compat.pytorch import is_view, own_tensors, script_attributes
 from torchopt._importers.tensors import identity
 
 _MISSING = object()
@@ -62,7 +62,7 @@ class Snapshot:
                 old.data = self.views[name]
                 distinct = tuple(slice(None if stride else 1) for stride in old.stride())
                 old.data[distinct].copy_(self.data[name][distinct])
-                if not (old.is_leaf or old._is_view()):
+                if not (old.is_leaf or is_view(old)):
                     old.detach_()  # the write has tied it to the parameters' gradients
             elif name in self.contents:
                 old.clear()
@@ -83,7 +83,7 @@ def preserved(model: Any, with_data: bool = True) -> Iterator[Snapshot]:
 def _slots(model: Any) -> Iterator[_Slot]:
     for path, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
         prefix = f"{path}." if path else ""
-        for key, value in [*module._parameters.items(), *module._buffers.items()]:
+        for key, value in own_tensors(module).items():
             yield _Slot(prefix + key, module, key, value, True)
         for key in _attribute_names(module):
             yield _Slot(prefix + key, module, key, getattr(module, key), False)
@@ -93,7 +93,7 @@ def _attribute_names(module: torch.nn.Module) -> list[str]:
     if not isinstance(module, torch.jit.ScriptModule):
         return [key for key in vars(module) if key not in _MODULE_FIELDS]
     attributes = script_attributes(module)
-    registered = {*module._parameters.keys(), *module._buffers.keys()}
+    registered = own_tensors(module)
     return [key for key, value in attributes if key not in registered and isinstance(value, int | float | torch.Tensor)]
 
 

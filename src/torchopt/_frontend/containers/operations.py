@@ -11,7 +11,7 @@ from torchopt._core.analysis.messages import spelling
 from torchopt._core.diagnostics import codes
 from torchopt._core.facts.types import SCALAR_DTYPES
 from torchopt._core.ir.graph import Op, Operand, TypedList, Value, type_of
-from torchopt._frontend.containers import stacked_lists
+from torchopt._frontend.control import stacked_lists
 from torchopt._frontend.control.branches import branch, require
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
 from torchopt._frontend.folding.queries import scalar_of, tensor_type_of

@@ -7,12 +7,12 @@ from itertools import accumulate
 
 from torchopt._core.diagnostics import codes
 from torchopt._core.ir.graph import Op, Operand, Value
+from torchopt._frontend.aliases.views import view
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.contents import elements_of, elided_source
 from torchopt._frontend.folding.queries import checked_dim, conflict, size_along, tensor_type_of
 from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.memory.aliasing import current, new_view, operand_of
-from torchopt._frontend.memory.views import view
 from torchopt._frontend.result_types import elided_refusal
 from torchopt._frontend.tensors import as_result, with_defaults
 from torchopt._frontend.values import Abstract, LazyItems, ListCell, Ref, Refusal, Step

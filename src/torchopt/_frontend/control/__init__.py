@@ -1,1 +1,1 @@
-"""Calls, branches and loops, and what is known where they join."""
+"""Branches and loops, and what is known where they join."""

@@ -13,7 +13,7 @@ from torchopt._core.diagnostics import codes
 from torchopt._core.facts import types
 from torchopt._core.facts.types import SCALAR_DTYPES, TensorType, Type
 from torchopt._core.ir.graph import Operand, Value, type_of
-from torchopt._frontend.containers.stacked_lists import stacked
+from torchopt._frontend.control.stacked_lists import stacked
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.queries import as_tensor
 from torchopt._frontend.memory import layouts

@@ -11,6 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from torchopt._compat.export import detect_fake_mode, lazy_load_decompositions, reparametrized
 from torchopt._compat.pytorch import pytree
+from torchopt._compat.tracing import FakeTensorMode
 from torchopt._importers.export.program import Program, calls_in
 from torchopt._importers.export.retracing import traced
 from torchopt._importers.refusal import CannotImport
@@ -68,7 +69,7 @@ def trace_with_autograd(module: torch.nn.Module, signature: Program, needs_gradi
     held = dict([*module.named_parameters(), *module.named_buffers()])
     given = [node for node in signature.arguments if node not in signature.constants]
     examples = [node.meta["val"] for node in given]
-    mode = detect_fake_mode(examples) or torch._subclasses.FakeTensorMode()
+    mode = detect_fake_mode(examples) or FakeTensorMode()
     tensors = [example for example in examples if isinstance(example, torch.Tensor)]
     for example, needs in zip(tensors, needs_gradient):
         example.requires_grad_(needs)

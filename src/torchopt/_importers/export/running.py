@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from torchopt._compat.export import recording_frames
 from torchopt._importers.examples import Call, dynamic_axes
 from torchopt._importers.export import gradients
 from torchopt._importers.export.advice import advice_on
@@ -97,23 +98,11 @@ def _watching(module: torch.nn.Module) -> Iterator[tuple[list[Change], list[Guar
         module.register_forward_hook(lambda *_: changes.extend(before.pop().changes())),
         _quiet_export(),
         without_fused_attention(),
-        _recording_every_frame(),
+        recording_frames(frames_inside_call),
         gradients.refusing_hidden_state(),
         recording_comparisons() as guards,
     ):
         yield changes, guards
-
-
-@contextlib.contextmanager
-def _recording_every_frame() -> Iterator[None]:
-    """Export records only the lines in functions called `forward`, and has no setting for it."""
-    tracer = torch.fx.proxy.TracerBase
-    original = tracer._filter_traceback_frames
-    tracer._filter_traceback_frames = lambda _, stack: traceback.StackSummary.from_list(frames_inside_call(stack))
-    try:
-        yield
-    finally:
-        tracer._filter_traceback_frames = original
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torchopt._compat.pytorch import has_script_method
 from torchopt._core.facts import dtypes, types
 from torchopt._core.facts.types import Type, container_type
 from torchopt._core.ir.graph import Operand
@@ -17,7 +18,7 @@ _WITH_OWN_RANGE = ("add", "mul", "hardswish", "matmul")  # these end with the re
 
 def unpacked(out: Emitter, packed: Any, name: str) -> Operand:
     """Weight, bias, stride, padding, dilation, whether it is transposed, output padding and groups."""
-    if packed._has_method("stride"):
+    if has_script_method(packed, "stride"):
         weight, bias = packed.unpack()
         geometry = [packed.stride(), packed.padding(), packed.dilation()]
         settings = [*geometry, packed.transpose(), packed.output_padding(), packed.groups()]

@@ -7,7 +7,6 @@ from typing import Any
 
 from torchopt._ops.common.numeric import Number, holds, iota, positions_along, select
 from torchopt._ops.common.shapes import broadcast_sizes, expand, smaller
-from torchopt._ops.pointwise.complex_numbers import conjugate
 from torchopt.api import Declined, Tensor, dtypes
 
 
@@ -32,7 +31,7 @@ def transposed(x: Tensor) -> Tensor:
 
 
 def adjoint(x: Tensor) -> Tensor:
-    return conjugate(x.builder, transposed(x))
+    return transposed(x).conj_physical() if x.dtype.is_complex else transposed(x)
 
 
 def diagonal_length(x: Tensor) -> Number:

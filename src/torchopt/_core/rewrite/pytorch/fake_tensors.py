@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from torchopt._compat.pytorch import schema_of
-from torchopt._compat.tracing import FakeTensorMode, ShapeEnv, enable_python_dispatcher, register_quantized_ops
+from torchopt._compat.tracing import FakeTensorMode, ShapeEnv, assume, enable_python_dispatcher, register_quantized_ops
 from torchopt._core.facts import dtypes
 from torchopt._core.facts.errors import Undecidable
 from torchopt._core.facts.types import TensorType, Type, tensor_type
@@ -61,7 +61,7 @@ def symbols_from(sizes: Any) -> Callable[[str], Any]:
             return sizes.create_unbacked_symfloat()
         symbol = sizes.create_unbacked_symint()
         if kind == "size":
-            torch._check(symbol >= 0)
+            assume(symbol >= 0)
         return symbol
 
     return unknown

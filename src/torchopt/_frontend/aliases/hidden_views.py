@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from torchopt._core.ir.graph import Op, Operand
+from torchopt._frontend.aliases.views import evaluate_possible_alias, items_of, same_tensor, view
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.queries import all_sizes, size_along, tensor_type_of
 from torchopt._frontend.folding.scalars import compute, select
 from torchopt._frontend.memory.aliasing import operand_of
-from torchopt._frontend.memory.views import evaluate_possible_alias, items_of, same_tensor, view
 from torchopt._frontend.tensors import evaluate_functional
 from torchopt._frontend.values import Abstract, ListCell, Ref
 

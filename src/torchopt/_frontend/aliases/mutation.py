@@ -12,12 +12,12 @@ from torchopt._core.facts.schemas import REQUIRED, Schema, find_schema, overload
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op, Value
 from torchopt._core.rewrite.handles import Tensor
+from torchopt._frontend.aliases.views import view
 from torchopt._frontend.evaluator import Evaluator, handles
 from torchopt._frontend.folding.queries import all_sizes, conflict, tensor_type_of
 from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.memory import layouts
 from torchopt._frontend.memory.aliasing import current, decide_views, operand_of, read, write
-from torchopt._frontend.memory.views import view
 from torchopt._frontend.result_types import checked
 from torchopt._frontend.tensors import emit_call, evaluate_functional, with_defaults
 from torchopt._frontend.values import Abstract, ListCell, Lost, Ref, Refusal, Step

@@ -1,0 +1,1 @@
+"""Ops that return a view of an operand, or write one."""
