@@ -118,6 +118,10 @@ def test_no_modules_or_folders_import_each_other():
     graphlib.TopologicalSorter(needs).prepare()
 
 
+def test_one_helper_forks():
+    assert [path.name for path in SOURCE.rglob("*.py") if "os.fork(" in path.read_text()] == ["child.py"]
+
+
 def is_private(name):
     return name.startswith("_") and not name.endswith("__")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib.metadata import version
 
 import click
 
@@ -40,9 +41,7 @@ def help_text(all_flags: bool) -> str:
 
 
 def version_text() -> str:
-    from torchopt._driver.installed import version_of
-
-    return f"torchopt {VERSION}\ntorch-mlir {version_of('torch_mlir')}\n"
+    return f"torchopt {VERSION}\ntorch-mlir {version('torch-mlir')}\n"
 
 
 def dialects_text() -> str:

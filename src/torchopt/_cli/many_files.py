@@ -137,9 +137,7 @@ class _Lane:
     def finish(self) -> int:
         with self.files:
             self.child.stop()
-            while events := self.child.read():
-                self.take(events)
-            self.child.close()
+            self.take(self.child.close())
             self._batch.reporter.write(b"".join(self._log))
             if self._status == SUCCESS:
                 self._write(b"", last=True)

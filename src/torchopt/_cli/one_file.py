@@ -7,11 +7,13 @@ import stat
 from collections.abc import Callable
 
 from torchopt._cli import settings
+from torchopt._cli.checks import show_plan, with_reproducer
 from torchopt._cli.flags import Arguments
 from torchopt._cli.reporter import Reporter
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._driver.job import Listener, Result, rerun, run_job
+from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.request import BYTECODE_MAGIC, INTERNAL_FAILURE, REFUSED, SUCCESS, Job, Reproducing, Source
 
 Write = Callable[[bytes], None]
@@ -45,8 +47,6 @@ def compile_source(source: Source, job: Job, arguments: Arguments, write: Write,
 
 def warm_up(job: Job) -> None:
     """Loads here, once, what each of many workers would otherwise load for itself."""
-    from torchopt._driver.plan.planner import plan_of
-
     if plan_of(job).has_our_passes:
         from torchopt._core.facts.records import all_records
         from torchopt._frontend.evaluator import load_handlers
@@ -57,12 +57,12 @@ def warm_up(job: Job) -> None:
 
 def _split(source: Source, marker: str, repair: bool, reporter: Reporter) -> list[Source]:
     from torchopt._driver.reading.chunks import split_source
-    from torchopt._driver.reading.repairs import decode_wide
+    from torchopt._driver.reading.repairs import as_utf8
 
     text = source.view()[:]
     if text.startswith(BYTECODE_MAGIC):
         return [source]
-    if repair and (decoded := decode_wide(text)) is not text:
+    if repair and (decoded := as_utf8(text)) != text:
         text, source = decoded, source._replace(data=decoded)
         reporter.diagnostic(Diagnostic("warning", codes.INPUT_REPAIRED, "the input was converted to UTF-8"), source)
     chunks, warnings = split_source(source.name, text, os.fsencode(marker))
@@ -74,8 +74,6 @@ def _split(source: Source, marker: str, repair: bool, reporter: Reporter) -> lis
 def _compile_chunk(job: Job, arguments: Arguments, write: Write, reporter: Reporter) -> int:
     values = arguments.values
     if values.get("run-reproducer"):
-        from torchopt._cli.checks import show_plan, with_reproducer
-
         job = with_reproducer(job, values)
         show_plan(job, arguments, reporter)
     if path := values.get("mlir-generate-reproducer"):

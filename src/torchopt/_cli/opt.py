@@ -14,14 +14,8 @@ from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
 from torchopt._compat.command_start import import_bindings_for_a_command
 from torchopt._driver.files import AtomicFile, transaction
-from torchopt._driver.process.child import CAN_FORK, write_all
+from torchopt._driver.process.child import write_all
 from torchopt._driver.request import SUCCESS
-
-# Without these, one worker does everything, and this process saves the time of loading the library and of unloading it.
-_NEED_A_PLAN = frozenset(
-    "output-dir split-input-file run-reproducer mlir-generate-reproducer verify-diagnostics load-pass-plugin "
-    "check-numerics report time-limit memory-limit".split()
-)
 
 
 class _Stopped(BaseException):
@@ -77,27 +71,16 @@ def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
         write_all(1, text.encode())
         return SUCCESS
 
-    from torchopt._cli import one_file, settings
+    import_bindings_for_a_command()
+    from torchopt._cli import checks, one_file, settings
 
     job, path = settings.make_job(arguments), arguments.inputs[0] if arguments.inputs else "-"
-
-    def check() -> int:
-        import_bindings_for_a_command()
-        from torchopt._cli import checks
-
-        checks.check_command(job, arguments, reporter)
-        if "output-dir" not in values:
-            checks.check_files(job, arguments, {path: values.get("o", "-")})
-        return SUCCESS
-
-    if CAN_FORK and len(arguments.inputs) == 1 and os.path.isfile(path) and _NEED_A_PLAN.isdisjoint(values):
-        job = job._replace(prelude=lambda: status_of(check, reporter))
-    else:
-        check()
+    checks.check_command(job, arguments, reporter)
     if "output-dir" in values:
         from torchopt._cli.many_files import compile_files
 
         return compile_files(job, arguments, reporter)
+    checks.check_files(job, arguments, {path: values.get("o", "-")})
     source = one_file.read_source(path, reporter)
     with transaction(), AtomicFile(values.get("o", "-"), ends_the_run=True) as output:
         status = one_file.compile_source(source, job, arguments, output.write, reporter)

@@ -22,7 +22,7 @@ def status_of(work: Callable[[], int], reporter: Reporter) -> int:
     except (UsageError, PipelineError) as error:
         reporter.message("error", str(error))
         return WRONG_USAGE
-    except ReproducerError as error:
+    except (ReproducerError, UnicodeDecodeError) as error:
         reporter.message("error", str(error), codes.PARSE_ERROR)
         return REFUSED
     except OSError as error:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torchopt._core.ir import bindings
 from torchopt._debug.reduce_edits import STRATEGIES
@@ -132,17 +131,10 @@ class Reducer:
         request = _Request(
             self._current, strategy, start, end, self._keeps_locations, allows_any_dialect, self._oracle.blamed_line
         )
-        child, deadline = launch.start(_edit_in_child, request), time.monotonic() + _EDIT_SECONDS
-        events: dict[str, Any] = {}
-        try:
-            while not child.finished and (left := deadline - time.monotonic()) > 0:
-                child.wait(left)
-                events.update((kind, values) for kind, *values in child.read())
-        finally:
-            child.stop()
-            child.close()
+        events = {kind: values for kind, *values in launch.run_to_end(_edit_in_child, request, _EDIT_SECONDS).events}
         edited = events.get("edited")
-        return events.get("sites", [0])[0], edited and self._current._replace(text=edited[0], inputs=edited[1])
+        candidate = self._current._replace(text=edited[0], inputs=edited[1]) if edited else None
+        return events.get("sites", [0])[0], candidate
 
 
 def _pipeline(passes: list[str]) -> str:

@@ -11,7 +11,9 @@ from torchopt._core.diagnostics.records import Diagnostic, Note, from_plain
 from torchopt._driver import files
 from torchopt._driver.process import child as process
 from torchopt._driver.process.launch import start
+from torchopt._driver.reading.loading import cause_of_crash, error_at
 from torchopt._driver.request import INTERNAL_FAILURE, READING, REFUSED, SUCCESS, Job, Source
+from torchopt._driver.worker import work
 
 _TICK_SECONDS = 0.02
 _KEPT_LOG = 4096
@@ -38,11 +40,6 @@ class Listener:
 def _work(argument: tuple[Job, bool], send: process.Send) -> None:
     gc.disable()  # the process is short-lived, and a collection would walk the whole graph
     job, add_lines = argument
-    if job.prelude and (status := job.prelude()):
-        send("rejected", status)
-        return
-    from torchopt._driver.worker import work  # the library is loaded here, unless the parent has needed it
-
     work(job, add_lines, send)
 
 
@@ -58,7 +55,6 @@ class Attempt:
         self.index = -1  # of the pass that runs or failed
         self.started = False  # the input was read
         self.succeeded: bool | None = None
-        self.rejection = 0  # the status with which the job's prelude ended it
         self.unsure = False
         self.crashed = False
         self.exceeded = False
@@ -88,14 +84,11 @@ class Attempt:
     def _run(self, add_lines: bool) -> None:
         child = start(_work, (self.job, add_lines))
         try:
-            try:
-                excess = self._watch(child)
-            finally:
-                exit_code = child.stop()
-            while events := child.read():
-                self._handle(events)
+            excess = self._watch(child)
         finally:
-            child.close()
+            exit_code = child.stop()
+            left = child.close()
+        self._handle(left)
         if excess:
             self.succeeded, self.exceeded = False, True
             self._report(self._failure(excess))
@@ -129,8 +122,6 @@ class Attempt:
                     self._report(from_plain(plain))
                 case "activity", activity, index, count:
                     self.activity, self.index, self._count, self.started = activity, index, count, True
-                case "rejected", status:
-                    self.succeeded, self.rejection = False, status
                 case "repaired", data:
                     self.source = self.source._replace(data=data)
                 case "failed", index, unsure:
@@ -150,8 +141,6 @@ class Attempt:
             self._listener.diagnostic(diagnostic, self.source)
 
     def _report_crash(self, exit_code: int) -> None:
-        from torchopt._driver.reading.loading import cause_of_crash
-
         self.succeeded = False
         if not self.started and (cause := cause_of_crash(self.source)):
             self._report(cause)
@@ -170,8 +159,6 @@ class Attempt:
         self._report(self._failure(how)._replace(notes=tuple(Note(line.strip()) for line in last_words[-2:])))
 
     def _failure(self, what_happened: str) -> Diagnostic:
-        from torchopt._driver.reading.loading import error_at
-
         return error_at(self.source, f"{self.activity} {what_happened}", code=codes.INTERNAL_FAILURE)
 
 

@@ -25,12 +25,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
+from torchopt._core.ir.module import Module
 from torchopt._core.passes.syntax import PipelineError
 from torchopt._driver.attempt import Attempt, Listener
+from torchopt._driver.plan.planner import Scheduled, plan_of
 from torchopt._driver.request import (
     INTERNAL_FAILURE,
     Dumping,
@@ -42,10 +44,6 @@ from torchopt._driver.request import (
     has_own_locations,
 )
 from torchopt._driver.run.hooks import Hook, Step
-
-if TYPE_CHECKING:
-    from torchopt._core.ir.module import Module
-    from torchopt._driver.plan.planner import Scheduled
 
 __all__ = ["Job", "Listener", "PipelineError", "Printing", "Reproducing", "Result", "Source", "run_job"]
 
@@ -89,15 +87,11 @@ class _Collector(Listener):
 
 def run_job(job: Job, listener: Listener | None = None) -> Result:
     """A listener gets the output, the log and the diagnostics as they come."""
-    passes, collector = () if job.prelude else _passes_of(job), _Collector()
+    passes, collector = plan_of(job).passes, _Collector()
     listener = listener or collector
     # Hooks cannot be run a second time, so their diagnostics must have the lines from the start.
     lines_first = bool(job.hooks) and job.cite_lines and not (job.printing and job.printing.shows_locations)
     first = Attempt(job, listener, lines_first)
-    if first.rejection:
-        return Result(first.rejection, b"", b"".join(collector.logs), (), job.source)
-    if job.prelude and not first.succeeded:
-        passes = _passes_of(job)
     best = first if first.succeeded else _diagnose(first, passes)
     held = first.held
     if best is not first:
@@ -119,12 +113,6 @@ def run_job(job: Job, listener: Listener | None = None) -> Result:
     return result
 
 
-def _passes_of(job: Job) -> Sequence[Scheduled]:
-    from torchopt._driver.plan.planner import plan_of  # it loads the library
-
-    return plan_of(job).passes
-
-
 def quietly(job: Job) -> Job:
     """The same work, with nothing to show for it but its diagnostics."""
     return job._replace(
@@ -133,7 +121,6 @@ def quietly(job: Job) -> Job:
         dumping=Dumping(),
         measuring=Measuring(),
         reproducing=None,
-        prelude=None,
         summarize=None,
         writes_files=False,
     )

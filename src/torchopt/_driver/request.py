@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -134,5 +134,4 @@ class Job(NamedTuple):
     cite_lines: bool = True  # False saves the second run that finds the `.mlir` line of an op with its own location
     is_reproducer: bool = False  # the `mlir_reproducer` resource has been read, and is not printed again
     writes_files: bool = True  # False drops what the passes write, which else waits in `files.staged`
-    prelude: Callable[[], int] | None = None  # checks the job in the worker, in place of the caller; gives a status
     summarize: Any = None  # a function of the final `Module`, whose text is the output in place of the IR

@@ -136,8 +136,8 @@ Traceback (most recent call last):
     ("text", "repair", "line"),
     [
         (REFUSED.encode("utf-8-sig"), "byte order mark", 3),
-        (REFUSED.replace("\n", "\r\n").encode("utf-16"), "UTF-16", 3),
-        (REFUSED.encode("utf-16-be"), "UTF-16", 3),
+        (REFUSED.replace("\n", "\r\n").encode("utf-16"), "to UTF-8", 3),
+        (REFUSED.encode("utf-16-be"), "to UTF-8", 3),
         (REFUSED.replace("  ", "\u00a0\u00a0"), "non-breaking", 3),
         (f"It fails:\n```sh\ntorch-mlir-opt a.mlir\n```\n```mlir\n{REFUSED}```\nWhy?", "Markdown fence", 8),
         (LOG, "last IR dump", 12),

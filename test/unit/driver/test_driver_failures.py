@@ -150,6 +150,7 @@ def test_truncated_and_binary_input_gets_a_short_located_error():
         GOOD[:90],
         in_resource,
         bytecode[:40],
+        GOOD.encode("utf-16")[:91],
         b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 999,
         b"PK\3\4" + b"\0" * 99,
     ):
@@ -214,15 +215,3 @@ def test_the_plain_path_imports_little(flags, unwanted):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     # The bindings try to import numpy, and find it masked.
     assert imported & {name + "._core" * (name == "numpy") for name in unwanted.split()} == set()
-
-
-def test_a_plain_run_loads_the_library_only_in_its_worker():
-    program = (
-        "import sys; from torchopt._cli.opt import run; status = run(sys.argv[1:]);"
-        "print(status, 'torch_mlir' in sys.modules, file=sys.stderr)"
-    )
-    for flag, ending in (("-canonicalize", "0 False"), ("-canonicalise", "2 False")):
-        command = [sys.executable, "-c", program, write("in.mlir", GOOD), flag]
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
-        assert done.stderr.splitlines()[-1] == ending
-    assert done.stderr.count("did you mean `--canonicalize`") == 1 and not done.stdout

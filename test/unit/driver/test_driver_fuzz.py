@@ -63,11 +63,11 @@ def test_flags_are_read_or_refused(words):
 
 
 @quick
-@given(IR)
+@given(IR.filter(lambda text: b"\0" not in text[:2]))  # which would make it UTF-16
 def test_repairs_keep_the_number_of_lines(text):
-    lines = repairs.decode_wide(text).rstrip().count(b"\n")
+    lines = repairs.as_utf8(text).rstrip().count(b"\n")
     for repaired, _ in repairs.candidates(text):
-        assert lines <= repaired.count(b"\n") <= repairs.decode_wide(text).count(b"\n")
+        assert lines <= repaired.count(b"\n") <= repairs.as_utf8(text).count(b"\n")
 
 
 @quick

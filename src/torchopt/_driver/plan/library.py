@@ -11,7 +11,7 @@ from torchopt._compat.library import register_stablehlo_passes
 from torchopt._core.ir.bindings import PassManager, new_context
 from torchopt._core.passes.syntax import Element, PipelineError, parse_options, parse_pipeline
 from torchopt._driver.process import child as process
-from torchopt._driver.process.launch import start
+from torchopt._driver.process.launch import run_to_end
 
 
 class OptionEntry(NamedTuple):
@@ -88,15 +88,10 @@ def expand(element: Element) -> tuple[Element, ...]:
 
 def _abort_message(element: Element) -> str | None:
     """An option can hold a pipeline of its own, and the library aborts if that one is wrongly nested."""
-    child, events = start(_try_parse, element), []
-    while not child.finished:
-        child.wait(None)
-        events += child.read()
-    child.stop()
-    events += child.read()
-    child.close()
-    log = b"".join(event[1] for event in events if event[0] == "log")
-    return None if ("survived",) in events else log.decode(errors="replace").removeprefix("LLVM ERROR")
+    ending = run_to_end(_try_parse, element)
+    if ("survived",) in ending.events:
+        return None
+    return ending.joined("log").decode(errors="replace").removeprefix("LLVM ERROR")
 
 
 def _try_parse(element: Element, send: process.Send) -> None:

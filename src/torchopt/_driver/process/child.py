@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -37,7 +38,8 @@ class Child:
                 stream.flush()
         log, output, events, lifeline = os.pipe(), os.pipe(), os.pipe(), os.pipe()
         parent = os.getpid()
-        self.pid = os.fork()
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of threads that it will not use
+            self.pid = os.fork()
         if not self.pid:
             try:
                 for end in (log[0], output[0], events[0], lifeline[1]):
@@ -91,11 +93,11 @@ class Child:
                 self.finished = True
         return events
 
-    def stop(self, signal_number: int | None = None) -> int:
+    def stop(self) -> int:
         """Ends the process. Returns its exit status, or the negated number of the signal that ended it."""
         for kill in (os.killpg, os.kill):  # it may not have a group of its own yet
             with suppress(ProcessLookupError, PermissionError):
-                kill(self.pid, signal_number or signal.SIGKILL)
+                kill(self.pid, signal.SIGKILL)
                 break
         try:
             return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
@@ -104,9 +106,14 @@ class Child:
         finally:
             os.close(self._lifeline)
 
-    def close(self) -> None:
+    def close(self) -> list[Event]:
+        """Call it after `stop`. Returns the events that were still on their way."""
+        left = []
+        while events := self.read():
+            left += events
         while self._channels:
             os.close(self._channels.popitem()[0])
+        return left
 
     def peak_memory(self) -> int:
         """In bytes, or 0 where the system does not tell."""

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from torchopt._driver.process.child import Child, Work, serve
+from torchopt._driver.process.child import Child, Event, Work, serve
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _POLL_SECONDS = 0.01
@@ -39,14 +39,14 @@ class SpawnedChild(Child):
         if self._exited:  # until then, the file may still grow
             super()._reached_end(descriptor)
 
-    def stop(self, signal_number: int | None = None) -> int:
+    def stop(self) -> int:
         self._process.kill()
         self._process.communicate()
         return self._process.returncode
 
-    def close(self) -> None:
-        super().close()
-        self._folder.cleanup()
+    def close(self) -> list[Event]:
+        with self._folder:
+            return super().close()
 
 
 def _exit_with_parent() -> None:

@@ -25,7 +25,10 @@ def load(source: Source, context: Any, reading: Reading, report: Report, repair:
     if native is None:
         native, found = parse(source, context)
     if native is None and repair and source.view()[:4] != BYTECODE_MAGIC:
-        native, found, source = _parse_repaired(source, context, found)
+        try:
+            native, found, source = _parse_repaired(source, context, found)
+        except UnicodeDecodeError as error:
+            found = [error_at(source, f"the input is neither MLIR bytecode nor text: {error}", 0)]
     for diagnostic in found:
         report(diagnostic)
     if native is not None and reading.no_implicit_module:

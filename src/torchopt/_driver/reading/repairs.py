@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from collections.abc import Callable, Iterator
 
@@ -26,20 +26,9 @@ def candidates(text: bytes) -> Iterator[tuple[bytes, str]]:
             yield text, description
 
 
-def decode_wide(text: bytes) -> bytes:
-    """UTF-16 and UTF-32 as UTF-8. Other input is returned as it is."""
-    if text.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif unmarked := re.match(rb"(\0?)(?:[\t-~]\0){4}", text):
-        encoding = "utf-16-be" if unmarked[1] else "utf-16-le"
-    else:
-        return text
-    try:
-        return text.decode(encoding).encode()
-    except UnicodeError:
-        return text
+def as_utf8(data: bytes) -> bytes:
+    """Text in any of Unicode's encodings as UTF-8 without a mark. MLIR's strings may hold other bytes, which stay."""
+    return data.decode(json.detect_encoding(data), "surrogateescape").encode(errors="surrogateescape")
 
 
 def _blank(text: bytes) -> bytes:
@@ -91,8 +80,7 @@ def _drop_dangling_locations(text: bytes) -> bytes:
 
 
 _REPAIRS: list[tuple[Callable[[bytes], bytes], str]] = [
-    (decode_wide, "converted UTF-16 or UTF-32 to UTF-8"),
-    (lambda text: text.removeprefix(codecs.BOM_UTF8), "removed a byte order mark"),
+    (as_utf8, "converted it to UTF-8 without a byte order mark"),
     (lambda text: re.sub(rb"\x1b\[[0-9;]*[mK]", b"", text), "removed terminal colour codes"),
     (lambda text: re.sub(rb"\x1a\s*\Z", b"", text), "removed an end-of-file character"),
     (

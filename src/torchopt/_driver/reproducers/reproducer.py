@@ -6,18 +6,18 @@ import json
 import os
 import re
 import shlex
+from importlib.metadata import version
 from typing import Any
 
-from torchopt._driver.installed import version_of
 from torchopt._driver.plan.planner import plan_of
-from torchopt._driver.reading.repairs import decode_wide
+from torchopt._driver.reading.repairs import as_utf8
 from torchopt._driver.reproducers.resources import quote_string, split_resources, unquote_string, with_resources
 from torchopt._driver.request import BYTECODE_MAGIC, Job, NumericCheck, Reading, ReproducerError, Source
 from torchopt._version import VERSION
 
 FORMAT = 1
 _MARK = b"// torchopt-reproducer: "
-_COMMENT = re.compile(rb"^(?:\xef\xbb\xbf)?" + re.escape(_MARK) + rb"(.*)\n", re.MULTILINE)
+_COMMENT = re.compile(rb"^" + re.escape(_MARK) + rb"(.*)\n", re.MULTILINE)
 _NUMBER = (int, float)
 _SETTINGS: dict[str, Any] = {
     "format": int, "upstream": bool, "plugins": list, "verify_each": bool, "time_limit": _NUMBER, "memory_limit": int,
@@ -36,7 +36,7 @@ def reproducer_text(job: Job) -> bytes:
         **check._replace(inputs=check.inputs and os.path.basename(check.inputs))._asdict(),
         **job.reading._asdict(),
     }
-    settings = {"format": FORMAT, "torchopt": VERSION, "torch-mlir": version_of("torch_mlir"), "upstream": job.upstream}
+    settings = {"format": FORMAT, "torchopt": VERSION, "torch-mlir": version("torch-mlir"), "upstream": job.upstream}
     settings |= {key: value for key, value in optional.items() if value is not False and value not in (None, [])}
     if job.verify_each is not None:
         settings["verify_each"] = job.verify_each
@@ -89,7 +89,7 @@ def _text_of(source: Source) -> Any:
     text = source.view()
     if text[:4] == BYTECODE_MAGIC:
         raise ReproducerError(f"`{source.name}` is bytecode, and a reproducer can be read only as text")
-    return decode_wide(text) if isinstance(text, bytes) else text
+    return as_utf8(text) if isinstance(text, bytes) else text
 
 
 def _settings(source: Source) -> dict[str, Any]:
