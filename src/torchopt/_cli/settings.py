@@ -60,7 +60,7 @@ def make_job(arguments: Arguments) -> Job:
             bool(get("print-near-misses")),
         ),
         reproducing=None if get("no-repro") else reproducing,
-        numerics=NumericCheck(get("inputs"), get("rtol"), get("atol")) if get("check-numerics") else None,
+        numerics=NumericCheck(**numeric_settings(values)) if get("check-numerics") else None,
         verify_each=get("verify-each"),
         time_limit=get("time-limit"),
         memory_limit=int(values["memory-limit"]) if "memory-limit" in values else None,
@@ -70,6 +70,12 @@ def make_job(arguments: Arguments) -> Job:
     )  # fmt: skip
 
 
+def numeric_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `NumericCheck` for which a flag was given."""
+    flags = {field: field.replace("_", "-") for field in NumericCheck._fields}
+    return {field: values[flag] for field, flag in flags.items() if flag in values}
+
+
 def hooks_for(job: Job, report: str | None = None) -> list[Hook]:
     hooks: list[Hook] = []
     if job.numerics:
@@ -77,7 +83,7 @@ def hooks_for(job: Job, report: str | None = None) -> list[Hook]:
 
         if job.numerics.inputs:
             os.stat(job.numerics.inputs)
-        hooks.append(NumericsHook(*job.numerics))
+        hooks.append(NumericsHook(job.numerics))
     if report:
         from torchopt._debug.report import ReportHook
 

@@ -37,7 +37,7 @@ def compile(
     optimize: bool = False,
     backend_options: Mapping[str, Any] | None = None,
     weights_file: str | os.PathLike[str] | None = None,
-    check_numerics: bool = False,
+    check_numerics: bool | str = False,
     verbose: bool = False,
 ) -> Any:
     """Compiles a module, a function, a TorchScript program, an ExportedProgram or ONNX to a `torch_mlir.ir.Module`.
@@ -83,7 +83,7 @@ def compile(
             return weights.settle(_lower(module, planned.after(frontend), verbose, dict), aside, weights_file)
     from torchopt._compile import numerics
 
-    with numerics.checking_passes(inputs) as settings:
+    with numerics.checking_passes(inputs, check_numerics) as settings:
         return _lower(module, planned.after(frontend), verbose, settings)
 
 
@@ -110,7 +110,7 @@ def _import_pytorch(
     capture: str | None,
     dynamic_shapes: Any,
     keeps_whole: Callable[[str], bool],
-    checks: bool,
+    checks: bool | str,
 ) -> tuple[Any, str, Any]:
     """The raw IR, its frontend, and with `checks` the inputs on which it agreed with the model."""
     from torchopt._compile.pipelines import ONE_AT_A_TIME
@@ -132,7 +132,7 @@ def _import_pytorch(
             return imported.module, imported.frontend, None
         from torchopt._compile.numerics import compare_with_model
 
-        inputs = {name: compare_with_model(imported.module, model, name, call) for name, call in calls.items()}
+        inputs = {name: compare_with_model(imported.module, model, name, call, checks) for name, call in calls.items()}
         return imported.module, imported.frontend, inputs["forward"]
 
 

@@ -15,7 +15,8 @@ from torchopt._compile.errors import failure, warn
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic, Note
 from torchopt._core.ir.locations import frames_of
-from torchopt._debug.numerics import NumericsHook
+from torchopt._debug.numerics import NumericsHook, as_allowed
+from torchopt._debug.runnable import runnable
 from torchopt._driver.request import NumericCheck
 from torchopt._importers.capture import with_some_size
 from torchopt._importers.examples import Call
@@ -28,17 +29,19 @@ from torchopt._runtime.interpreter.errors import CannotRun, ProgramFailed
 from torchopt._runtime.interpreter.machine import Settings
 from torchopt._runtime.interpreter.run import execute
 
+Mode = bool | str  # the value of `check_numerics`
+_ALLOW_UNCHECKED = "allow-unchecked"
 _CALLS = 2  # the second one shows whether state was frozen
 _SHOWN_INPUTS = 8
 
 
-def compare_with_model(module: Any, model: Any, name: str, call: Call) -> list[torch.Tensor] | None:
+def compare_with_model(module: Any, model: Any, name: str, call: Call, mode: Mode) -> list[torch.Tensor] | None:
     """Checks one entry of raw IR. Returns the inputs, or None if the model cannot run on the example."""
     frames = frames_of(find_entries(module.operation)[name].function.location)
 
-    def report(severity: str, code: str, message: str, **details: Any) -> None:
-        diagnostic = Diagnostic(severity, code, message, frames)._replace(**details)
-        if severity == "error":
+    def report(code: str, message: str, **details: Any) -> None:
+        diagnostic = as_allowed(Diagnostic("error", code, message, frames)._replace(**details), _allows_unchecked(mode))
+        if diagnostic.severity == "error":
             raise failure("Comparing with the model", [diagnostic])
         warn([diagnostic])
 
@@ -46,24 +49,25 @@ def compare_with_model(module: Any, model: Any, name: str, call: Call) -> list[t
     try:
         inputs, expected = with_some_size([call], lambda size: _run_model(model, name, call, size))
     except (CannotImport, CannotRun) as error:
-        report("warning", codes.COULD_NOT_CHECK, f"{unchecked}: {error}")
+        report(codes.COULD_NOT_CHECK, f"{unchecked}: {error}")
         return None
     try:
-        outcome = execute(module.operation, inputs, name, Settings(), _CALLS)
-        if outcome.random_op:
-            raise outcome.random_op
+        outcome = execute(runnable(module.operation), inputs, name, Settings(), _CALLS)
     except ProgramFailed as error:
         message = f"the imported `{name}` fails where the model does not: {error}"
-        report("error", codes.NUMERIC_MISMATCH, message, frames=error.frames or frames)
+        report(codes.NUMERIC_MISMATCH, message, frames=error.frames or frames)
     except CannotRun as error:
-        report("warning", codes.COULD_NOT_CHECK, f"{unchecked}: {error}", frames=error.frames or frames)
+        report(codes.COULD_NOT_CHECK, f"{unchecked}: {error}", frames=error.frames or frames)
         return inputs
     for index, (wanted, got) in enumerate(zip(expected, outcome.calls)):
         if difference := compare_all(wanted, got.results, Tolerance()):
-            when = "on the second call, " * index
+            if outcome.random_op:
+                report(codes.COULD_NOT_CHECK, f"{unchecked}: {outcome.random_op}", frames=outcome.random_op.frames)
+                break
+            when = "on the second call, " if index else ""
             notes = [difference.detail, *(f"input {i} is {preview(x)}" for i, x in enumerate(inputs[:_SHOWN_INPUTS]))]
             message = f"the imported `{name}` differs from the model: {when}{difference.summary}"
-            report("error", codes.NUMERIC_MISMATCH, message, notes=tuple(map(Note, filter(None, notes))))
+            report(codes.NUMERIC_MISMATCH, message, notes=tuple(map(Note, filter(None, notes))))
     return inputs
 
 
@@ -74,6 +78,7 @@ def _run_model(model: Any, name: str, call: Call, size: int) -> tuple[list[torch
         model = model.module()
     results = []
     with preserved(model), refusing("it fails on the example"):
+        torch.default_generator.manual_seed(Settings().seed)
         for _ in range(_CALLS):
             args, kwargs, *_ = call.concrete(size)
             returned = (model if name == "forward" else getattr(model, name))(*args, **kwargs)
@@ -82,7 +87,7 @@ def _run_model(model: Any, name: str, call: Call, size: int) -> tuple[list[torch
 
 
 @contextmanager
-def checking_passes(inputs: list[torch.Tensor] | None) -> Iterator[Callable[[], dict[str, Any]]]:
+def checking_passes(inputs: list[torch.Tensor] | None, mode: Mode) -> Iterator[Callable[[], dict[str, Any]]]:
     """Makes the settings of a job that checks its passes on `inputs`, or else on random ones."""
     with tempfile.TemporaryDirectory(prefix="torchopt-") as folder:
         path = None
@@ -90,4 +95,11 @@ def checking_passes(inputs: list[torch.Tensor] | None) -> Iterator[Callable[[], 
             path = os.path.join(folder, "inputs.npz")
             with open(path, "wb") as file:
                 file.write(pack("in", inputs))
-        yield lambda: {"hooks": [NumericsHook(path)], "numerics": NumericCheck(path)}
+        check = NumericCheck(path, allow_unchecked=_allows_unchecked(mode))
+        yield lambda: {"hooks": [NumericsHook(check)], "numerics": check}
+
+
+def _allows_unchecked(mode: Mode) -> bool:
+    if isinstance(mode, str) and mode != _ALLOW_UNCHECKED:
+        raise ValueError(f"check_numerics must be True, False or {_ALLOW_UNCHECKED!r}, not {mode!r}")
+    return mode == _ALLOW_UNCHECKED

@@ -9,15 +9,26 @@ from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._core.ir.module import Module
 from torchopt._debug.changes import Change
+from torchopt._driver.request import NumericCheck
 from torchopt._driver.run.hooks import Hook, Step
+
+_HOW_TO_ALLOW = 'to go on without the check, add `--allow-unchecked`, or in Python set check_numerics="allow-unchecked"'
+
+
+def as_allowed(diagnostic: Diagnostic, allow_unchecked: bool) -> Diagnostic:
+    """The error that a check could not be made is only a warning if the user allows that."""
+    if diagnostic.code != codes.COULD_NOT_CHECK:
+        return diagnostic
+    if allow_unchecked:
+        return diagnostic._replace(severity="warning")
+    return diagnostic._replace(help="; ".join(filter(None, [diagnostic.help, _HOW_TO_ALLOW])))
 
 
 class NumericsHook(Hook):
-    """Reports an error if the results changed, a warning if it could not check, and otherwise a remark."""
+    """Reports an error if the results changed or could not be checked, and otherwise a remark."""
 
-    def __init__(self, inputs_path: str | None = None, rtol: float | None = None, atol: float | None = None) -> None:
-        self._inputs_path = inputs_path
-        self._tolerance = rtol, atol
+    def __init__(self, settings: NumericCheck) -> None:
+        self._settings = settings
         self._given: Any = None
         self._inputs: list[Any] = []
         self._changes: list[Change] = []
@@ -26,12 +37,12 @@ class NumericsHook(Hook):
     def before_pipeline(self, module: Module, report: Callable[[Diagnostic], None]) -> None:
         self._report = report
         self._original = _copy(module)
-        if self._inputs_path is not None:
+        if self._settings.inputs is not None:
             from torchopt._runtime.interpreter.arrays import load_inputs
             from torchopt._runtime.interpreter.errors import BadInputs
 
             try:
-                self._given = self._inputs = load_inputs(self._inputs_path)
+                self._given = self._inputs = load_inputs(self._settings.inputs)
             except BadInputs as error:
                 report(Diagnostic("error", codes.CANNOT_RUN, error.message))
 
@@ -49,10 +60,11 @@ class NumericsHook(Hook):
             return
         from torchopt._debug.numerics_check import check
 
-        for diagnostic, inputs in check(self._original, self._changes, self._given, *self._tolerance):
+        settings = self._settings
+        for diagnostic, inputs in check(self._original, self._changes, self._given, settings.rtol, settings.atol):
             self._inputs = inputs
-            self._report(diagnostic)
-            if diagnostic.severity == "error":
+            self._report(as_allowed(diagnostic, settings.allow_unchecked))
+            if diagnostic.code in (codes.NUMERIC_MISMATCH, codes.CANNOT_RUN):
                 return
 
     def save_inputs(self, path: str) -> None:

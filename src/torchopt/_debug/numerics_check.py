@@ -16,6 +16,7 @@ from torchopt._core.ir.import_attributes import RESULT_STEPS
 from torchopt._core.ir.locations import frames_of
 from torchopt._debug.changes import Change
 from torchopt._debug.numerics_trace import first_differing_op
+from torchopt._debug.runnable import runnable
 from torchopt._runtime.interpreter.compare import Difference, Tolerance, compare, compare_all, preview
 from torchopt._runtime.interpreter.entries import Entry, bind_inputs, find_entries, flatten, leaves, top_level
 from torchopt._runtime.interpreter.errors import BadInputs, CannotRun, ProgramFailed
@@ -42,7 +43,7 @@ def check(
     entries = find_entries(original)
     if not entries:
         message = "could not check the numerics: the module has no public function"
-        yield Diagnostic("warning", codes.COULD_NOT_CHECK, message, frames_of(original.location)), []
+        yield Diagnostic("error", codes.COULD_NOT_CHECK, message, frames_of(original.location)), []
     misfits = {name: error for name in entries if given is not None and (error := _misfit(name, entries[name], given))}
     if misfits and len(misfits) == len(entries):
         name = "forward" if "forward" in misfits else next(iter(misfits))
@@ -75,8 +76,6 @@ class _Reference:
         start = time.monotonic()
         self.outcome = self.run(root, Settings(), self.calls)
         self.seconds += _SLOWDOWN * (time.monotonic() - start)
-        if self.outcome.random_op is not None:
-            raise self.outcome.random_op
         if self.outcome.uninitialized_op is not None and self.differs(self.run(root, Settings(filler=1), self.calls)):
             raise self.outcome.uninitialized_op
 
@@ -86,7 +85,7 @@ class _Reference:
         return names[0] if len(names) == len(find_entries(self.root)) == 1 else self.name
 
     def run(self, root: Any, settings: Settings, calls: int) -> Outcome:
-        return isolated(lambda: execute(root, self.inputs, self.name_in(root), settings, calls), self.seconds)
+        return isolated(lambda: execute(runnable(root), self.inputs, self.name_in(root), settings, calls), self.seconds)
 
     def differs(self, other: Outcome) -> bool:
         pairs = zip(self.outcome.calls, other.calls)
@@ -118,8 +117,10 @@ class _Reference:
             found = self._compare_call(expected, actual, entry, [])
             if found and self.exact:
                 found = self._compare_call(expected, actual, entry, self.exact[index].results)
+            if found and self.outcome.random_op:
+                return self.outcome.random_op  # a pass may draw other numbers from the same seed, and be right
             if found:
-                return found._replace(summary="on the second call, " * index + found.summary)
+                return found._replace(summary=f"on the second call, {found.summary}") if index else found
         return None
 
     def _compare_call(self, expected: Call, actual: Call, entry: Entry, exact: Tensors) -> Difference | None:
@@ -207,9 +208,9 @@ class _Checker:
     def unchecked(self, error: CannotRun, scope: str) -> Diagnostic:
         reason = f"on these inputs, {error.message}" if isinstance(error, ProgramFailed) else error.message
         message = f"could not check the numerics of `{self.name}`{scope}: {reason}"
-        hint = "pass inputs that the program accepts with --inputs FILE.npz"
+        hint = "give inputs that the program accepts with `torchopt --inputs FILE.npz`"
         help_ = hint if isinstance(error, BadInputs | ProgramFailed) else ""
-        return Diagnostic("warning", codes.COULD_NOT_CHECK, message, error.frames or self.frames, (), help_)
+        return Diagnostic("error", codes.COULD_NOT_CHECK, message, error.frames or self.frames, (), help_)
 
     def mismatch(
         self, reference: _Reference, suspects: list[Change], difference: Difference, is_random: bool
@@ -236,8 +237,11 @@ class _Checker:
             notes += map(Note, found.notes)
         kind = "random input" if is_random else "input"
         notes += [Note(f"{kind} {i} is {preview(x)}") for i, x in enumerate(reference.inputs[:_SHOWN_INPUTS])]
-        hints = ["if a difference of this size is expected, raise --rtol or --atol"] * ("rtol" in difference.detail)
-        hints += ["if the program is not meant for these inputs, give real ones with --inputs"] * is_random
+        hints = []
+        if "rtol" in difference.detail:
+            hints.append("if a difference of this size is expected, allow it with `torchopt --rtol X --atol Y`")
+        if is_random:
+            hints.append("if the program is not meant for these inputs, give real ones with `torchopt --inputs`")
         return Diagnostic(
             "error",
             codes.NUMERIC_MISMATCH,

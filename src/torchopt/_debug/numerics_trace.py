@@ -15,13 +15,14 @@ from torchopt._core.diagnostics.records import Frame
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.locations import frames_of
 from torchopt._core.ir.module import Module
+from torchopt._debug.runnable import as_module, runnable
 from torchopt._driver.run.runner import run_in_process
 from torchopt._runtime.interpreter.compare import Tolerance, compare, number, preview
 from torchopt._runtime.interpreter.entries import flatten
 from torchopt._runtime.interpreter.errors import CannotRun
 from torchopt._runtime.interpreter.isolation import isolated
 from torchopt._runtime.interpreter.machine import Settings
-from torchopt._runtime.interpreter.outline import nested, op_name, operations
+from torchopt._runtime.interpreter.outline import nested, op_name
 from torchopt._runtime.interpreter.run import execute
 
 _LABEL = "torchopt.op"
@@ -62,7 +63,7 @@ def _search(root: Any, pipeline: str, entry: str, inputs: list[torch.Tensor], to
     for op in nested(before):
         sources.append((op_name(op), op.location))
         op.location = ir.Location.file(_LABEL, len(sources) - 1, 0, op.context)
-    module = Module(_as_module(before))
+    module = Module(as_module(before))
     if any(diagnostic.severity == "error" for diagnostic in run_in_process(module, f"builtin.module({pipeline})")):
         return None
     old, new = _trace(before, entry, inputs), _trace(module._to_native().operation, entry, inputs)
@@ -83,16 +84,6 @@ def _search(root: Any, pipeline: str, entry: str, inputs: list[torch.Tensor], to
     return None
 
 
-def _as_module(root: Any) -> Any:
-    module = ir.Module.create(root.location)
-    for index in range(len(root.attributes)):
-        module.operation.attributes[root.attributes[index].name] = root.attributes[index].attr
-    copy = root.clone(False).operation
-    for op in operations(copy.regions[0].blocks[0]):
-        module.body.append(op)
-    return module
-
-
 def _trace(root: Any, entry: str, inputs: list[torch.Tensor]) -> list[_Event]:
     events: list[_Event] = []
 
@@ -106,7 +97,7 @@ def _trace(root: Any, entry: str, inputs: list[torch.Tensor]) -> list[_Event]:
             events.append(_Event(labels, operands if is_stable else [], values, len(op.regions) > 0))
 
     with contextlib.suppress(CannotRun):  # what ran before a failure may still show its cause
-        execute(root, inputs, entry, Settings(observer=record))
+        execute(runnable(root), inputs, entry, Settings(observer=record))
     return events
 
 

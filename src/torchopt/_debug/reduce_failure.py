@@ -101,7 +101,7 @@ class SameFailure:
         if job.numerics:
             from torchopt._debug.numerics import NumericsHook
 
-            hooks += (NumericsHook(*job.numerics),)
+            hooks += (NumericsHook(job.numerics),)
         return run_job(job._replace(hooks=hooks, cite_lines=False, time_limit=self.seconds))
 
     def _preload(self, original: Candidate) -> None:

@@ -105,6 +105,7 @@ class NumericCheck(NamedTuple):
     inputs: str | None = None
     rtol: float | None = None
     atol: float | None = None
+    allow_unchecked: bool = False
 
 
 class Reproducing(NamedTuple):

@@ -110,7 +110,7 @@ def _same_items(now: Any, before: Any) -> bool:
 
 
 def _same_data(now: torch.Tensor, before: torch.Tensor) -> bool:
-    if now.is_meta or now.layout is not torch.strided:
+    if now.is_meta or now.layout is not torch.strided or hasattr(now, "__tensor_flatten__"):
         return True
     return torch.equal(now, before) or (now.shape == before.shape and torch.allclose(now, before, 0, 0, True))
 

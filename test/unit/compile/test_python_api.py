@@ -198,8 +198,14 @@ def test_check_numerics_finds_what_the_capture_lost():
 
 
 def test_check_numerics_says_when_it_could_not_check():
-    with pytest.warns(UserWarning, match="could not compare `forward` with the model"):
-        torchopt.compile(lambda x: x + torch.rand(3), X, "raw", check_numerics=True)
+    def noisy(x):
+        return x + torch.rand(3)
+
+    assert torchopt.compile(noisy, X, "raw", check_numerics=True)
+    with pytest.raises(CompileError, match="could not check the numerics"):
+        torchopt.compile(noisy, X, "stablehlo", check_numerics=True)
+    with pytest.warns(UserWarning, match="could not check the numerics"):
+        torchopt.compile(noisy, X, "stablehlo", check_numerics="allow-unchecked")
 
 
 def test_verbose_prints_each_stage(capsys):

@@ -3,12 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 import torch
 from command import COUNTER, DATA, GOOD, TENSOR, function, torchopt, write
 
+from torchopt import compile
 from torchopt._cli import reduce
 from torchopt._debug import numerics_check  # noqa: F401 (loaded before the forks)
+from torchopt._runtime.interpreter import onnx_ops
 from torchopt._runtime.interpreter.compare import Tolerance, compare
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -78,7 +81,6 @@ def test_a_lost_update_of_state_shows_on_the_second_call():
     "text, reason",
     [
         (function("vendor.fused"), "no operator `vendor.fused`"),
-        (with_operands("bernoulli", "none"), "draws random numbers"),
         (with_operands("empty_like", *["none"] * 5), "leaves unset"),
         (
             f"func.func @f() -> {TENSOR} {{ %0 = torch.vtensor.literal(dense_resource<__elided__> : tensor<2xf32>)"
@@ -89,7 +91,63 @@ def test_a_lost_update_of_state_shows_on_the_second_call():
 )
 def test_what_cannot_be_checked_is_never_a_match(text, reason):
     ran = check(text, "-cse")
+    assert ran.status == 1 and "error: could not check" in ran.err and reason in ran.err and not ran.stdout
+    ran = check(text, "-cse", "--allow-unchecked")
     assert ran.status == 0 and "warning: could not check" in ran.err and reason in ran.err and "matched" not in ran.err
+
+
+def test_random_ops_match_only_if_they_draw_the_same_numbers():
+    text = with_operands("rand_like", *["none"] * 5)
+    assert "matched" in check(text, "-cse").err
+    ran = check(text, "-swap-op=old=torch.aten.rand_like new=torch.aten.randn_like")
+    assert ran.status == 1 and "could not check" in ran.err and "draws random numbers" in ran.err
+
+
+FUSION = """
+from torchopt.api import op
+
+op("acme.wave", type_rule=lambda x: x)(lambda aten, x: aten.op("acme.phase", x + 1.5707963))
+op("acme.phase", type_rule=lambda x: x)(lambda aten, x: x.sin())
+"""
+CALLER = f"""func.func @main(%x: {TENSOR}) -> {TENSOR} {{
+  %0 = func.call @f(%x) : ({TENSOR}) -> {TENSOR}
+  return %0 : {TENSOR}
+}}"""
+
+
+@pytest.mark.parametrize(("fused", "status"), [("cos", 0), ("sin", 1)])
+def test_the_op_of_a_plugin_runs_as_its_decomposition_in_a_private_function(fused, status):
+    text = function(fused).replace("func.func", "func.func private") + CALLER
+    flags = "--load-pass-plugin", write("fusion.py", FUSION), f"-swap-op=old=torch.aten.{fused} new=torch.acme.wave"
+    ran = check(text, *flags)
+    assert ran.status == status and ("T0401" if status else "T0406") in ran.err, ran.err
+    assert "acme.wave" in ran.out or f"the first op that differs is `torch.aten.{fused}`" in ran.err
+    assert check(text, *flags, "-torch-backend-to-tosa-backend-pipeline").status == status
+
+
+def test_quantized_torch_ops_run():
+    text = f"""func.func @f(%x: {TENSOR}) -> !torch.vtensor<[2],si8> {{
+      %scale = torch.constant.float 0.1
+      %0 = torch.constant.int 0
+      %int8 = torch.constant.int 1
+      %high = torch.constant.int 127
+      %q = torch.operator "quantized_decomposed.quantize_per_tensor"(%x, %scale, %0, %0, %high, %int8)
+        : ({TENSOR}, !torch.float, !torch.int, !torch.int, !torch.int, !torch.int) -> !torch.vtensor<[2],si8>
+      return %q : !torch.vtensor<[2],si8>
+    }}"""
+    assert "matched" in check(text, "-torch-backend-to-linalg-on-tensors-backend-pipeline").err
+
+
+@pytest.mark.parametrize("has_onnxruntime", [True, False])
+@pytest.mark.parametrize(("opset", "storage"), [(13, "uint8"), (21, "int4")])
+def test_quantized_onnx_runs(monkeypatch, opset, storage, has_onnxruntime):
+    monkeypatch.setattr(onnx_ops, "find_spec", lambda name: has_onnxruntime)
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": {opset}]>
+        g (float[64] x) => (float[64] y) <float s = {{0.05}}, {storage} z = {{3}}> {{
+            q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z)
+        }}""")
+    with pytest.warns(UserWarning, match="matched"):
+        compile(model, check_numerics=True)
 
 
 def test_it_says_from_which_pass_on_it_could_not_check():

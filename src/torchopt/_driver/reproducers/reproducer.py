@@ -21,7 +21,8 @@ _COMMENT = re.compile(rb"^" + re.escape(_MARK) + rb"(.*)\n", re.MULTILINE)
 _NUMBER = (int, float)
 _SETTINGS: dict[str, Any] = {
     "format": int, "upstream": bool, "plugins": list, "verify_each": bool, "time_limit": _NUMBER, "memory_limit": int,
-    "check_numerics": bool, "inputs": str, "rtol": _NUMBER, "atol": _NUMBER, **dict.fromkeys(Reading._fields, bool),
+    "check_numerics": bool, "inputs": str, "rtol": _NUMBER, "atol": _NUMBER, "allow_unchecked": bool,
+    **dict.fromkeys(Reading._fields, bool),
 }  # fmt: skip
 
 
@@ -66,7 +67,9 @@ def job_from_reproducer(source: Source, upstream: bool = False) -> Job:
     if settings.get("check_numerics"):
         inputs = settings.get("inputs")
         beside = inputs and os.path.join(os.path.dirname(source.name), os.path.basename(inputs))
-        numerics = NumericCheck(beside, settings.get("rtol"), settings.get("atol"))
+        numerics = NumericCheck(
+            beside, settings.get("rtol"), settings.get("atol"), settings.get("allow_unchecked", False)
+        )
     return Job(
         source,
         unquote_string(resource["pipeline"]),

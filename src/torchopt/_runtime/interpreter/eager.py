@@ -96,7 +96,16 @@ def find_kernel(name: str, operand_types: tuple[str, ...] | None = None) -> Kern
     return Kernel(name, packet, None)
 
 
+def has_operator(name: str) -> bool:
+    namespace, _, base = base_name(name).partition(".")
+    return _packet(namespace, base) is not None
+
+
 def _packet(namespace: str, base: str) -> Any:
+    if namespace == "quantized_decomposed":
+        from torchopt._compat.tracing import register_quantized_ops  # it takes a second to import
+
+        register_quantized_ops()
     try:
         packet = getattr(getattr(torch.ops, namespace), base)
     except (AttributeError, RuntimeError):

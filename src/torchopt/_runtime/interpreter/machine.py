@@ -12,7 +12,7 @@ from torchopt._core.ir.locations import frames_of
 from torchopt._core.ir.onnx_form import PREFIX
 from torchopt._runtime.interpreter import stablehlo_ops
 from torchopt._runtime.interpreter.containers import BUILT_IN, ON_CONTAINERS
-from torchopt._runtime.interpreter.eager import base_name, find_kernel
+from torchopt._runtime.interpreter.eager import base_name, find_kernel, has_operator
 from torchopt._runtime.interpreter.engine import Engine
 from torchopt._runtime.interpreter.errors import CannotRun, ProgramFailed
 from torchopt._runtime.interpreter.outline import needs_compiler, op_name, operations, outline, symbol_name
@@ -262,6 +262,12 @@ class Machine:
             if not again:
                 return carried
             carried = self._run_block(instruction.block(1), carried, values)
+
+
+def knows(name: str) -> bool:
+    """Whether the interpreter or PyTorch has a Torch op of this name."""
+    short = name.removeprefix("torch.")
+    return name in _HANDLERS or short in BUILT_IN or has_operator(short)
 
 
 def class_name(value: Any) -> str:
