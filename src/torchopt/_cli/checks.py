@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from torchopt._cli.flags import FLAGS, Arguments, UsageError, spelt
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
-from torchopt._cli.settings import CRASH_REPRODUCER
+from torchopt._cli.settings import CRASH_REPRODUCER, numeric_settings
 from torchopt._core.diagnostics import codes
 from torchopt._core.passes.syntax import nearest_match
 from torchopt._driver.plan.planner import Plan, UnknownPass, make_plan, plan_of
+from torchopt._driver.plan.plugins import file_of
 from torchopt._driver.request import Job, Reading
 
 _NEEDS = {
     "inputs": ("check-numerics", "run-reproducer"),
+    "allow-unchecked": ("check-numerics", "run-reproducer"),
     "rtol": ("check-numerics", "run-reproducer"),
     "atol": ("check-numerics", "run-reproducer"),
     "emit-bytecode-version": ("emit-bytecode",),
@@ -29,6 +33,11 @@ _CONFLICTS = {
     "list-unsupported": ("emit-bytecode",),
 }
 _WRITTEN = ("report", "mlir-generate-reproducer", CRASH_REPRODUCER)
+# With these the output is no new version of the input, so it may not take its place.
+_LOSSY = (
+    "list-unsupported", "run-reproducer", "mlir-print-skip-regions", "mlir-pretty-debuginfo",
+    "mlir-elide-elementsattrs-if-larger", "mlir-elide-resource-strings-if-larger",
+)  # fmt: skip
 
 
 def check_command(job: Job, arguments: Arguments, reporter: Reporter) -> None:
@@ -70,7 +79,7 @@ def _checked_plan(arguments: Arguments, job: Job) -> Plan:
             make_plan(element.name)
     except UnknownPass as error:
         if any(element.name == error.name for element in arguments.passes):
-            raise _unknown_flag(error.name) from None
+            raise unknown_flag(error.name) from None
         raise
     planned = {item.name for item in plan.passes}
     for name in {*job.dumping.before, *job.dumping.after} - planned:
@@ -79,7 +88,7 @@ def _checked_plan(arguments: Arguments, job: Job) -> Plan:
     return plan
 
 
-def _unknown_flag(name: str) -> UsageError:
+def unknown_flag(name: str) -> UsageError:
     from torchopt._cli.refused_flags import REFUSED
     from torchopt._driver.plan.catalog import all_names
 
@@ -98,7 +107,7 @@ def with_reproducer(job: Job, values: dict[str, Any]) -> Job:
         pipeline=recorded.pipeline,
         upstream=values.get("upstream", recorded.upstream),
         reading=Reading._make(map(max, recorded.reading, job.reading)),
-        numerics=numerics and numerics._replace(**{key: values[key] for key in numerics._fields if key in values}),
+        numerics=numerics and numerics._replace(**numeric_settings(values)),
         verify_each=values.get("verify-each", recorded.verify_each),
         time_limit=job.time_limit or recorded.time_limit,
         memory_limit=job.memory_limit or recorded.memory_limit,
@@ -122,19 +131,36 @@ def pass_files(job: Job) -> dict[str, str]:
     return dict(sorted(pairs, key=lambda pair: ["read", "append", "write"].index(pair[1])))
 
 
+def uses_of(job: Job) -> list[Use]:
+    """The files that a job touches beside its source."""
+    touched = pass_files(job)  # which loads the plugins
+    return [
+        *(Use("a plugin", file_of(name)) for name in job.plugins),
+        Use("the inputs of the numeric check", job.numerics.inputs if job.numerics else None),
+        *(Use("the file of a pass", path, how != "read") for path, how in touched.items()),
+    ]
+
+
 def check_files(job: Job, arguments: Arguments, outputs: dict[str, str]) -> None:
     """`outputs` has the path for each input."""
-    values, touched = arguments.values, pass_files(job)
-    if len(outputs) > 1 and "write" in touched.values():
+    values = arguments.values
+    if len(outputs) > 1 and "write" in pass_files(job).values():
         raise UsageError("each input would replace the weights of the one before: set `append=true` to share the file")
+    is_whole = all(values.get(name, False) is False for name in _LOSSY)
     check_paths(
         [
             *(Use("an input", path) for path in outputs),
-            *(Use("a plugin", path) for path in job.plugins if path.endswith(".py")),
             *(Use("a response file", path) for path in arguments.response_files),
-            Use("`--inputs`", values.get("inputs")),
-            *(Use("the file of a pass", path, how != "read") for path, how in touched.items()),
-            *(Use(f"the output of `{source}`", path, True, source) for source, path in outputs.items()),
+            *uses_of(job),
+            *(Use(f"the output of `{name}`", path, True, name if is_whole else None) for name, path in outputs.items()),
             *(Use(f"`{spelt(name)}`", values.get(name), True) for name in _WRITTEN),
+            *(Use("a dump of the IR", path, True) for path in _earlier_dumps(job.dumping.tree_dir)),
         ]
     )
+
+
+def _earlier_dumps(folder: str | None) -> Iterator[str]:
+    """The files that a new run may write again: those with a number in front, in the folder of an op."""
+    for parent, _, names in os.walk(folder) if folder else ():
+        if parent != folder:
+            yield from (os.path.join(parent, name) for name in names if re.fullmatch(r"\d+_.*\.mlir", name))

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 import sys
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import click
 
+from torchopt._cli.checks import uses_of
 from torchopt._cli.flags import UsageError
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._compile.errors import CompileError, failure, rendered
 from torchopt._compile.formats import FORMATS, serialize
 from torchopt._compile.models import compile
-from torchopt._compile.stages import OutputType
+from torchopt._compile.stages import OutputType, plan_stages
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.render import printable
 from torchopt._core.facts import dtypes
+from torchopt._core.ir.bindings import ir
 from torchopt._core.passes.syntax import PipelineError
 from torchopt._driver.files import write_atomically
 from torchopt._driver.plan.plugins import load_plugins
-from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, SUCCESS, WRONG_USAGE
+from torchopt._driver.reading.loading import located_things, set_location
+from torchopt._driver.reading.model_files import model_kind
+from torchopt._driver.request import INTERNAL_FAILURE, REFUSED, SUCCESS, WRONG_USAGE, Job, Source
 from torchopt._version import VERSION
 
 _TENSOR = re.compile(r"((?:(?:[0-9]{1,18}|\?)x)*)([a-z].*)")
@@ -97,7 +104,10 @@ class _Answer(NamedTuple):
     "--load-pass-plugin", "plugins", multiple=True, metavar="PLUGIN", help="A Python file or module to load first."
 )
 @click.option("--backend-legal-ops", default="", metavar="OP,...", help="Ops that are not to be decomposed.")
-@click.option("--check-numerics", is_flag=True, help="Compare the IR's results with the program's.")
+@click.option("--check-numerics", is_flag=True, help="Run the program, and compare the IR's results with its own.")
+@click.option("--allow-unchecked", is_flag=True, help="Only warn where that comparison cannot be made.")
+@click.option("--program", metavar="NAME", help="Which of several programs in a .pt2 archive to import.")
+@click.option("--trust", is_flag=True, help="Load a PyTorch file even if that runs code which it brings.")
 @click.option("--emit-bytecode", is_flag=True, help="Write MLIR bytecode, which is smaller and faster to read.")
 @click.option(
     "--emit",
@@ -105,22 +115,16 @@ class _Answer(NamedTuple):
     help="What to write. tosa-flatbuffer and stablehlo-artifact choose the output type and its options too.",
 )
 @click.option("--weights-file", metavar="FILE.safetensors", help="Leave the weights in this file, not in the IR.")
-@click.option("--locations/--no-locations", default=True, help="Print each op's Python line.  [default: on]")
+@click.option("--locations/--no-locations", default=True, help="Keep each op's Python line.  [default: on]")
 @click.version_option(VERSION, prog_name="torchopt-import")
 def main(file: str, output: str, **options: Any) -> None:
     """Import an ONNX model (.onnx), or a program that `torch.export.save` (.pt2) or `torch.jit.save` (.pt) wrote.
 
-    Loading one of PyTorch's files can run code that it contains. Import only files that you trust.
+    A file whose loading could run code that it brings is refused, unless --trust is given.
     """
-    try:
-        check_paths(
-            [Use("the model", file), Use("`-o`", output, True), Use("`--weights-file`", options["weights_file"], True)]
-        )
-    except UsageError as error:
-        click.echo(printable(f"torchopt-import: error: {error}"), err=True)
-        sys.exit(WRONG_USAGE)
     with Reporter({}, "torchopt-import").working("importing and compiling"):
-        answer = _answer(file, **options) if _is_onnx(file) else _answer_in_isolation(file, options)
+        work = partial(_answer, file, output, **options)
+        answer = work() if _is_onnx(file) else _in_isolation(file, work)
     for message in answer.messages:
         click.echo(printable(message), err=True)
     if answer.status:
@@ -135,25 +139,31 @@ def main(file: str, output: str, **options: Any) -> None:
 
 
 def _is_onnx(file: str) -> bool:
-    """PyTorch's files are zip archives. ONNX has no signature, but it starts with the field of its version."""
     with open(file, "rb") as stream:
-        start = stream.read(2)
-    return start != b"PK" and (start.startswith(b"\x08") or file.lower().endswith(".onnx"))
+        return model_kind(file, stream.read(2)) == "ONNX"
 
 
-def _answer_in_isolation(file: str, options: dict[str, Any]) -> _Answer:
+def _in_isolation(file: str, work: Callable[[], _Answer]) -> _Answer:
     """A damaged file can crash PyTorch's loader."""
     from torchopt._runtime.interpreter.errors import CannotRun
     from torchopt._runtime.interpreter.isolation import isolated
 
     try:
-        return isolated(lambda: _answer(file, **options))
+        return isolated(work)
     except CannotRun as error:
         cause = error.message.replace("the interpreter", "the importer").replace(" before the compiled code ran", "")
         return _Answer(INTERNAL_FAILURE, [f"{file}: error: {cause}"])
 
 
-def _answer(file: str, emit: str | None, emit_bytecode: bool, locations: bool, **options: Any) -> _Answer:
+def _answer(
+    file: str,
+    output: str,
+    emit: str | None,
+    emit_bytecode: bool,
+    locations: bool,
+    plugins: tuple[str, ...],
+    **options: Any,
+) -> _Answer:
     emit = emit or ("bytecode" if emit_bytecode else "text")
     if emit in _IMPLIED:
         output_type, *settings = _IMPLIED[emit]
@@ -161,10 +171,11 @@ def _answer(file: str, emit: str | None, emit_bytecode: bool, locations: bool, *
         options["output_type"] = output_type if options["output_type"] == "raw" else options["output_type"]
     with warnings.catch_warnings(record=True) as caught:
         try:
+            load_plugins(plugins)
+            _check_files(file, output, plugins, options)
             module = _compile_file(file, **options)
-            is_bare = emit == "text" and not locations
-            output = module.operation.get_asm(binary=True) if is_bare else serialize(module, emit)
-        except (ValueError, PipelineError) as error:
+            data = serialize(module, emit) if locations else _without_locations(module, emit)
+        except (ValueError, PipelineError, UsageError) as error:
             return _Answer(WRONG_USAGE, [f"torchopt-import: error: {error}"])
         except CompileError as error:
             crashed = any(each.code == codes.INTERNAL_FAILURE for each in error.diagnostics)
@@ -172,7 +183,27 @@ def _answer(file: str, emit: str | None, emit_bytecode: bool, locations: bool, *
             ending = [str(error).splitlines()[-1]] if error.reproducer else []
             return _Answer(INTERNAL_FAILURE if crashed else REFUSED, messages + ending)
     messages = [str(warning.message) for warning in caught if re.search(": (warning|remark): ", str(warning.message))]
-    return _Answer(SUCCESS, messages, output)
+    return _Answer(SUCCESS, messages, data)
+
+
+def _check_files(file: str, output: str, plugins: tuple[str, ...], options: dict[str, Any]) -> None:
+    passes = plan_stages(OutputType.TORCH, {}, options["passes"], False, {}).middle
+    job = Job(Source(file), ",".join(passes), plugins=plugins)
+    uses = [*uses_of(job), Use("`-o`", output, True), Use("`--weights-file`", options["weights_file"], True)]
+    if _is_onnx(file) and any(use.is_written and use.path and os.path.exists(use.path) for use in uses):
+        from torchopt._importers.onnx.external_data import external_files
+
+        uses += [Use("the model's external data", path) for path in external_files(file)]
+    check_paths([Use("the model", file), *uses])
+
+
+def _without_locations(module: Any, emit: str) -> bytes:
+    if emit == "text":
+        return module.operation.get_asm(binary=True)
+    unknown = ir.Location.unknown(module.context)
+    for thing in located_things(module):
+        set_location(thing, unknown)
+    return serialize(module, emit)
 
 
 def _pairs(flag: str, words: tuple[str, ...]) -> dict[str, str]:
@@ -187,10 +218,15 @@ def _compile_file(
     backend_legal_ops: str,
     dims: Any,
     backend_options: Any,
-    plugins: Any,
+    allow_unchecked: bool,
+    program: str | None,
+    trust: bool,
     **options: Any,
 ) -> Any:
-    load_plugins(plugins)
+    if allow_unchecked:
+        if not options["check_numerics"]:
+            raise ValueError("--allow-unchecked has no effect without --check-numerics")
+        options["check_numerics"] = "allow-unchecked"
     sizes = _pairs("--dim", dims)
     if not all(size.isdecimal() and len(size) < 19 for size in sizes.values()):
         raise ValueError("--dim takes sizes that are whole numbers")
@@ -198,13 +234,15 @@ def _compile_file(
     options["backend_options"] = _pairs("--backend-option", backend_options)
     options["backend_legal_ops"] = list(filter(None, backend_legal_ops.split(",")))
     if not _is_onnx(file):
-        return compile(*_pytorch_program(file, inputs), **options)
+        return compile(*_pytorch_program(file, inputs, program, trust), **options)
+    if program is not None:
+        raise ValueError("--program is for .pt2 archives")
     if not all(isinstance(spec, _TensorSpec) for spec in inputs):
         raise ValueError("the inputs of an ONNX model are tensors, such as 1x3x?x?xf32")
     return compile(file, inputs, **options)
 
 
-def _pytorch_program(file: str, inputs: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+def _pytorch_program(file: str, inputs: tuple[Any, ...], name: str | None, trust: bool) -> tuple[Any, tuple[Any, ...]]:
     import torch
 
     from torchopt._compat.pytorch import has_script_method
@@ -213,7 +251,7 @@ def _pytorch_program(file: str, inputs: tuple[Any, ...]) -> tuple[Any, tuple[Any
     from torchopt._importers.refusal import CannotImport
 
     try:
-        program = load_program(file)
+        program = load_program(file, name, trust)
     except CannotImport as refusal:
         raise failure("Importing the model", [refusal.diagnostic]) from None
     flat = [TensorPlaceholder(x.shape, getattr(torch, x.dtype)) if isinstance(x, _TensorSpec) else x for x in inputs]

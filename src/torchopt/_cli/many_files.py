@@ -9,8 +9,9 @@ from contextlib import ExitStack
 from functools import partial
 
 from torchopt._cli.checks import check_files, pass_files
-from torchopt._cli.flags import Arguments, UsageError
+from torchopt._cli.flags import Arguments
 from torchopt._cli.one_file import Write, compile_source, read_source, warm_up
+from torchopt._cli.paths import output_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
 from torchopt._core.diagnostics import codes
@@ -24,7 +25,7 @@ _NAMED_FAILURES = 20
 
 def compile_files(job: Job, arguments: Arguments, reporter: Reporter) -> int:
     """Returns the worst status."""
-    outputs = output_paths(arguments.inputs, arguments.values["output-dir"])
+    outputs = output_paths(arguments)
     check_files(job, arguments, outputs)
     for folder in {os.path.dirname(path) for path in outputs.values()}:
         os.makedirs(folder, exist_ok=True)
@@ -42,17 +43,6 @@ def compile_files(job: Job, arguments: Arguments, reporter: Reporter) -> int:
         summary += f"; {len(failed)} failed: {', '.join(failed[:_NAMED_FAILURES])}{more}"
     reporter.message("error" if failed else "note", summary, codes.FILE_ERROR)
     return max(statuses.values())
-
-
-def output_paths(inputs: list[str], folder: str) -> dict[str, str]:
-    """Each output has its input's name. If two names are equal, the folders that tell them apart are kept too."""
-    if not inputs or "-" in inputs:
-        raise UsageError("`--output-dir` needs the names of input files; for standard input, use `-o`")
-    paths = {os.path.abspath(name): name for name in inputs}
-    if len({os.path.basename(path) for path in paths}) == len(paths):
-        return {name: os.path.join(folder, os.path.basename(path)) for path, name in paths.items()}
-    common = os.path.commonpath([os.path.dirname(path) for path in paths])
-    return {name: os.path.join(folder, os.path.relpath(path, common)) for path, name in paths.items()}
 
 
 class _Batch:

@@ -7,8 +7,9 @@ import stat
 from collections.abc import Callable
 
 from torchopt._cli import settings
-from torchopt._cli.checks import show_plan, with_reproducer
+from torchopt._cli.checks import check_files, show_plan, with_reproducer
 from torchopt._cli.flags import Arguments
+from torchopt._cli.paths import output_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
@@ -76,6 +77,7 @@ def _compile_chunk(job: Job, arguments: Arguments, write: Write, reporter: Repor
     if values.get("run-reproducer"):
         job = with_reproducer(job, values)
         show_plan(job, arguments, reporter)
+        check_files(job, arguments, output_paths(arguments))
     if path := values.get("mlir-generate-reproducer"):
         from torchopt._driver.reproducers.capture import save
 

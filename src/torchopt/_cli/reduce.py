@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import click
 
-from torchopt._cli.checks import pass_files
+from torchopt._cli.checks import uses_of
 from torchopt._cli.flags import UsageError
 from torchopt._cli.one_file import read_source
 from torchopt._cli.paths import Use, check_paths
@@ -86,12 +86,13 @@ class _Session:
         with AtomicFile(options.output):  # fails now, and not after the search
             source = read_source(options.file, self._reporter)
         self._job, original = self._read(source)
-        read = [Use("the input", options.file), *(Use("a plugin", path) for path in options.load_pass_plugin)]
+        saves_inputs = self._job.numerics is not None
         check_paths(
             [
-                *read,
-                *(Use("the file of a pass", path) for path in pass_files(self._job)),
+                Use("the input", options.file),
+                *(use._replace(is_written=False) for use in uses_of(self._job)),
                 Use("`-o`", options.output, True),
+                Use("the inputs beside `-o`", self._inputs_path if saves_inputs else None, True),
             ]
         )
         try:

@@ -13,6 +13,11 @@ from torchopt._driver.process.child import write_all
 _WRITE = os.O_WRONLY | getattr(os, "O_BINARY", 0)
 
 
+def is_stream(path: str, found: os.stat_result) -> bool:
+    """A device, a pipe or a name for an open descriptor, which is written in place and never replaced."""
+    return not stat.S_ISREG(found.st_mode) or os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+
+
 class AtomicFile:
     """A context manager. The file changes only on `commit()`; a device, a pipe or `-` is written to directly."""
 
@@ -28,8 +33,7 @@ class AtomicFile:
         if self.path == "-":
             return self
         found = os.stat(self.path) if os.path.exists(self.path) else None
-        names_a_stream = os.path.abspath(self.path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
-        if found and (names_a_stream or not stat.S_ISREG(found.st_mode)):
+        if found and is_stream(self.path, found):
             self._descriptor = os.open(self.path, _WRITE | os.O_APPEND)
             return self
         self._target, self._mode = os.path.realpath(self.path), found and stat.S_IMODE(found.st_mode)

@@ -65,3 +65,19 @@ def test_bad_input_leaves_the_output_file(folder, arguments, status, message):
     result = run(*arguments, "-o", "out.mlir")
     assert result.exit_code == status and message in result.output
     assert (folder / "out.mlir").read_text() == "kept"
+
+
+@pytest.mark.parametrize("form", ["text", "bytecode", "iree", "tosa-flatbuffer", "stablehlo-artifact"])
+def test_no_locations_leaves_no_path_in_any_format(folder, form):
+    flags = ["scale.pt", "--input", "2xf32", "--input", "2xf32", "--input", "2", "--emit", form]
+    assert run(*flags, "--no-locations", "-o", "out").exit_code == 0
+    data = (folder / "out").read_bytes()
+    assert data and b".py" not in data
+
+
+def test_unchecked_numerics_fail_unless_allowed():
+    torch.export.save(torch.export.export(nn.Dropout(), (torch.ones(64),)), "random.pt2")
+    flags = ["random.pt2", "--output-type=stablehlo", "--check-numerics", "-o", "out.mlir"]
+    assert run(*flags).exit_code == 1
+    result = run(*flags, "--allow-unchecked")
+    assert result.exit_code == 0 and "warning: could not check" in result.output

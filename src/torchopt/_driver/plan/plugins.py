@@ -24,10 +24,19 @@ def load_plugins(names: Iterable[str]) -> None:
     for name in names:
         if name.endswith((".so", ".dylib", ".dll")):
             raise PipelineError(f"the plugin `{name}` is a native library, and only Python plugins can be loaded")
-        is_file = name.endswith(".py") or os.sep in name or "/" in name
+        is_file = _is_file(name)
         if is_file and not os.path.isfile(name):
             raise PipelineError(f"the plugin `{name}` is not a file")
         _load(name, partial(_import_file if is_file else importlib.import_module, name))
+
+
+def file_of(name: str) -> str | None:
+    """The source of a plugin that is loaded."""
+    return name if _is_file(name) else getattr(sys.modules.get(name), "__file__", None)
+
+
+def _is_file(name: str) -> bool:
+    return name.endswith(".py") or os.sep in name or "/" in name
 
 
 @cache
