@@ -128,6 +128,7 @@ SECTIONS = {
         Flag("list-unsupported", "List the ops that block each backend."),
         Flag("check-numerics", "Check that no pass changes the results."),
         Flag("inputs=FILE", "Inputs for that check; see also --rtol, --atol.", _path),
+        Flag("allow-unchecked", "Only warn where that check cannot be made."),
         Flag("report=FILE.html", "Write a page with each pass's time and diff.", _path),
         Flag("run-reproducer", "Run the pipeline that the input holds."),
         Flag("repro-dir=DIR", "Write reproducers here; --no-repro writes none.", _path),
@@ -165,9 +166,11 @@ SECTIONS = {
         _rare("mlir-pass-statistics-display=FORM", "pipeline or list.", _one_of("pipeline", "list")),
     ],
     "About": [
-        Flag("help", "Show the common flags."),
+        Flag("help", "Show the common flags, or the help of the passes given."),
         Flag("help-hidden", "Show all flags."),
         Flag("version", "Show our version and torch-mlir's."),
+        Flag("completion=SHELL", "Print a script for bash, zsh or fish to source.", _one_of("bash", "zsh", "fish")),
+        _rare("complete=WORD", "List the flags and passes that start like this word.", str),
         _rare("show-dialects", "List the dialects."),
     ],
 }

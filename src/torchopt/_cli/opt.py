@@ -7,15 +7,18 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from torchopt._cli.flags import Arguments, UsageError, parse_arguments
+from torchopt._cli.paths import output_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
 from torchopt._compat.command_start import import_bindings_for_a_command
 from torchopt._driver.files import AtomicFile, transaction
 from torchopt._driver.process.child import write_all
 from torchopt._driver.request import SUCCESS
+
+_LISTINGS = ("help", "help-hidden", "version", "show-dialects", "list-passes", "completion")
 
 
 class _Stopped(BaseException):
@@ -67,7 +70,7 @@ def run(words: Sequence[str]) -> int:
 
 def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
     values = arguments.values
-    if (text := _answer(values)) is not None:
+    if (text := _answer(arguments)) is not None:
         write_all(1, text.encode())
         return SUCCESS
 
@@ -80,7 +83,7 @@ def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
         from torchopt._cli.many_files import compile_files
 
         return compile_files(job, arguments, reporter)
-    checks.check_files(job, arguments, {path: values.get("o", "-")})
+    checks.check_files(job, arguments, output_paths(arguments))
     source = one_file.read_source(path, reporter)
     with transaction(), AtomicFile(values.get("o", "-"), ends_the_run=True) as output:
         status = one_file.compile_source(source, job, arguments, output.write, reporter)
@@ -89,8 +92,9 @@ def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
     return status
 
 
-def _answer(values: dict[str, Any]) -> str | None:
+def _answer(arguments: Arguments) -> str | None:
     """The text that a flag asks for in place of a compilation."""
+    values = arguments.values
     if "explain" in values:
         from torchopt._core.diagnostics.explain import explanation
 
@@ -98,14 +102,8 @@ def _answer(values: dict[str, Any]) -> str | None:
             return explanation(values["explain"])
         except LookupError as error:
             raise UsageError(error.args[0]) from None
-    if not any(map(values.get, ("help", "help-hidden", "version", "show-dialects", "list-passes"))):
-        return None
-    from torchopt._cli import listings
+    if "complete" in values or any(map(values.get, _LISTINGS)):
+        from torchopt._cli.listings import listing
 
-    if values.get("help") or values.get("help-hidden"):
-        return listings.help_text(all_flags=bool(values.get("help-hidden")))
-    if values.get("list-passes"):
-        from torchopt._cli.settings import is_upstream
-
-        return listings.passes_text(values.get("load-pass-plugin", ()), is_upstream(values))
-    return listings.version_text() if values.get("version") else listings.dialects_text()
+        return listing(arguments)
+    return None

@@ -173,7 +173,7 @@ def _with_reproducer(job: Job, result: Result, attempt: Attempt, listener: Liste
         path = save_failure(job, result, attempt.inputs, not (job.hooks or attempt.exceeded), rerun)
     except OSError as error:
         message = f"the reproducer could not be written to `{error.filename}`: {error.strerror}"
-        warning = Diagnostic("warning", codes.FILE_ERROR, message, help="name another folder with `--repro-dir`")
+        warning = Diagnostic("warning", codes.FILE_ERROR, message, help="name another folder with TORCHOPT_REPRO_DIR")
         listener.diagnostic(warning, result.source)
         return result._replace(diagnostics=(*result.diagnostics, warning))
     return result._replace(reproducer=path, command=command_for(path, job))

@@ -147,7 +147,20 @@ def _split(text: str, separators: str) -> list[str]:
 
 def nearest_match(name: str, known: Iterable[str], prefix: str = "") -> str:
     """The end of a sentence about a misspelt name: a suggestion, or nothing."""
-    from difflib import get_close_matches
+    from difflib import SequenceMatcher
 
-    matches = get_close_matches(name[:200], list(known), n=1)
-    return f"; did you mean `{prefix}{matches[0]}`?" if matches else ""
+    def likeness(a: str, b: str) -> float:
+        return SequenceMatcher(None, a, b).ratio()
+
+    typed = name[:200].lower().replace("_", "-")
+
+    def score(candidate: str) -> float:
+        """Having each word that was typed counts for more than being of the same length."""
+        own, words = candidate.lower().replace("_", "-").split("-"), typed.split("-")
+        matches = [max(likeness(word, other) for other in own) for word in words]
+        covered = sum(match for match in matches if match >= 0.6) / len(words)
+        whole = likeness(typed, candidate)
+        return 3 * covered + whole if whole >= 0.6 or covered > 0.9 else 0.0
+
+    best = max(sorted(known, key=len), key=score, default="")
+    return f"; did you mean `{prefix}{best}`?" if score(best) else ""

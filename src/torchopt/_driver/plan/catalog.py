@@ -5,6 +5,8 @@ The bindings cannot list the library's passes, so `library_passes.tsv` does: nam
 
 from __future__ import annotations
 
+import inspect
+from textwrap import indent
 from typing import TYPE_CHECKING
 
 from torchopt._core.passes import registry
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def all_names() -> list[str]:
+    load_installed_plugins()
     return [*library_entries(), *registry.load_all()]
 
 
@@ -28,6 +31,12 @@ def all_entries(upstream: bool) -> list[Entry]:
     theirs = {name: _with_defaults(entry) for name, entry in library_entries().items()}
     ours = {name: _entry_of(kind) for name, kind in registry.load_all().items()}
     return sorted((ours | theirs if upstream else theirs | ours).values())
+
+
+def describe_library_pass(name: str) -> Entry:
+    """For one that the library registers, but does not list."""
+    printed = parse_options(library.expand(Element(name))[0].options)
+    return Entry(name, "library", name, tuple(OptionEntry(key, value or "") for key, value in printed), "")
 
 
 def class_name_of(item: Scheduled) -> str:
@@ -50,9 +59,10 @@ def _entry_of(kind: registry.Registered) -> Entry:
             value_text(option.default),
             option.help + (f" One of: {', '.join(option.choices)}." if option.choices else ""),
         )
-        for field, option in sorted(kind.options.items())
+        for field, option in kind.options.items()
     )
-    summary = " ".join((kind.__doc__ or "").split("\n\n")[0].split())
+    summary, _, details = inspect.cleandoc(kind.__doc__ or "").partition("\n\n")
+    class_name = "" if issubclass(kind, Pipeline) else kind.__name__
     return Entry(
-        kind.name, registry.origin_of(kind), "" if issubclass(kind, Pipeline) else kind.__name__, options, summary
+        kind.name, registry.origin_of(kind), class_name, options, " ".join(summary.split()), indent(details, "  ")
     )

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     class_name: str  # empty for a pipeline
     options: tuple[OptionEntry, ...]
     summary: str
+    details: str = ""
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic, Frame, Note, Position
 from torchopt._core.ir.bindings import ir, load_backend_dialects, mentions_backend_dialect, new_context
 from torchopt._driver.reading import nesting
+from torchopt._driver.reading.model_files import model_kind
 from torchopt._driver.request import BYTECODE_MAGIC, Reading, Source
 from torchopt._driver.run.native_diagnostics import capture
 
@@ -24,7 +26,11 @@ def load(source: Source, context: Any, reading: Reading, report: Report, repair:
     native = _parse_large(source, context)
     if native is None:
         native, found = parse(source, context)
-    if native is None and repair and source.view()[:4] != BYTECODE_MAGIC:
+    if native is None and (kind := model_kind(source.name, source.view()[:2])):
+        name = "FILE" if source.name == "<stdin>" else shlex.quote(source.name)
+        advice = f"`torchopt-import {name} -o model.mlir` imports it; `--output-type` there compiles it as well"
+        found = [error_at(source, f"this is a file of {kind}, and not MLIR")._replace(help=advice)]
+    elif native is None and repair and source.view()[:4] != BYTECODE_MAGIC:
         try:
             native, found, source = _parse_repaired(source, context, found)
         except UnicodeDecodeError as error:

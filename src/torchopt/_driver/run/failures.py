@@ -38,10 +38,9 @@ def exception_in(subject: str, error: BaseException) -> Diagnostic:
 
 
 def invalid_ir_after(pass_name: str, or_earlier: bool, complaint: Diagnostic) -> Diagnostic:
-    message = f"the pass `{pass_name}`{' or one before it' * or_earlier} left invalid IR: {complaint.message}"
-    return complaint._replace(
-        code=codes.INTERNAL_FAILURE, message=message, help="`-verify-each` tells which" * or_earlier
-    )
+    culprit, advice = (" or one before it", "`torchopt -verify-each` tells which") if or_earlier else ("", "")
+    message = f"the pass `{pass_name}`{culprit} left invalid IR: {complaint.message}"
+    return complaint._replace(code=codes.INTERNAL_FAILURE, message=message, help=advice)
 
 
 def explain_library_failure(pass_name: str, native: Any, found: list[Diagnostic]) -> list[Diagnostic]:
@@ -88,7 +87,7 @@ def _blame_real_ops(diagnostic: Diagnostic, left: list[tuple[str, Any]]) -> Diag
     notes = [Note(f"`{other}` is not lowered either", frames_at(first_of[other])) for other in others[:_SHOWN_FINDINGS]]
     notes.append(Note(f"the library stopped at an operand that is still in use: {diagnostic.message}"))
     message = f"`{name}` was not lowered" + (f" ({counts[name]} times)" if counts[name] > 1 else "")
-    advice = "`--list-unsupported` names every op that blocks each backend"
+    advice = "`torchopt --list-unsupported` names every op that blocks each backend"
     return Diagnostic("error", codes.CANNOT_LOWER, message, frames_at(first_of[name]), tuple(notes), advice, name)
 
 
