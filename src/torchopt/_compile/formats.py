@@ -17,6 +17,7 @@ from torchopt._compile.errors import failure
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.names import name_in
 
 FORMATS = ("text", "bytecode", "iree", "vmfb", "tosa-flatbuffer", "stablehlo-artifact")
 
@@ -67,7 +68,7 @@ def _refusal(message: str, help: str = "") -> Exception:
 def _only(module: Any, entry: str) -> Any:
     with module.context, ir.Location.unknown():
         found = [
-            op for op in module.body if op.operation.name == "func.func" and op.attributes["sym_name"].value == entry
+            op for op in module.body if op.operation.name == "func.func" and name_in(op.attributes["sym_name"]) == entry
         ]
         if not found:
             raise ValueError(f"the module has no function `{entry}`")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.names import name_in
 from torchopt._debug.reduce_program import (
     Program,
     body_of,
@@ -126,7 +127,7 @@ def _is_nested(op: Any) -> bool:
 def _dead_ops(program: Program) -> list[Any]:
     """Ops whose results only other such ops use, and symbols that nothing names."""
     named = {
-        attribute.value
+        name_in(attribute)
         for op in program.ops
         for index in range(len(op.attributes))
         if isinstance(attribute := op.attributes[index].attr, ir.FlatSymbolRefAttr)
@@ -292,7 +293,7 @@ def _drop_arguments(program: Program, sites: list[tuple[Any, int]]) -> None:
 
 
 def _selfless_methods(program: Program) -> list[Any]:
-    functions = {op: program.functions.get(op.attributes["function"].value) for op in program.methods.values()}
+    functions = {op: program.functions.get(name_in(op.attributes["function"])) for op in program.methods.values()}
     return [
         op for op, each in functions.items() if each in set(program.entries) and not is_used(body_of(each).arguments[0])
     ]
@@ -301,7 +302,7 @@ def _selfless_methods(program: Program) -> list[Any]:
 def _free_methods(program: Program, methods: list[Any]) -> None:
     """Makes plain functions of them, so that the object graph can go."""
     for method in methods:
-        function = program.functions[method.attributes["function"].value]
+        function = program.functions[name_in(method.attributes["function"])]
         function.attributes["sym_name"] = method.attributes["name"]
         if "sym_visibility" in function.attributes:
             del function.attributes["sym_visibility"]

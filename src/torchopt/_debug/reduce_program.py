@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.names import name_in
 
 _TERMINATOR = re.compile(r"yield|return|terminator|condition|\.init")
 
@@ -41,7 +42,7 @@ def is_terminator(op: Any) -> bool:
 
 
 def text_of(op: Any, attribute: str) -> str:
-    return str(op.attributes[attribute].value_bytes.decode(errors="replace"))
+    return name_in(op.attributes[attribute])
 
 
 def return_of(function: Any) -> Any:
@@ -72,8 +73,8 @@ class Program:
         """The function that a call runs, or None."""
         if op.name == "torch.prim.CallMethod":
             method = self.methods.get((str(op.operands[0].type), text_of(op, "name")))
-            return method and self.functions.get(method.attributes["function"].value)
-        return self.functions.get(op.attributes["callee"].value) if op.name == "func.call" else None
+            return method and self.functions.get(name_in(method.attributes["function"]))
+        return self.functions.get(name_in(op.attributes["callee"])) if op.name == "func.call" else None
 
     @cached_property
     def entries(self) -> list[Any]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from torchopt._core.diagnostics import codes
 from torchopt._core.ir.graph import Op, type_of
+from torchopt._core.ir.names import name_in
 from torchopt._frontend.evaluator import Evaluator, OutOfBudget, handles
 from torchopt._frontend.memory.aliasing import operand_of
-from torchopt._frontend.memory.objects import class_of, symbol_name
+from torchopt._frontend.memory.objects import class_of
 from torchopt._frontend.values import UNSET, Abstract, Function, Lost, Object, Ref, Refusal, Slot
 
 MAX_RECURSION = 1000
@@ -44,12 +45,12 @@ def _call_external(ev: Evaluator, op: Op, function: Op, args: list[Abstract]) ->
 
 @handles("func.call", takes_lost=True)
 def _call(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    return _call_op(ev, op, ev.program.functions[symbol_name(op.attributes["callee"])], args)
+    return _call_op(ev, op, ev.program.functions[name_in(op.attributes["callee"])], args)
 
 
 @handles("func.constant")
 def _function(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
-    return Function(ev.program.functions[symbol_name(op.attributes["value"])])
+    return Function(ev.program.functions[name_in(op.attributes["value"])])
 
 
 @handles("func.call_indirect", takes_lost=True)
@@ -96,7 +97,7 @@ def _global_slot(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if ev.program.global_slots is None:
         message = "the global slot has no initial value"
         raise Refusal(codes.UNSUPPORTED_CONSTRUCT, message, "add a `torch.global_slot.module_initializer`")
-    slot = ev.attributes.slot(ev.program.global_slots, symbol_name(op.attributes["slot"]))
+    slot = ev.attributes.slot(ev.program.global_slots, name_in(op.attributes["slot"]))
     return _store(ev, slot, args[0]) if args else _load(ev, slot)
 
 

@@ -53,7 +53,7 @@ def _default_overload(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 def _custom(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     """An op without a schema: one of the dialect's own, or an operator that the user or a plugin vouches for."""
     if op.operator is not None and op.name not in ev.settings.legal and not find_decomposition(op.name):
-        if not ev.program.context.is_registered_operation(op.name):
+        if not op.name.isascii() or not ev.program.context.is_registered_operation(op.name):
             lost = ev.lose(Refusal(codes.UNKNOWN_OPERATOR, *unknown_operator(op)))
             # Complete annotations let us go on, and find other causes.
             results = [Value(r.type) if _is_known_value(r) else lost for r in op.results]

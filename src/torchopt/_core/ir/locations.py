@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import re
 from typing import Any
 
 from torchopt._core.diagnostics.records import ONNX_NODE, Frame, Position
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import Location
-
-_ESCAPE = rb"\\(?:([0-9A-F]{2})|\\)"
+from torchopt._core.ir.names import quoted_in
 
 
 def native_location(loc: Location, call_sites: dict[int, Any] | None = None) -> Any:
@@ -69,8 +66,7 @@ def _quoted_text(loc: Any) -> str:
     """A file's name or a location's. It comes from the printed form, since the bindings abort on what is not UTF-8."""
     if (name := cast(ir.NameLoc, loc)) and not cast(ir.UnknownLoc, name.child_loc):
         return ""
-    escaped = str(loc).partition('"')[2].rpartition('"')[0].encode()
-    return os.fsdecode(re.sub(_ESCAPE, lambda match: bytes.fromhex(match[1].decode()) if match[1] else b"\\", escaped))
+    return quoted_in(str(loc))
 
 
 def cast(kind: Any, loc: Any) -> Any:

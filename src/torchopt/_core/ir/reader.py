@@ -10,6 +10,7 @@ from typing import Any
 from torchopt._core.facts.types import Type, parse_type
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import INT_LIST, Block, Device, IRError, Op, Operand, TypedList, type_of
+from torchopt._core.ir.names import name_in
 
 _PLAIN, _NUMBER, _NONE, _TEXT, _LIST, _SYMBOL = "plain", "number", "none", "text", "list", "symbol"
 _FORMS = {
@@ -43,6 +44,8 @@ def read_graph(native: Any) -> Op:
         return _Reader().read_op(native.operation, native.operation.name)
     except _CannotMirror as error:
         raise IRError(f"Python passes cannot edit this IR: it {error}") from None
+    except (RuntimeError, UnicodeDecodeError):  # what the bindings raise for such a name
+        raise IRError("Python passes cannot edit this IR: the name of an attribute is not UTF-8") from None
 
 
 def read_methods(class_type: Op) -> list[dict[str, Any]]:
@@ -89,7 +92,7 @@ class _Reader:
             elif form is _LIST and self.read_list(op):
                 pass
             elif form is _TEXT:
-                text = op.attributes["value"].value_bytes.decode(errors="surrogateescape")
+                text = name_in(op.attributes["value"])
                 values[hash(op.result)] = text if name == "torch.constant.str" else Device(text)
             elif form is _SYMBOL and in_module:
                 block.insert(self.read_symbol(op, name))
@@ -103,7 +106,7 @@ class _Reader:
         for use in result.uses:
             user = use.owner.operation  # a generated op class can have a `name` of another meaning
             name = user.name
-            if not _only_reads_lists(user.attributes["name"].value if name == "torch.operator" else name):
+            if not _only_reads_lists(name_in(user.attributes["name"]) if name == "torch.operator" else name):
                 return False
         items, type_ = self.read_operands(native), self.types[result.type]
         if type_.params[0].kind in ("list", "dict"):
@@ -171,7 +174,7 @@ def _read_attributes(attributes: Any) -> dict[str, Any]:
 
 
 def _as_python(attribute: Any) -> Any:
-    return attribute.value_bytes.decode(errors="surrogateescape") if type(attribute) is ir.StringAttr else attribute
+    return name_in(attribute) if type(attribute) is ir.StringAttr else attribute
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import Any
 
 from torchopt._core.facts.types import Type
 from torchopt._core.ir.bindings import ir, load_backend_dialects, mentions_backend_dialect
-from torchopt._core.ir.graph import Attr, Block, Device, IRError, Location, Op, Operand, Value, type_of
+from torchopt._core.ir.graph import Attr, Block, Device, IRError, Location, Op, Operand, Value, exact_key, type_of
 from torchopt._core.ir.locations import native_location
 
 # Regions of these ops may use constants from outside. Any other region gets its own.
@@ -137,7 +137,9 @@ class Writer:
             except ValueError:
                 if not self.context.allow_unregistered_dialects:
                     raise IRError(f"{name} belongs to no known dialect") from None
-            known = self.registered[name] = dialect != "torch" or self.context.is_registered_operation(name)
+            known = self.registered[name] = dialect != "torch" or (
+                name.isascii() and self.context.is_registered_operation(name)
+            )
         return known
 
     def function_type(self, function: Op) -> Any:
@@ -154,7 +156,7 @@ class Writer:
             return self.values[operand]
         if isinstance(operand, list):
             return self.list_operand(operand, loc, point, scope)
-        key = operand if kind is int else (kind, repr(operand))
+        key = operand if kind is int else (kind, exact_key(operand))
         found = scope.known.get(key)
         if found is None:
             type_ = type_of(operand)

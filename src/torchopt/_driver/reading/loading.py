@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic, Frame, Note, Position
 from torchopt._core.ir.bindings import ir, load_backend_dialects, mentions_backend_dialect, new_context
+from torchopt._core.ir.names import quoted_in
 from torchopt._driver.reading import nesting
 from torchopt._driver.reading.model_files import model_kind
 from torchopt._driver.request import BYTECODE_MAGIC, Reading, Source
@@ -37,12 +39,22 @@ def load(source: Source, context: Any, reading: Reading, report: Report, repair:
             found = [error_at(source, f"the input is neither MLIR bytecode nor text: {error}", 0)]
     for diagnostic in found:
         report(diagnostic)
+    if native is not None and reading.allow_unregistered_dialect and (op := _unreadable_op_name(native)):
+        report(error_at(source, f"the name of the op {op} is not UTF-8"))
+        native = None
     if native is not None and reading.no_implicit_module:
         native = _top_level_op(native, source, report)
     if native is not None and reading.verify_roundtrip and (complaint := _round_trip_complaint(native, context)):
         report(error_at(source, complaint))
         native = None
     return native, source
+
+
+def _unreadable_op_name(native: Any) -> str | None:
+    """The bindings abort when they are asked for such a name, which only an op of an unknown dialect can have."""
+    text = native.operation.get_asm(print_generic_op_form=True, large_elements_limit=0, large_resource_limit=0)
+    names = re.findall(r'(?m)^ *(?:%.*? = )?("[^"]*\\[^"]*")\(', text)
+    return next((name for name in names if not quoted_in(name).isprintable()), None)
 
 
 def error_at(source: Source, message: str, offset: int | None = None, code: str = codes.PARSE_ERROR) -> Diagnostic:

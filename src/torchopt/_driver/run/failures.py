@@ -12,6 +12,7 @@ from torchopt._core.diagnostics.records import Diagnostic, Note, Position
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import IRError
 from torchopt._core.ir.module import Module
+from torchopt._core.ir.names import name_in
 from torchopt._driver.run.native_diagnostics import capture, frames_at
 
 _SHOWN_FRAMES = 5
@@ -69,7 +70,7 @@ def _torch_ops_left(native: Any) -> list[tuple[str, Any]]:
     def visit(op: Any) -> Any:
         if op.name.startswith("torch.") and not op.name.startswith(_SUPPORTING):
             is_operator = op.name == "torch.operator" and "name" in op.attributes
-            left.append((op.attributes["name"].value if is_operator else op.name, op.location))
+            left.append((name_in(op.attributes["name"]) if is_operator else op.name, op.location))
         return ir.WalkResult.ADVANCE
 
     native.operation.walk(visit)

@@ -11,6 +11,7 @@ from torchopt._core.ir import literals
 from torchopt._core.ir.graph import Op, Operand, Value
 from torchopt._core.ir.import_attributes import DEFAULT_DTYPE, EXACT_TYPES, OFFSET, REQUIRES_GRAD, STRIDES
 from torchopt._core.ir.module import Module
+from torchopt._core.ir.names import name_in, quoted_in
 from torchopt._core.ir.reader import read_methods
 from torchopt._core.rewrite.builder import Builder
 from torchopt._frontend.evaluator import Evaluator
@@ -22,12 +23,8 @@ StateKey = Op | tuple[Op, str]
 CONSUMED = ("torch.class_type", "torch.nn_module", "torch.global_slot", "torch.tensor.literal", "torch.prim.")
 
 
-def symbol_name(attribute: Any) -> str:
-    return str(attribute if isinstance(attribute, str) else attribute.value)
-
-
 def class_of(module: Op) -> str:
-    return module.result.type.text.partition('"')[2].rpartition('"')[0]
+    return quoted_in(module.result.type.text)
 
 
 class Method(NamedTuple):
@@ -65,14 +62,14 @@ class Program:
 
     def initial_value(self, owner: Op, name: str) -> Operand:
         if owner is self.global_slots:
-            return owner.operands[[symbol_name(each) for each in owner.attributes["slotSymNames"]].index(name)]
+            return owner.operands[[name_in(each) for each in owner.attributes["slotSymNames"]].index(name)]
         return self.slots(owner)[name]
 
     def methods(self, class_name: str) -> dict[str, Method]:
         if class_name not in self._methods:
             declared = read_methods(self.classes[class_name]) if class_name in self.classes else []
             self._methods[class_name] = {
-                each["name"]: Method(self.functions[symbol_name(each["function"])], "isPrivate" not in each)
+                each["name"]: Method(self.functions[name_in(each["function"])], "isPrivate" not in each)
                 for each in declared
             }
         return self._methods[class_name]
@@ -171,6 +168,8 @@ class Attributes:
         items = [self.value(operand) for operand in op.operands]
         if op.name == "torch.prim.TupleConstruct":
             return tuple(items)
+        if op.name == "torch.aten.Complex.float_float":
+            return complex(*items)
         if op.name == "torch.prim.ListConstruct":
             return self.track(ListCell(items, 0), op)
         if op.name == "torch.prim.DictConstruct":

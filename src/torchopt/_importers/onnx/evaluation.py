@@ -141,7 +141,7 @@ def _from_the_standard(
 
     from torchopt._importers.onnx.protos import function_body
 
-    schema = onnx.defs.get_schema(title, opset) if onnx.defs.has(title, opset) else None
+    schema = onnx.defs.get_schema(title, opset) if title.isascii() and onnx.defs.has(title, opset) else None
     if schema is None or not (schema.has_function or schema.has_context_dependent_function):
         reason = _NOT_NUMERIC.get(title) or (
             "belongs to classical machine learning" if title.startswith("ai.onnx.ml") else ""

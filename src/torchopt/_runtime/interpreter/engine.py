@@ -15,6 +15,7 @@ from torchopt._core.facts.types import tensor_type
 from torchopt._core.ir.bindings import PassManager, ir
 from torchopt._core.ir.literals import is_resource, read_bytes
 from torchopt._core.ir.locations import frames_of
+from torchopt._core.ir.names import name_in
 from torchopt._runtime.interpreter.errors import CannotRun, ProgramFailed
 from torchopt._runtime.interpreter.isolation import abandon, mark_running
 from torchopt._runtime.interpreter.tensors import element_dtype, from_bytes, torch_dtype
@@ -122,9 +123,11 @@ class Engine:
         return [_read(getattr(results, f"field{index}"), type_) for index, type_ in enumerate(outputs)]
 
     def _prepare_function(self, function: Any) -> None:
-        name = function.attributes["sym_name"].value
+        name = name_in(function.attributes["sym_name"])
         if len(function.regions[0].blocks):
             signature = function.attributes["function_type"].value
+            if not name.isprintable():
+                raise CannotRun(f"the library cannot call a function whose name is {name!r}")
             self._signatures[name] = list(signature.inputs), list(signature.results)
             function.attributes["llvm.emit_c_interface"] = ir.UnitAttr.get()
             function.attributes["sym_visibility"] = ir.StringAttr.get("public")
@@ -133,7 +136,7 @@ class Engine:
         name = op.name
         self._dialects.add(name.partition(".")[0])
         if name == "cf.assert":
-            message = f"an assertion failed: {op.attributes['msg'].value}"
+            message = f"an assertion failed: {name_in(op.attributes['msg'])}"
             op.attributes["msg"] = ir.StringAttr.get(str(len(self._assertions)))
             self._assertions.append(ProgramFailed(message, frames_of(op.location), name))
         elif name in ("stablehlo.rng", "ml_program.global_store"):

@@ -9,6 +9,7 @@ import torch
 
 from torchopt._core.facts.types import TensorType, Type
 from torchopt._core.ir.signature_attributes import INITIAL_STATE, STATE
+from torchopt._core.ir.names import name_in
 from torchopt._runtime.interpreter.errors import BadInputs, CannotRun
 from torchopt._runtime.interpreter.machine import class_name
 from torchopt._runtime.interpreter.outline import operations, symbol_name
@@ -52,7 +53,7 @@ def find_entries(root: Any) -> dict[str, Entry]:
             for method in operations(op.regions[0].blocks[0]):
                 attributes = method.attributes
                 if method.name == "torch.method" and "isPrivate" not in attributes:
-                    entries[attributes["name"].value] = _entry(functions[attributes["function"].value], True, 0)
+                    entries[name_in(attributes["name"])] = _entry(functions[name_in(attributes["function"])], True, 0)
     return entries
 
 

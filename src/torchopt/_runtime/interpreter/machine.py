@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from torchopt._core.facts.types import TensorType, Type
+from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.locations import frames_of
+from torchopt._core.ir.names import name_in, quoted_in
 from torchopt._core.ir.onnx_form import PREFIX
 from torchopt._runtime.interpreter import stablehlo_ops
 from torchopt._runtime.interpreter.containers import BUILT_IN, ON_CONTAINERS
@@ -58,7 +60,8 @@ class _Instruction:
         self.is_operator = op.name == "torch.operator"
 
     def attribute(self, name: str) -> Any:
-        return self.op.attributes[name].value
+        found = self.op.attributes[name]
+        return name_in(found) if isinstance(found, ir.StringAttr | ir.FlatSymbolRefAttr) else found.value
 
     def block(self, index: int) -> Any:
         blocks = self.op.regions[index].blocks
@@ -204,13 +207,13 @@ class Machine:
     def _class(self, instruction: _Instruction, *_: Any) -> list[Any]:
         for op in operations(instruction.block(0)):
             if op.name == "torch.method":
-                key = symbol_name(instruction.op), op.attributes["name"].value
-                self._methods[key] = op.attributes["function"].value
+                key = symbol_name(instruction.op), name_in(op.attributes["name"])
+                self._methods[key] = name_in(op.attributes["function"])
         return []
 
     def _instance(self, instruction: _Instruction, _: list[Any], values: Values) -> list[Any]:
         ops = operations(instruction.block(0)) if len(instruction.op.regions) else []
-        slots = {op.attributes["name"].value: values[op.operands[0]] for op in ops if op.name == "torch.slot"}
+        slots = {name_in(op.attributes["name"]): values[op.operands[0]] for op in ops if op.name == "torch.slot"}
         return [Instance(class_name(instruction.results[0]), slots)]
 
     def _attribute(self, instruction: _Instruction, operands: list[Any], _: Values) -> list[Any]:
@@ -225,7 +228,7 @@ class Machine:
 
     def _initialize_slots(self, instruction: _Instruction, *_: Any) -> list[Any]:
         block = instruction.block(0)
-        names = [symbol.value for symbol in operations(block)[-1].attributes["slotSymNames"]]
+        names = [name_in(symbol) for symbol in operations(block)[-1].attributes["slotSymNames"]]
         self._slots.update(zip(names, self._run_block(block, [], {})))
         return []
 
@@ -271,7 +274,7 @@ def knows(name: str) -> bool:
 
 
 def class_name(value: Any) -> str:
-    return str(value.type).removeprefix('!torch.nn.Module<"').removesuffix('">')
+    return quoted_in(str(value.type))
 
 
 def _located(kind: type[CannotRun], message: str, instruction: _Instruction) -> CannotRun:

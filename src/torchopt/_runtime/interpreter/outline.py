@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.names import name_in
 
 # The library cannot compile these, or not with dynamic sizes.
 _EVALUATED = frozenset(
@@ -50,13 +51,11 @@ def nested(op: Any) -> list[Any]:
 
 def op_name(op: Any) -> str:
     """`torch.operator "ns.name"` is called `torch.ns.name`."""
-    return str(
-        "torch." + op.attributes["name"].value.removeprefix("torch.") if op.name == "torch.operator" else op.name
-    )
+    return "torch." + name_in(op.attributes["name"]).removeprefix("torch.") if op.name == "torch.operator" else op.name
 
 
 def symbol_name(op: Any) -> str:
-    return str(op.attributes["sym_name"].value)
+    return name_in(op.attributes["sym_name"])
 
 
 def needs_compiler(root: Any) -> bool:
@@ -99,7 +98,7 @@ class _Outliner:
             or inner.name in _EVALUATED
             or (inner.name == "stablehlo.convolution" and _has_groups_and_dynamic_sizes(inner))
             or (inner.name in _CONTROL_FLOW and inner.name.startswith("stablehlo."))  # it has no lowering
-            or (inner.name == "func.call" and inner.attributes["callee"].value in self.interpreted)
+            or (inner.name == "func.call" and name_in(inner.attributes["callee"]) in self.interpreted)
             for inner in nested(op)
         )
 
