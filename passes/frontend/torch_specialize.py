@@ -9,6 +9,7 @@ from torchopt._core.analysis.messages import nearest_op_name
 from torchopt._core.diagnostics import codes
 from torchopt._core.facts.schemas import find_schema, short_name
 from torchopt._core.ir.bindings import ir
+from torchopt._core.rewrite.library_forms import respell_library_forms
 from torchopt.api import Module, Pass, PassContext, option
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class TorchSpecialize(Pass, name="torch-specialize"):
         library = None
         if self.extra_library and (library := self._load_library(module, ctx)) is None:
             return
+        respell_library_forms(module)
         budget = self.max_ops + len(module.walk())
         legal = legal_names(self.legal_ops)
         settings = Settings(

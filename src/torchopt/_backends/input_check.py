@@ -12,12 +12,14 @@ from torchopt._core.ir.graph import Op, type_of
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
 from torchopt._core.rewrite.decompositions import find_decomposition
+from torchopt._core.rewrite.library_forms import respell_library_forms
 
 _ONLY_WHILE_COMPILING = ("list", "optional", "str", "none", "Device")
 
 
 def check_input(module: Module, ctx: PassContext, legal: set[str]) -> bool:
     """Reports IR that is not in backend form, and else ops whose types conflict. True if there is neither."""
+    respell_library_forms(module)
     ops = module.walk()
     decomposed = {op.name for op in ops if op.operator is not None and find_decomposition(op.name)}
     found = violations(module, legal | decomposed)

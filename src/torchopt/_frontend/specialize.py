@@ -123,7 +123,7 @@ class _Specializer:
         arguments = Arguments(ev, entry.source, body, entry.receiver and ev.attributes.value(entry.receiver.result))
         self.state.enter(ev, body)
         ev.env.update(zip(source.arguments, arguments.values))
-        results = ev.run_block(source)
+        results = self.state.run(ev, source)
         ev.op, ev.loc = source.terminator, source.terminator.loc
         declared = [type_of(operand) for operand in source.terminator.operands]
         if OPSET in entry.source.attributes:  # ONNX's annotations are hints, and often stale

@@ -9,8 +9,10 @@ from torchopt._core.diagnostics import codes
 from torchopt._core.facts import types
 from torchopt._core.facts.types import TensorType, Type
 from torchopt._core.ir.graph import Block, Op, Operand, Value
+from torchopt._frontend.control.branches import branch, require
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.queries import as_tensor, scalar_of
+from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.memory import layouts
 from torchopt._frontend.memory.aliasing import current, root_of
 from torchopt._frontend.memory.objects import Program, StateKey
@@ -26,6 +28,9 @@ class State:
         self.stored: dict[StateKey, None] = {}
         self.loaded: set[StateKey] = set()
         self.strided: set[StateKey] = set()  # attributes that are not contiguous in every call
+        # Attributes that start as None or `torch.empty(0)`, with the type of what they hold later. Their state is that
+        # tensor and a flag that says whether it has been set.
+        self.late: dict[StateKey, TensorType] = {}
         self.changed = False
 
     def names(self) -> list[str]:
@@ -42,7 +47,7 @@ class State:
         """The starting values, for an evaluator that has been given no state."""
         found = []
         for key, leaves in self.types.items():
-            values = _leaves(_initial(ev, key))
+            values = _leaves(self._start(ev, key))
             found += [ev.cast(as_tensor(ev, value), type_) for value, type_ in zip(values, leaves)]
         return found
 
@@ -54,9 +59,44 @@ class State:
                 ev.attributes.define_tensor(key, values[0])
         for key, values in arguments.items():
             if not isinstance(key, Op):
-                ev.attributes.define_slot(*key, _rebuilt(ev, _initial(ev, key), iter(values)))
+                ev.attributes.define_slot(*key, _rebuilt(ev, self._start(ev, key), iter(values)))
             for tensor in _tensors(_cell(ev, key).content) if key in self.strided else ():
                 tensor.layout = layouts.UNKNOWN
+
+    def run(self, ev: Evaluator, source: Block) -> list[Abstract]:
+        """Evaluates a function's body: once as it is before the late attributes are set, and once as it is after."""
+        if not self.late:
+            return ev.run_block(source)
+        entered = {key: _cell(ev, key).content for key in self.late}
+        first, *others = [flag for _, flag in entered.values()]
+
+        def side(is_set: bool) -> list[Abstract]:
+            for flag in others:
+                message = "of the attributes that start empty, some have been set and others have not"
+                require(ev, flag if is_set else compute(ev, "__not__", flag), message)
+            for key, (tensor, _) in entered.items():
+                ev.heap.set(_cell(ev, key), tensor if is_set else _initial(ev, key))
+            results = ev.run_block(source)
+            for key, (tensor, _) in entered.items():
+                slot = _cell(ev, key)
+                ev.heap.set(slot, (tensor, False) if _is_absent(slot.content) else (slot.content, True))
+            return results
+
+        return branch(ev, first, lambda: side(True), lambda: side(False))
+
+    def _start(self, ev: Evaluator, key: StateKey) -> Abstract:
+        """What the state is before the first call."""
+        if key not in self.late:
+            return _initial(ev, key)
+        type_ = self.late[key]
+        return Ref(ev.builder().zeros([size or 0 for size in type_.shape], dtype=type_.dtype).value, 0), False
+
+    def _is_set_late(self, ev: Evaluator, key: StateKey) -> bool:
+        """An empty vector that only grows is ordinary state."""
+        start, end = _initial(ev, key), _cell(ev, key).content
+        if isinstance(key, Op) or not _is_absent(start) or type(end) is not Ref:
+            return False
+        return start is None or not types.join(start.type, current(end).type).complete
 
     def leave(self, ev: Evaluator) -> list[Operand]:
         """Notes what the function wrote and read, and returns the trailing results."""
@@ -73,6 +113,8 @@ class State:
                 self.stored[key] = None
         for key in self.stored:
             if key not in self.types and (isinstance(key, Op) or key in self.loaded):
+                if self._is_set_late(ev, key):
+                    self.late[key] = current(_cell(ev, key).content).type
                 self.types[key] = [as_tensor(ev, leaf).tensor_type for leaf in self._checked_leaves(ev, key)]
                 self.changed = True
         self._check_aliases(ev, known)
@@ -93,7 +135,7 @@ class State:
             raise _refuse(ev, slot, "replaces an attribute that is written in place and sometimes expanded")
 
     def _checked_leaves(self, ev: Evaluator, key: StateKey) -> list[Abstract]:
-        leaves = _leaves(_initial(ev, key))
+        leaves = _leaves(self._start(ev, key))
         if not all(type(leaf) in (Ref, Value, int, float, bool) for leaf in leaves):
             raise _refuse(ev, _cell(ev, key), "sets an attribute that does not start as tensors or numbers")
         return leaves
@@ -157,6 +199,10 @@ def _cell(ev: Evaluator, key: StateKey) -> Cell:
 
 def _initial(ev: Evaluator, key: StateKey) -> Abstract:
     return ev.attributes.value(key.result if isinstance(key, Op) else ev.program.initial_value(*key))
+
+
+def _is_absent(value: Abstract) -> bool:
+    return value is None or (type(value) is Ref and current(value).type.shape == (0,))
 
 
 def _leaves(value: Abstract) -> list[Abstract]:

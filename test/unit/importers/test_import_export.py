@@ -277,3 +277,17 @@ def test_exported_program_is_left_as_it_was():
     before = str(program)
     assert_matches(torchopt.compile(program, output_type="raw"), nn.BatchNorm1d(3), X)
     assert str(program) == before
+
+
+class Keywords(nn.Module):
+    def forward(self, x, **more):
+        return torch.cat([x, more["past"]]) * more["scale"]
+
+
+def test_a_shapes_collection_names_the_callers_tensors_also_in_keywords():
+    model, past, shapes = Keywords(), torch.ones(4, 2), torch.export.ShapesCollection()
+    shapes[past] = {0: torch.export.Dim("length")}
+    module = torchopt.compile(model, torch.ones(1, 2), example_kwargs={"past": past, "scale": 3}, dynamic_shapes=shapes)
+    program = torchopt.load(module, engine="reference")
+    assert torch.equal(program(torch.ones(1, 2), past=torch.ones(7, 2), scale=3), torch.full((8, 2), 3.0))
+    assert "forward" not in vars(model)

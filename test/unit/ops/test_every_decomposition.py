@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torchopt
 from torchopt._core.facts.errors import Undecidable
-from torchopt._core.facts.records import index
+from torchopt._core.facts.records import INDEX_PATH, index
+from torchopt._core.facts.tables import rows_starting
 from torchopt._core.rewrite.decompositions import Declined, find_decomposition
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -55,7 +56,9 @@ PROGRAMS = {
 # PyTorch cannot call or script these, so the op with the same signature and meaning is renamed to them.
 TWINS = {"aten.dequantize.tensor": "aten.dequantize.self", "valsem.aten.bernoulli.float": "aten.bernoulli.p"}
 EXPERTS = "transformers.grouped_mm_fallback"
-OPS = sorted(set(filter(find_decomposition, index())) - random_samples.SAMPLES.keys() - PROGRAMS.keys() - {EXPERTS})
+# Their operands are no dense tensors, or PyTorch lacks them. `test_sparse.py` and `test_detection.py` have them.
+ELSEWHERE = {name for name, home in rows_starting(INDEX_PATH) if home in ("linear_algebra.sparse", "layers.detection")}
+OPS = sorted(set(filter(find_decomposition, index())) - {*random_samples.SAMPLES, *PROGRAMS, *ELSEWHERE, EXPERTS})
 
 
 def has(name, words):
@@ -148,6 +151,7 @@ def test_has_a_sample_and_matches_eager(name, thorough, expect_refusals):
 
 def test_the_list_of_refusals_names_only_decompositions():
     assert {case[0] for case in refusals.listed("decompositions")} <= set(OPS)
+    assert len(OPS) >= 1000
 
 
 @pytest.mark.parametrize("name", random_samples.SAMPLES)

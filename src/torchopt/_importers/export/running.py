@@ -8,9 +8,10 @@ import io
 import logging
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import wraps
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -30,11 +31,38 @@ def capture(model: Any, call: Call, size: int, dynamic_shapes: Any) -> tuple[Pro
     if not isinstance(model, torch.nn.Module):
         module = torch.nn.Module()
         module.forward = (lambda *args, **kwargs: model(*args, **kwargs)) if inspect.isbuiltin(model) else model
+    is_dynamic = dynamic_shapes is not None or any(map(dynamic_axes, call.tensors()))
+    with _naming_keywords(module, call.kwargs if is_dynamic else ()):
+        return _capture(module, call, size, dynamic_shapes)
+
+
+@contextlib.contextmanager
+def _naming_keywords(module: torch.nn.Module, keywords: Iterable[str]) -> Iterator[None]:
+    """Export cannot match dynamic shapes with arguments that `**kwargs` takes, so each gets a parameter for a while."""
+    forward, Parameter = module.forward, inspect.Parameter
+    parameters = list(inspect.signature(forward).parameters.values()) if keywords else []
+    unnamed = [name for name in keywords if name not in [each.name for each in parameters]]
+    if not (unnamed and parameters and parameters[-1].kind is Parameter.VAR_KEYWORD):
+        yield
+        return
+    named = wraps(forward)(lambda *args, **kwargs: forward(*args, **kwargs))
+    parameters[-1:] = [Parameter(name, Parameter.KEYWORD_ONLY) for name in unnamed]
+    vars(named)["__signature__"] = inspect.Signature(parameters)
+    with mock.patch.object(module, "forward", named):
+        yield
+
+
+def _capture(
+    module: torch.nn.Module, call: Call, size: int, dynamic_shapes: Any
+) -> tuple[Program, list[Change], list[Guard]]:
     example = call.concrete(size)
     if any(map(dynamic_axes, call.tensors())):
         dynamic_shapes = torch.export.ShapesCollection()
         for given, tensor in zip(call.tensors(), example.tensors()):
             dynamic_shapes[tensor] = dict.fromkeys(dynamic_axes(given), torch.export.Dim.DYNAMIC)
+    elif isinstance(dynamic_shapes, torch.export.ShapesCollection):  # it knows the caller's tensors, not their copies
+        with refusing("cannot export the model", advice_on):
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, tuple(call.args), dict(call.kwargs))
 
     def export(what: torch.nn.Module) -> Program:
         options = {"dynamic_shapes": dynamic_shapes, "strict": False}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,11 +21,12 @@ from torchopt._ops.common.shapes import (
     repeat_each,
     same_size,
     shifted,
+    smaller,
     stack,
     unhalved,
 )
 from torchopt._ops.rules import windows
-from torchopt.api import Builder, Declined, DType, Tensor, declare, dtypes, op
+from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
 
 Taps = list[tuple[Tensor, Tensor | None]]  # positions along one axis, and their weights
 
@@ -206,10 +208,11 @@ def _register(name: str, mode: Callable[[_Axis], Taps], rank: int) -> None:
             result = sum(terms[1:], terms[0])
         return result.to(grad.dtype)
 
-    op(name, type_rule=windows.resample, on_demand=name in _IN_THE_DIALECT)(resize)
-    op(name + ".vec", type_rule=windows.resample_by_either, on_demand=name == "aten.upsample_bilinear2d")(
-        resize_by_lists
-    )
+    traits = Trait.KEEPS_FORMAT if rank == 2 else Trait.NONE
+    op(name, type_rule=windows.resample, traits=traits, on_demand=name in _IN_THE_DIALECT)(resize)
+    op(
+        name + ".vec", type_rule=windows.resample_by_either, traits=traits, on_demand=name == "aten.upsample_bilinear2d"
+    )(resize_by_lists)
     op(name + "_backward", on_demand=name == "aten.upsample_nearest2d")(backward)
 
 
@@ -218,6 +221,49 @@ for _name, _mode in _MODES.items():
     for _rank in (1, 2, 3):
         if f"{_rank}d" in _name.format(_rank):
             _register("aten." + _name.format(_rank), _mode, _rank)
+
+
+# The library's ONNX frontend spells the attributes of `Resize` in the mode.
+_ONNX_MODE = re.compile(
+    r"(?P<kind>nearest|cubic|(bi|tri)?linear)(_(?P<coordinates>asymmetric|align_corners|(pytorch_)?half_pixel))?"
+    r"(,(?P<rounding>(round_prefer_)?(floor|ceil)))?"
+)
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "floor": lambda x: x.floor(),
+    "ceil": lambda x: x.ceil(),
+    "round_prefer_floor": lambda x: (x - 0.5).ceil(),
+    "round_prefer_ceil": lambda x: (x + 0.5).floor(),
+}
+
+
+def _resize_as_onnx(
+    x: Tensor, counts: Sizes, factors: Sizes | None, kind: str, coordinates: str | None, rounding: str
+) -> Tensor:
+    if kind != "nearest" and not x.dtype.is_float:
+        raise Declined(f"interpolation of {x.dtype.torch_name} is not supported, except to the nearest element")
+    coordinates = coordinates or ("asymmetric" if kind == "nearest" else "half_pixel")
+
+    def taps(axis: _Axis) -> Taps:
+        index, factor = iota(axis.aten, axis.count, axis.dtype), axis.factor
+        factor = axis.count / axis.size if factor is None else factor
+        if coordinates == "align_corners":
+            centers = index * (axis.size - 1) / larger(axis.count - 1, 1)
+        else:
+            centers = index / factor if coordinates == "asymmetric" else (index + 0.5) / factor - 0.5
+        if coordinates == "pytorch_half_pixel":
+            centers = centers * smaller(axis.count - 1, 1)
+        if kind == "nearest":
+            return [(axis.clamped(_ROUNDINGS[rounding](centers)), None)]
+        reach = 2 if kind == "cubic" else 1
+        positions = centers.floor().unsqueeze(1) + (iota(axis.aten, 2 * reach, axis.dtype) - (reach - 1))
+        distance = (centers.unsqueeze(1) - positions).abs()
+        return [(axis.clamped(positions), cubic_weight(distance) if kind == "cubic" else 1 - distance)]
+
+    result = x.to(dtypes.INT32) if x.dtype is dtypes.UINT8 else unhalved(x)  # bytes would get PyTorch's fixed point
+    dtype = dtypes.FLOAT64 if x.dtype is dtypes.FLOAT64 else dtypes.FLOAT32
+    for dim, (count, factor) in enumerate(zip(counts, factors or [None] * len(counts)), 2):
+        result = _resize_axis(result, dim, _Axis(x.builder, x.size(dim), count, factor, False, dtype), taps)
+    return result.to(x.dtype)
 
 
 @op("aten.__interpolate.size_list_scale_list", type_rule=windows.interpolate, on_demand=True)
@@ -244,6 +290,9 @@ def interpolate(
     settings = [bool(align_corners)]
     if mode in ("nearest", "nearest-exact"):
         name, settings = f"upsample_nearest{rank}d" if mode == "nearest" else f"_upsample_nearest_exact{rank}d", []
+    elif name not in _MODES and (found := _ONNX_MODE.fullmatch(mode)):
+        coordinates = "align_corners" if align_corners else found["coordinates"]
+        return _resize_as_onnx(x, counts, factors, found["kind"], coordinates, found["rounding"] or "floor")
     elif name not in _MODES:
         raise Declined(f"the mode `{mode}` is not one of PyTorch's for {rank} spatial axes")
     return aten.op("aten." + name, x, counts, *settings, *(factors if factors and recompute is False else ()))

@@ -13,8 +13,6 @@ from torchopt._ops.rules import elementwise
 from torchopt._ops.rules.elementwise import PICKS_ELEMENTS
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
 
-_STORAGE = {dtypes.QINT8: dtypes.INT8, dtypes.QUINT8: dtypes.UINT8, dtypes.QINT32: dtypes.INT32}
-
 
 def _per_channel(x: Tensor, dim: int, *parameters: Tensor | None) -> list[Any]:
     return [None if each is None else along(each, axis(dim, x.rank), x.rank) for each in parameters]
@@ -59,7 +57,7 @@ def _parts(quantized: Tensor) -> tuple[Tensor, Any, Any]:
         scale, zero = _per_channel(x, operands[2], *operands[:2]) if "channel" in name else operands[:2]
         if name.startswith("_make"):
             return x, scale, zero
-        storage = _STORAGE[quantized.dtype]
+        storage = elementwise.int_repr(quantized.type).dtype
         return _quantized(x, scale, zero, *value_range(storage), storage), scale, zero
     if name == "relu":
         levels, scale, zero = _parts(x)
