@@ -143,14 +143,17 @@ class _Sweep:
             self.endless = origin
             self.failures.append(Failure(op, origin, "rewriting it does not come to an end"))
             return
-        rewriter = Rewriter(self.module, op)
+        rewriter, block, held = Rewriter(self.module, op), op.block, set(op.walk())
         reason = self.rewrite(op, rewriter)
         if reason is not None:
             self.failures.append(Failure(op, origin, reason))
             return
         self.rewrites += 1
-        for created in rewriter._created:
-            self.visit(created, origin, depth + 1)
+        following = rewriter._created
+        if held:  # a lowering reuses what earlier ops of its block have computed, so regions go in program order
+            following = [inner for new in following if new.block is block for inner in (new, *new.walk())]
+        for new in following:
+            self.visit(*((new, new, 0) if new in held else (new, origin, depth + 1)))
 
     def rewrite(self, op: Op, rewriter: Rewriter) -> str | None:
         """Tries each way to replace the op. Returns None, or the most telling reason why none worked."""

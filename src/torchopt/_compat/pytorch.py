@@ -61,6 +61,11 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
 
+def write_count(tensor: torch.Tensor) -> int:
+    """It grows with each write to the tensor or to a view of it."""
+    return tensor._version
+
+
 def own_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
     """A module's parameters and buffers. The public iterators skip those that are None."""
     return dict([*module._parameters.items(), *module._buffers.items()])

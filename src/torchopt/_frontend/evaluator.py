@@ -12,7 +12,7 @@ from torchopt._core.diagnostics import codes
 from torchopt._core.facts.conditions import Facts
 from torchopt._core.facts.tables import rows_starting
 from torchopt._core.facts.types import Type
-from torchopt._core.ir.graph import Block, Location, Op, Operand, Value
+from torchopt._core.ir.graph import Block, Location, Op, Operand, Value, exact_key
 from torchopt._core.rewrite.builder import Builder
 from torchopt._core.rewrite.dead_code import has_effects
 from torchopt._frontend.heap import Heap, Region
@@ -179,7 +179,7 @@ class Evaluator:
 
     def emit_once(self, name: str, operands: list[Operand], type_: Type) -> Value:
         """Like `emit`, but reuses an equal op that is in scope, so that equal scalars are one `Value`."""
-        key = (name, *(x if type(x) is Value else repr(x) for x in operands))
+        key = (name, *(x if type(x) is Value else exact_key(x) for x in operands))
         found: Value | None = self.recall(key)
         return self.remember(key, self.emit(name, operands, type_)) if found is None else found
 

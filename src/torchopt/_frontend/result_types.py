@@ -47,6 +47,9 @@ def result_types(ev: Evaluator, name: str, operands: list[Operand], declared: Se
         return found if found[0].plain is declared[0] else (checked(ev, found[0], declared[0]),)
     if declared and len(found) != len(declared):
         raise conflict(ev, f"it has {len(found)} results, not {len(declared)}")
+    if len(declared) == len(ev.op.results):
+        # Export annotates with meta kernels, which are careless about results such as a norm's saved statistics.
+        return [checked(ev, a, b) if old.has_users else a for a, b, old in zip(found, declared, ev.op.results)] or found
     return [checked(ev, a, b) for a, b in zip(found, declared)] if declared else found
 
 

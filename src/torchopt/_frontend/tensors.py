@@ -18,6 +18,7 @@ from torchopt._core.rewrite.decompositions import Declined, find_decomposition
 from torchopt._core.rewrite.handles import Tensor, unwrap
 from torchopt._frontend.default_dtype import with_default_dtype
 from torchopt._frontend.evaluator import Evaluator, handles, raise_if_lost
+from torchopt._frontend.folding.complex_numbers import with_complex_tensors
 from torchopt._frontend.folding.queries import all_sizes, conflict, tensor_type_of
 from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.memory.aliasing import current, operand_of, write
@@ -78,6 +79,8 @@ def emit_typed(ev: Evaluator, name: str, operands: list[Operand], declared: Sequ
 
 def emit_call(ev: Evaluator, name: str, args: list[Abstract]) -> list[Value]:
     """Like `emit_typed`, for arguments as PyTorch takes them."""
+    if complex in map(type, args):
+        name, args = with_complex_tensors(ev, name, args)
     results = emit_typed(ev, name, operands_of(ev, name, args))
     if _is_bool_by_its_scalars(ev, name, args):
         return [Tensor(ev.builder(), results[0]).to(dtypes.BOOL).value]
@@ -105,6 +108,9 @@ def evaluate_functional(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract
     name = op.name
     if op.operator is not None:
         args = with_defaults(ev, name, args)
+    if complex in map(type, args) and len(op.results) == 1:
+        value = conform(ev, emit_call(ev, name, args)[0], op.result.type, "")
+        return as_result(ev, value, op.result.type, (name, _frozen(args)))
     operands, results = operands_of(ev, name, args), op.results
     declared = [result.type for result in results]
     if (op.operator is not None or ev.has_bool_items) and _is_bool_by_its_scalars(ev, name, args):
@@ -155,13 +161,14 @@ def _wrap_scalars(ev: Evaluator, name: str, operands: list[Operand]) -> None:
     """PyTorch takes a number for a tensor; the dialect's ops do not."""
     schema = find_schema(name)
     tensors = [x for x in operands if type_of(x).kind == "tensor"]
+    divides = name.startswith(("torch.aten.div", "torch.aten.true_divide")) and operands[2:] in ([], [None])
     for at, parameter in enumerate(schema.parameters if schema and tensors else ()):
         kind = type_of(operands[at]).kind
         if parameter.type == "Tensor" and kind in ("int", "float", "bool"):
             dtype = tensors[0].type.dtype
             if kind == "float" and dtype.category < dtypes.FLOAT32.category:
                 dtype = ev.program.default_dtype
-            elif kind == "int" and (dtype is dtypes.BOOL or (dtype.is_integral and tensors[0].type.rank)):
+            elif kind == "int" and (dtype is dtypes.BOOL or (dtype.is_integral and (tensors[0].type.rank or divides))):
                 dtype = dtypes.INT64  # of rank 0, so it promotes like the number
             operands[at] = ev.builder().op("aten.full", [], operands[at], dtype=dtype).value
 

@@ -14,7 +14,7 @@ from torchopt._core.diagnostics.records import Diagnostic, Note
 from torchopt._importers.examples import Call
 from torchopt._importers.model_state import Change, preserved, without_fused_attention
 from torchopt._importers.refusal import CannotImport, finding, refusing
-from torchopt._importers.script.live_writes import keeping_writes
+from torchopt._importers.script.live_writes import HiddenAliases, drop_extra_results, keeping_writes
 from torchopt._importers.script.script_graphs import all_nodes
 from torchopt._importers.script.torchscript import import_script_module
 from torchopt._importers.structure import positional_names
@@ -135,7 +135,11 @@ def _trace(model: Any, calls: Mapping[str, Call]) -> Imported:
     def attempt(size: int) -> tuple[Any, list[Change]]:
         examples = {name: tuple(call.concrete(size).tensors()) for name, call in calls.items()}
         with preserved(model) as before, without_fused_attention(), refusing("cannot trace the model"):
-            traced = torch.jit.trace_module(_on_flat_tensors(model, calls), examples, check_trace=False, strict=False)
+            padded: set[str] = set()
+            wrapper = _on_flat_tensors(model, calls, padded)
+            traced = torch.jit.trace_module(wrapper, examples, check_trace=False, strict=False)
+            for name in padded:
+                drop_extra_results(getattr(traced, name).graph)
             return traced, before.changes()
 
     traced, changes = with_some_size(calls.values(), attempt)
@@ -151,13 +155,18 @@ def _is_tensor(constant: Any) -> bool:
     return constant.output().type().kind() == "TensorType"
 
 
-def _on_flat_tensors(model: Any, calls: Mapping[str, Call]) -> torch.nn.Module:
+def _on_flat_tensors(model: Any, calls: Mapping[str, Call], padded: set[str]) -> torch.nn.Module:
     """A module with the model's members, whose methods take and return only what the tracer can."""
 
     def method(name: str, call: Call) -> Any:
         def run(self: Any, *tensors: torch.Tensor) -> Any:
             args, kwargs, *_ = call.with_tensors(tensors)
-            return _traceable((model if name == "forward" else getattr(model, name))(*args, **kwargs))
+            with HiddenAliases() as aliases:
+                result = _traceable((model if name == "forward" else getattr(model, name))(*args, **kwargs))
+            if written := aliases.written():
+                padded.add(name)  # so that these results are dropped again
+                return result, written
+            return result
 
         return run
 

@@ -18,7 +18,7 @@ from torchopt._core.facts.dtypes import BOOL, INT64, DType
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Atom, Dim, Size, Source, bounds, broadcast_shapes, product, read_from
 from torchopt._core.facts.types import Type
-from torchopt._core.ir.graph import Attr, Block, Op, Value
+from torchopt._core.ir.graph import Attr, Block, Op, Value, exact_key
 from torchopt._core.ir.literals import dense_attribute, round_to
 from torchopt._core.rewrite.builder import Builder
 from torchopt._core.rewrite.decompositions import Declined
@@ -207,7 +207,7 @@ class Emitter(TargetOps):
             attribute = dense_attribute(values, shape, dtype, element_text(dtype, self.keeps_unsigned))
             return self.emit_constant(attribute, shape, dtype)
 
-        return self.once((repr(values), tuple(shape), dtype), build)
+        return self.once((exact_key(values), tuple(shape), dtype), build)
 
     def once(self, key: Hashable, build: Callable[[], _T]) -> _T:
         """A constant, which is built only the first time that a function needs it, at the function's start."""

@@ -13,7 +13,7 @@ from torchopt._backends.arrays.registry import Pointwise, Site
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.arrays.writer import StampingWriter
 from torchopt._backends.buffers import VIEW, is_view
-from torchopt._core.ir.graph import Op, Operand, Value
+from torchopt._core.ir.graph import Op, Operand, Value, exact_key
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
 from torchopt._core.rewrite.decompositions import Declined
@@ -103,7 +103,7 @@ def _pattern_of(op: Op) -> Hashable:
     return (
         op.name,
         *[
-            (x.tensor_type.dtype, *[size == 1 for size in x.tensor_type.shape]) if type(x) is Value else repr(x)
+            (x.tensor_type.dtype, *[size == 1 for size in x.tensor_type.shape]) if type(x) is Value else exact_key(x)
             for x in op.operands + op.results
         ],
         op.block,

@@ -12,7 +12,7 @@ from torchopt._core.facts import sizes
 from torchopt._core.facts.dtypes import INT64, DType
 from torchopt._core.facts.sizes import Dim, Size
 from torchopt._core.facts.types import Type
-from torchopt._core.ir.graph import Attr, Block, Op, Value
+from torchopt._core.ir.graph import Attr, Block, Op, Value, exact_key
 
 # For each dimension of an operand, the loop that runs along it, or an affine expression such as "d2 * 2 + d4".
 Access = Sequence[int | str]
@@ -98,7 +98,7 @@ class Loops(Scalars):
 
     def value_of(self, x: Array) -> Value:
         if x.value is None:
-            x = self.reused((*x.shape, x.dtype, repr(x.splat)), lambda: self.fill(x.shape, self.extract(x, [])))
+            x = self.reused((*x.shape, x.dtype, exact_key(x.splat)), lambda: self.fill(x.shape, self.extract(x, [])))
         elif is_scalar(x):
             x = self.fill((), x)
         return x.value  # type: ignore[return-value]

@@ -20,7 +20,7 @@ from torchopt._core.facts import dtypes
 from torchopt._core.facts.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
 from torchopt._core.facts.sizes import Dim
 from torchopt._core.facts.types import Type, parse_type
-from torchopt._core.ir.graph import Attr, Value
+from torchopt._core.ir.graph import Attr, Value, exact_key
 from torchopt._core.ir.literals import dense_attribute
 from torchopt._core.rewrite.decompositions import Declined
 
@@ -78,7 +78,7 @@ class Scalars(Emitter):
         """The builtin scalar of an array of rank 0, or of a number or `Size` in `dtype`."""
         x = x if dtype is None else self.array(x, dtype)
         if x.value is None:
-            return self.once((repr(x.splat), x.dtype), lambda: self._number(x.splat, x.dtype))
+            return self.once((exact_key(x.splat), x.dtype), lambda: self._number(x.splat, x.dtype))
         return x.value if is_scalar(x) else self.scalar(self.extract(x, []))
 
     def _number(self, value: Any, dtype: DType) -> Value:

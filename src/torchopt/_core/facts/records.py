@@ -40,9 +40,11 @@ class Trait(enum.Flag):
     # How a new result lies in memory. That decides whether a later `reshape` copies.
     CONTIGUOUS = enum.auto()
     KEEPS_CONTIGUOUS = enum.auto()  # contiguous if the inputs are
+    KEEPS_CHANNELS_LAST = enum.auto()  # of rank 4, channels-last if one of its inputs is
     LIKE_INPUT = enum.auto()  # dense, in the order of the first input
     POINTWISE = enum.auto()  # dense, in the order that the inputs agree on
     GIVEN_STRIDES = enum.auto()  # as its `stride` operand says
+    KEEPS_FORMAT = KEEPS_CONTIGUOUS | KEEPS_CHANNELS_LAST
 
 
 class Record(NamedTuple):

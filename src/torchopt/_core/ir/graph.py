@@ -6,7 +6,8 @@ Torch constants and lists that nothing mutates are not ops here. They stand in `
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import struct
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from torchopt._core.facts import types
@@ -240,6 +241,16 @@ def values_in(operands: Iterable[Operand]) -> list[Value]:
         elif isinstance(operand, list):
             found += values_in(operand)
     return found
+
+
+def exact_key(operand: Operand) -> Hashable:
+    """Equal only for equal bits. `==` takes 1 for 1.0 and 0.0 for -0.0, and `repr` hides a NaN's sign."""
+    text = repr(operand)
+    if "nan" not in text:
+        return text
+    if isinstance(operand, float | complex):
+        return text, struct.pack("dd", operand.real, operand.imag)
+    return tuple(map(exact_key, operand)) if isinstance(operand, list | tuple) else text
 
 
 _CONSTANT_TYPES = {

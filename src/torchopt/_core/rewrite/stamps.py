@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from torchopt._core.facts.errors import TypeConflict, Undecidable
 from torchopt._core.facts.types import TensorType, Type
-from torchopt._core.ir.graph import IRError, Op, Operand, TypedList, Value, values_in
+from torchopt._core.ir.graph import IRError, Op, Operand, TypedList, Value, exact_key, values_in
 from torchopt._core.rewrite.dead_code import is_dead
 from torchopt._core.rewrite.decompositions import Declined, Decomposition
 from torchopt._core.rewrite.handles import unwrap
@@ -33,7 +33,7 @@ def signature_of(op: Op) -> tuple[Hashable, list[Value]]:
             key.append(operand.type)
             inputs.append(operand)
         else:
-            key.append(repr(operand))  # tells 1 from 1.0 and True, and 0.0 from -0.0
+            key.append(exact_key(operand))
             if isinstance(operand, list):
                 inputs += values_in(operand)
     for result in op.results:

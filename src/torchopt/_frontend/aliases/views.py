@@ -140,7 +140,7 @@ def _narrow(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
 
 @handles(
     "aten.alias", "aten.detach", "aten.lift_fresh", "aten.resolve_conj", "aten.resolve_neg", "aten.positive",
-    "aten.cpu", "prims.view_of", "prim.data",
+    "aten.cpu", "prims.view_of", "prim.data", "aten.data", "aten.lift",
 )  # fmt: skip
 def _alias(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
     if op.name in ev.settings.legal:

@@ -12,7 +12,7 @@ from typing import Any
 from torchopt._core.diagnostics import codes
 from torchopt._core.facts import types
 from torchopt._core.facts.types import SCALAR_DTYPES, TensorType, Type
-from torchopt._core.ir.graph import Operand, Value, type_of
+from torchopt._core.ir.graph import Operand, Value, exact_key, type_of
 from torchopt._frontend.control.stacked_lists import stacked
 from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.queries import as_tensor
@@ -163,7 +163,9 @@ def _flag_and_value(node: Node) -> list[Node]:
 
 
 def _same(a: Abstract, b: Abstract) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
+    return a is b or (
+        type(a) is type(b) and isinstance(a, int | float | complex | str) and exact_key(a) == exact_key(b)
+    )
 
 
 def _loosened(node: Node, start: int) -> Node:
@@ -237,6 +239,8 @@ def describe(node: Node) -> str:
         return f"None or {describe(node.children[1])}"
     if node.kind == "stack" or isinstance(node.origin, ListCell):
         return "a list of run-time length"
+    if isinstance(node.origin, complex):
+        return f"the complex number {node.origin}"
     return repr(node.origin) if node.origin is None or isinstance(node.origin, str) else "an object"
 
 

@@ -44,7 +44,13 @@ _SCATTERS = {
 _REINTERPRETS = frozenset(
     "torch.aten." + name for name in ("view_as_real", "view_as_complex", "view.dtype", "real", "imag")
 )
-_NOT_OPERANDS = {tuple: "tuple", DictCell: "dict", Object: "module", VagueText: "string made at run time"}
+_NOT_OPERANDS = {
+    tuple: "tuple",
+    DictCell: "dict",
+    Object: "module",
+    VagueText: "string made at run time",
+    complex: "complex number",
+}
 
 
 def current(ref: Ref) -> Ref:
@@ -129,6 +135,8 @@ def operand_of(ev: Evaluator, value: Abstract) -> Operand:
         what = _NOT_OPERANDS.get(kind, "list whose length is known only at run time")
         message = f"`{spelling(ev.op)}` cannot take {'an uninitialized value' if value is UNSET else 'a ' + what}"
         advice = "give the sizes that decide it statically in `torch.type_bound`"
+        if kind is complex:
+            advice = "make a tensor of it with `torch.complex`"
         raise Refusal(codes.RUN_TIME_CONTAINER, message, advice, deferred=True)
     return value
 

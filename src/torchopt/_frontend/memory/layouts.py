@@ -192,6 +192,9 @@ def _root_layout(ref: Ref) -> Layout:
     inputs = _tensors_in(args)
     if any(x.forward for x in inputs):
         return UNKNOWN  # its shape was changed in place, before or after this op
+    has_images = ref.type.rank == 4 and all(x.type.rank <= 4 for x in inputs)  # and no volume without a batch
+    if Trait.KEEPS_CHANNELS_LAST in traits and has_images and any(map(_is_channels_last, inputs)):
+        return _in_format(ref, CHANNELS_LAST_FORMAT)
     if Trait.KEEPS_CONTIGUOUS in traits:
         plain = all(layout_of(x).contiguous and (x.type.rank < 4 or _is_standard(x)) for x in inputs)
         return contiguous_layout(ref) if plain else UNKNOWN
@@ -211,6 +214,14 @@ def _given_layout(ref: Ref, given: Any) -> Layout:
 def _is_standard(ref: Ref) -> bool:
     """Dimensions of size 1 can make a contiguous tensor count as channels-last."""
     return 1 not in ref.type.shape[1:] or layout_of(ref).strides == contiguous_layout(ref).strides
+
+
+def _is_channels_last(ref: Ref) -> bool:
+    """Beyond doubt: with a single channel or pixel, PyTorch's guess depends on strides that address nothing."""
+    layout = layout_of(ref)
+    if ref.type.rank != 4 or layout.strides is None or layout.contiguous is not False:
+        return False
+    return layout.strides == _dense_strides(sizes_of(ref), _CHANNELS_LAST)
 
 
 def _tensors_in(args: Sequence[Any]) -> list[Ref]:

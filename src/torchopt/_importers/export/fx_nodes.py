@@ -19,7 +19,7 @@ from torchopt._core.facts.records import record_of
 from torchopt._core.facts.schemas import find_schema
 from torchopt._core.facts.types import TensorType, Type, parse_type, tensor_type
 from torchopt._core.ir.graph import Block, Device, Location, Op, Operand, TypedList, Value, type_of
-from torchopt._core.ir.literals import LITERAL
+from torchopt._core.ir.literals import LITERAL, round_to
 from torchopt._core.ir.weight_store import resource_name
 from torchopt._importers.export import fx_control_flow, fx_scalars
 from torchopt._importers.export.fx_memory import WRITE_NOTHING, arguments_of, needs_memory, op_name
@@ -308,6 +308,8 @@ class NodeImporter:
             dtype = torch.float32  # which halves are computed in
         if isinstance(number, complex):
             return self.tensor(torch.tensor(number, dtype=dtype), "number")
+        if type(number) is int and DTYPES[dtype].kind == "int":
+            number = round_to(number, DTYPES[dtype])  # it wraps around, where `full` would refuse it
         operands: list[Any] = [[], self.operand(number, torch.NumberType.get()), dtype, None, None, None]
         return self.emit("aten.full", operands, tensor_type((), DTYPES[dtype], self.mutable))
 

@@ -240,7 +240,10 @@ def _with_numbers(name: str, node: Any, operands: list[Operand], out: Emitter) -
     numbers = [at for at in places if type_of(operands[at]).kind in ("int", "float", "bool", "number")]
     if numbers == [1] and (other := overload_for_number(name)):
         return other
+    is_true_division = name.startswith(("aten.div", "aten.true_divide")) and operands[2:] in ([], [None])
     for at in numbers:
+        if is_true_division and type(operands[at]) in (int, bool):
+            operands[at] = float(operands[at])  # it must not wrap around in the other operand's dtype
         operands[at] = out.number_as_tensor(operands[at], [operands[i] for i in places if i not in numbers])
     return name
 

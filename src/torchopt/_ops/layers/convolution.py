@@ -22,7 +22,7 @@ from torchopt.api import Builder, Declined, Tensor, Trait, op
 Maybe = Tensor | None
 
 
-@op("aten._convolution", "aten._convolution.deprecated", type_rule=windows.convolution, traits=Trait.KEEPS_CONTIGUOUS)
+@op("aten._convolution", "aten._convolution.deprecated", type_rule=windows.convolution, traits=Trait.KEEPS_FORMAT)
 @op("aten.convolution_overrideable")
 def convolve(
     aten: Builder,
@@ -64,7 +64,7 @@ def convolve(
     "aten.conv2d.padding",
     "aten.conv3d.padding",
     type_rule=windows.conv,
-    traits=Trait.KEEPS_CONTIGUOUS,
+    traits=Trait.KEEPS_FORMAT,
 )
 @op("aten._convolution_mode")
 def conv(
@@ -86,6 +86,7 @@ def conv(
     "aten.conv_transpose2d.input",
     "aten.conv_transpose3d.input",
     type_rule=windows.conv_transpose,
+    traits=Trait.KEEPS_FORMAT,
 )
 def conv_transpose(aten: Builder, x: Tensor, weight: Tensor, bias: Maybe, *operands: Any) -> Tensor:
     stride, padding, output_padding, groups, dilation = operands

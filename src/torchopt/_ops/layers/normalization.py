@@ -88,7 +88,7 @@ def native_group_norm(aten: Builder, x: Tensor, weight: Maybe, bias: Maybe, *ope
     return result.to(x.dtype), mean.squeeze(2).to(dtype), scale.squeeze(2).to(dtype)
 
 
-@op("aten.group_norm", type_rule=layers.group_norm, traits=Trait.KEEPS_CONTIGUOUS | Trait.COMPOSITE)
+@op("aten.group_norm", type_rule=layers.group_norm, traits=Trait.KEEPS_FORMAT | Trait.COMPOSITE)
 def group_norm(aten: Builder, x: Tensor, groups: Size, weight: Maybe, bias: Maybe, eps: float, _cudnn: bool) -> Tensor:
     return native_group_norm(aten, x, weight, bias, groups, eps)[0]
 
@@ -139,7 +139,7 @@ def native_batch_norm(aten: Builder, *operands: Any) -> tuple[Any, ...]:
     return batch_norm_functional(aten, *operands)[:3]
 
 
-@op("aten.batch_norm", type_rule=layers.per_channel, traits=Trait.KEEPS_CONTIGUOUS)
+@op("aten.batch_norm", type_rule=layers.per_channel, traits=Trait.KEEPS_FORMAT)
 def batch_norm(aten: Builder, x: Tensor, *operands: Any) -> Tensor:
     weight, bias, mean, variance, training, momentum, eps, _cudnn = operands
     if not training:

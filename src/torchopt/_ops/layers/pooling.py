@@ -277,5 +277,5 @@ declare(
     "aten.avg_pool3d_backward", "aten.max_pool2d_with_indices_backward", "aten.max_pool3d_with_indices_backward",
     type_rule=windows_rules.pooling_backward,
 )  # fmt: skip
-declare("aten.adaptive_avg_pool2d", "aten.avg_pool2d", "aten.max_pool2d", traits=Trait.KEEPS_CONTIGUOUS)
+declare("aten.adaptive_avg_pool2d", "aten.avg_pool2d", "aten.max_pool2d", traits=Trait.KEEPS_FORMAT)
 declare("aten.max_unpool2d", "aten.max_unpool3d", type_rule=windows_rules.max_unpool)

@@ -105,7 +105,8 @@ def floor_divide(aten: Builder, a: Tensor, b: Any) -> Tensor:
     return a // b
 
 
-@op("aten.rsub.Tensor", type_rule=elementwise.promoting, traits=Trait.POINTWISE)
+# Its second operand decides the order of the result, so the rule for pointwise ops does not hold.
+@op("aten.rsub.Tensor", type_rule=elementwise.promoting, traits=Trait.POINTWISE | Trait.KEEPS_CONTIGUOUS)
 def rsub(aten: Builder, a: Tensor, b: Tensor, alpha: Number) -> Tensor:
     return aten.op("aten.sub.Tensor", b, a, alpha)
 

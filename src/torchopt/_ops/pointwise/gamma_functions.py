@@ -22,7 +22,7 @@ from torchopt._ops.common.series import fitted, polynomial
 from torchopt._ops.common.shapes import broadcast_sizes, expand
 from torchopt._ops.pointwise.error_functions import erfc
 from torchopt._ops.rules import elementwise
-from torchopt.api import Builder, Tensor, dtypes
+from torchopt.api import Builder, Tensor, Trait, dtypes
 
 _DIGAMMA_ROOT = 1.4616321449683623
 _EVEN_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
@@ -60,7 +60,7 @@ def lgamma(aten: Builder, x: Tensor) -> Tensor:
     return select(negative, select(x.eq(x.floor()), INF, reflected), direct)
 
 
-@float_op("aten.mvlgamma")
+@float_op("aten.mvlgamma", traits=Trait.KEEPS_CONTIGUOUS)
 def mvlgamma(aten: Builder, x: Tensor, p: int) -> Tensor:
     terms = lgamma(aten, x.unsqueeze(x.rank) - iota(aten, p, dtype=x.dtype) * 0.5)
     return sum_over(terms, [x.rank]) + p * (p - 1) * (math.log(math.pi) / 4)

@@ -283,7 +283,8 @@ op("aten.kaiser_window", "aten.kaiser_window.periodic", "aten.kaiser_window.beta
     type_rule=views.identical,
 )
 @op("aten.clone", type_rule=views.identical, traits=Trait.LIKE_INPUT)
-@op("aten.data", "aten.lift", "aten._lazy_clone", "aten.pin_memory", "prims.copy_strided", "prims.device_put")
+@op("aten.data", "aten.lift", traits=Trait.MAY_RETURN_INPUT)
+@op("aten._lazy_clone", "aten.pin_memory", "prims.copy_strided", "prims.device_put")
 @op("prims.clone", traits=Trait.LIKE_INPUT)
 def same_values(aten: Builder, x: Tensor, *_: Any) -> Tensor:
     return x
@@ -313,11 +314,11 @@ def _cast_to(dtype: DType) -> Any:
 
 
 for _name, _code in {"Byte": 0, "Char": 1, "Short": 2, "Int": 3, "Long": 4, "Half": 5, "Float": 6, "Double": 7}.items():
-    op(f"aten._cast_{_name}")(_cast_to(dtypes.BY_CODE[_code]))
+    op(f"aten._cast_{_name}", traits=Trait.MAY_RETURN_INPUT)(_cast_to(dtypes.BY_CODE[_code]))
 
 
-declare("aten._cast_Float", type_rule=elementwise.cast_float, traits=Trait.MAY_RETURN_INPUT)
-declare("aten._cast_Long", type_rule=elementwise.cast_long, traits=Trait.MAY_RETURN_INPUT)
+declare("aten._cast_Float", type_rule=elementwise.cast_float)
+declare("aten._cast_Long", type_rule=elementwise.cast_long)
 declare(
     "aten.bartlett_window", "aten.blackman_window", "aten.hamming_window", "aten.hann_window",
     type_rule=creation.window,

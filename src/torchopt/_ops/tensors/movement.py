@@ -415,4 +415,8 @@ declare("prims.cat", traits=Trait.KEEPS_CONTIGUOUS)
 declare("prims.rev", type_rule=arranging.flip)
 
 
-declare("aten.to_dense", "aten.unsafe_chunk", "aten.unsafe_split.Tensor", traits=Trait.MAY_RETURN_INPUT)
+declare(
+    "aten.to_dense", "aten.unsafe_chunk", "aten.unsafe_split.Tensor", "aten.unsafe_split_with_sizes",
+    "aten._to_cpu", "aten.flatten_dense_tensors", "aten.unflatten_dense_tensors", "aten.set.source_Tensor",
+    traits=Trait.MAY_RETURN_INPUT,
+)  # fmt: skip

@@ -11,7 +11,7 @@ from torchopt._core.analysis.inference import infer_types, rule_arguments
 from torchopt._core.facts.errors import TypeConflict, Undecidable
 from torchopt._core.facts.promotion import result_type
 from torchopt._core.facts.schemas import Schema, find_schema
-from torchopt._core.ir.graph import IRError, Op, Operand
+from torchopt._core.ir.graph import IRError, Op, Operand, exact_key
 from torchopt._core.rewrite.binding import bind, choose_overload
 from torchopt._core.rewrite.decompositions import Declined, Decomposition, find_decomposition
 from torchopt._core.rewrite.handles import Scalar, Tensor, unwrap
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _MAX_NESTING = 12
 # By op and operand types: a trace, or why there is none ("" if PyTorch has no decomposition).
-_traces: dict[tuple[str, str], Trace | str] = {}
+_traces: dict[tuple[str, object], Trace | str] = {}
 
 
 def traced_decomposition(op: Op) -> Decomposition | None:
@@ -53,7 +53,7 @@ def _trace(schema: Schema, operands: list[Operand]) -> Trace | str:
         arguments = rule_arguments(schema.name, operands)
     except Undecidable as error:
         return str(error)
-    key = (schema.name, repr(arguments))
+    key = (schema.name, exact_key(arguments))
     if key not in _traces:
         _traces[key] = _record_first(schema.name, arguments)
     return _traces[key]
