@@ -238,11 +238,13 @@ def test_no_infinity_unless_allowed(target):
 def test_opinfo_samples(target, dtype, thorough):
     if not thorough:
         pytest.skip("needs --thorough")
-    failures = []
+    failures, count = [], 0
     for name in sorted({name.removeprefix("torch.") for name in lowers}.intersection(aten_samples.sampled_ops())):
         if calls := [(name, *sample) for sample in aten_samples.calls(name, dtype, 8)]:
+            count += len(calls)
             try:
                 check(target, *calls)
             except (AssertionError, Refused) as error:
                 failures.append(f"{name}: {error}")
     assert not failures
+    assert count >= 350

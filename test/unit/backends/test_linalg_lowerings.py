@@ -274,13 +274,15 @@ def test_opinfo_samples(thorough):
         pytest.skip("needs --thorough")
     lowered = LinalgTarget(LinalgOptions()).lowerings
     names = {name.removeprefix("torch.") for name in lowered} - {"aten.uniform", "aten.empty.memory_format"}
-    failures = []
+    failures, count = [], 0
     for name in sorted(names.intersection(aten_samples.sampled_ops())):
         kinds = (torch.float32, torch.int64, torch.uint8, torch.bool, torch.float16)
         calls = [(name, *sample) for dtype in kinds for sample in aten_samples.calls(name, dtype, 4)]
+        count += len(calls)
         for hide_sizes in (False, True) if calls else ():
             try:
                 check_calls(calls, LINALG, hide_sizes=hide_sizes)
             except (AssertionError, Refused) as error:
                 failures.append(f"{name}: {error}")
     assert not failures
+    assert count >= 1700

@@ -46,6 +46,7 @@ def compiles_and_matches(seed, control_flow, hide_sizes, target=None):
 )
 def test_random_programs_match_eager(control_flow, hide_sizes, least_share, thorough):
     outcomes = [compiles_and_matches(seed, control_flow, hide_sizes) for seed in range(1500 if thorough else 60)]
+    assert outcomes.count(None) <= len(outcomes) // 4
     assert outcomes.count(True) >= least_share * (len(outcomes) - outcomes.count(None))
 
 

@@ -79,6 +79,7 @@ def assert_none(failures):
 
 def test_every_rule_has_a_sample(samples):
     assert_none([name for name in BUILT_IN if not samples(name)])
+    assert len(BUILT_IN) >= 700 and sum(len(samples(name)) for name in BUILT_IN) >= 6000
 
 
 def test_every_functional_tensor_op_of_the_dialect_has_a_rule():

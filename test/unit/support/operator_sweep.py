@@ -131,7 +131,8 @@ def check_jobs(jobs, consumers, expect_refusals):
     """The body of a test: each job is right on each consumer, or is in that consumer's list of refusals."""
     warm_up(consumers)
     found = [(job, name, *outcome) for job in jobs for name, outcome in judge(job, consumers).items()]
-    assert found, "none of the samples is usable"
+    ran = {job for job, _, verdict, _ in found if verdict == "right"}
+    assert len(ran) >= max(1, len(jobs) * 2 // 3), f"only {len(ran)} of the {len(jobs)} samples ran"
     faults = [" ".join([*job, *rest]) for job, *rest in found if rest[1] not in ("right", "refused")]
     assert not faults, "\n".join(faults)
     for consumer in consumers:
