@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torchopt._cli.flags import FLAGS, Arguments, UsageError, spelt
+from torchopt._cli.flags import FLAGS, REFUSED, Arguments, UsageError, spelt
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.settings import CRASH_REPRODUCER, numeric_settings
@@ -89,7 +89,6 @@ def _checked_plan(arguments: Arguments, job: Job) -> Plan:
 
 
 def unknown_flag(name: str) -> UsageError:
-    from torchopt._cli.refused_flags import REFUSED
     from torchopt._driver.plan.catalog import all_names
 
     if name in REFUSED:

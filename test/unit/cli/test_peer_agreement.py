@@ -9,7 +9,7 @@ import pytest
 from command import GOOD, REFUSED, function, torchopt, write
 
 from torchopt._cli.flags import ALIASES, FLAGS
-from torchopt._cli.refused_flags import REFUSED as REFUSED_FLAGS
+from torchopt._cli.flags import REFUSED as REFUSED_FLAGS
 from torchopt._core.ir.bindings import ir, new_context
 from torchopt._driver import request
 from torchopt._driver.plan.library import library_entries

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from torchopt._core.facts.types import TensorType, Type
-from torchopt._core.ir.signature_attributes import INITIAL_STATE, STATE
 from torchopt._core.ir.names import name_in
+from torchopt._core.ir.signature_attributes import INITIAL_STATE, STATE
 from torchopt._runtime.interpreter.errors import BadInputs, CannotRun
 from torchopt._runtime.interpreter.machine import class_name
 from torchopt._runtime.interpreter.outline import operations, symbol_name

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from torchopt._core.ir.locations import frames_of
+from torchopt._core.ir.names import name_in
 from torchopt._core.ir.signature_attributes import INITIAL_STATE, SEED, STATE
 from torchopt._runtime.interpreter.entries import (
     bind_inputs,
@@ -72,7 +73,7 @@ def execute(
         machine = Machine(root, settings)
         receiver = [machine.globals[root_instance(machine.root)]] if entry.is_method else []
         state = machine.call(INITIAL_STATE, []) if entry.state_count else []
-        if STATE in entry.function.attributes and [*entry.function.attributes[STATE]][-1].value == SEED:
+        if STATE in entry.function.attributes and name_in([*entry.function.attributes[STATE]][-1]) == SEED:
             state[-1] = torch.tensor(settings.seed)
             machine.random_op = CannotRun(f"`{name}` draws random numbers", frames_of(entry.function.location))
         for arguments, copies in bound:
