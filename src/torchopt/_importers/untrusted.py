@@ -21,8 +21,6 @@ from torchopt._compat.pytorch import HigherOrderOperator, OpOverload
 _Keys = tuple[str, ...]
 # With no quote, bracket or line break, text can neither leave a string in generated source nor call anything.
 _PLAIN = re.compile(r"[\w .:/@+#-]*")
-# These are never pasted into source, or only through `repr`.
-_FREE_TEXT = re.compile(r"^torch_version$|(^|/)nodes/(metadata/[^/]*|inputs/arg/as_strings?)$|^graph_module/metadata/")
 _SYMBOL_OR_NUMBER = re.compile(r"[a-z]{1,3}[0-9]+|[-+]?[0-9.]+(e[-+]?[0-9]+)?")
 _GUARD_FUNCTIONS = re.compile(
     r"size|stride|storage_offset|min|max|abs|round|int|float|floor|ceil|trunc|sqrt|isnan|_?sym_(?!_)[a-z0-9_]+"
@@ -72,8 +70,11 @@ def _strings(value: object, keys: _Keys) -> Iterator[tuple[_Keys, str]]:
 
 
 def _is_harmless(keys: _Keys, text: str) -> bool:
-    if _FREE_TEXT.search("/".join(keys)):
-        return True
+    match keys:
+        case (*_, "nodes", "metadata", _) | ("graph_module", "metadata", _) | ("torch_version",):
+            return True  # never pasted into source
+        case (*_, "nodes", "inputs", "arg", "as_string" | "as_strings"):
+            return True  # pasted only through `repr`
     match keys[-1]:
         case "target" | "as_operator":
             return _is_operator(text)

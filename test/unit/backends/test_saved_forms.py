@@ -64,7 +64,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("frontend", [False, True])
+@pytest.mark.parametrize("frontend", [False, pytest.param(True, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("case", CASES)
 def test_a_form_of_the_librarys_onnx_frontend(case, frontend):
     check(*CASES[case], frontend=frontend)

@@ -75,6 +75,7 @@ def test_no_locations_leaves_no_path_in_any_format(folder, form):
     assert data and b".py" not in data
 
 
+@pytest.mark.thorough
 def test_unchecked_numerics_fail_unless_allowed():
     torch.export.save(torch.export.export(nn.Dropout(), (torch.ones(64),)), "random.pt2")
     flags = ["random.pt2", "--output-type=stablehlo", "--check-numerics", "-o", "out.mlir"]

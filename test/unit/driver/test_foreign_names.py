@@ -7,7 +7,9 @@ from torchopt._debug import numerics_check  # noqa: F401 (loaded before the fork
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 LINALG = "-torch-backend-to-linalg-on-tensors-backend-pipeline"
-NAMES = pytest.mark.parametrize("name", [r"r\E9duire", r"r\C3\A9duire"], ids=["latin-1", "utf-8"])
+NAMES = pytest.mark.parametrize(
+    "name", [r"r\E9duire", pytest.param(r"r\C3\A9duire", marks=pytest.mark.thorough)], ids=["latin-1", "utf-8"]
+)
 
 
 @NAMES

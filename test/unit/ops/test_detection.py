@@ -108,7 +108,7 @@ def check(function, *args, examples=None, capture="export"):
     assert_same(run_module(module, list(args)), function(*args))
 
 
-@pytest.mark.parametrize("capture", ["export", "trace"])
+@pytest.mark.parametrize("capture", ["export", pytest.param("trace", marks=pytest.mark.thorough)])
 def test_nms_with_equal_scores_and_an_overlap_at_the_threshold(ops, capture):
     boxes = torch.tensor([[0.0, 0, 10, 1], [0, 0, 3, 1], [0, 0, 5, 1], [20, 0, 21, 1], [20, 0, 21, 1], [7, 7, 7, 7]])
     scores = torch.tensor([0.9, 0.5, 0.7, 0.8, 0.8, 0.1])
