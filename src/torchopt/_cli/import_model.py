@@ -20,7 +20,7 @@ from torchopt._cli.reporter import Reporter
 from torchopt._compile.errors import CompileError, failure, rendered
 from torchopt._compile.formats import FORMATS, serialize
 from torchopt._compile.models import compile
-from torchopt._compile.stages import OutputType, plan_stages
+from torchopt._compile.stages import OutputType
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.render import printable
 from torchopt._core.facts import dtypes
@@ -187,9 +187,9 @@ def _answer(
 
 
 def _check_files(file: str, output: str, plugins: tuple[str, ...], options: dict[str, Any]) -> None:
-    passes = plan_stages(OutputType.TORCH, {}, options["passes"], False, {}).middle
-    job = Job(Source(file), ",".join(passes), plugins=plugins)
-    uses = [*uses_of(job), Use("`-o`", output, True), Use("`--weights-file`", options["weights_file"], True)]
+    jobs = [Job(Source(file), text, plugins=plugins) for text in options["passes"] or [""]]
+    uses = [*dict.fromkeys(use for job in jobs for use in uses_of(job))]
+    uses += [Use("`-o`", output, True), Use("`--weights-file`", options["weights_file"], True)]
     if _is_onnx(file) and any(use.is_written and use.path and os.path.exists(use.path) for use in uses):
         from torchopt._importers.onnx.external_data import external_files
 
