@@ -7,21 +7,18 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from torchopt._cli.flags import Arguments, UsageError, parse_arguments
+from torchopt._cli.paths import output_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
 from torchopt._compat.command_start import import_bindings_for_a_command
 from torchopt._driver.files import AtomicFile, transaction
-from torchopt._driver.process.child import CAN_FORK, write_all
+from torchopt._driver.process.child import write_all
 from torchopt._driver.request import SUCCESS
 
-# Without these, one worker does everything, and this process saves the time of loading the library and of unloading it.
-_NEED_A_PLAN = frozenset(
-    "output-dir split-input-file run-reproducer mlir-generate-reproducer verify-diagnostics load-pass-plugin "
-    "check-numerics report time-limit memory-limit".split()
-)
+_LISTINGS = ("help", "help-hidden", "version", "show-dialects", "list-passes", "completion")
 
 
 class _Stopped(BaseException):
@@ -73,31 +70,20 @@ def run(words: Sequence[str]) -> int:
 
 def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
     values = arguments.values
-    if (text := _answer(values)) is not None:
+    if (text := _answer(arguments)) is not None:
         write_all(1, text.encode())
         return SUCCESS
 
-    from torchopt._cli import one_file, settings
+    import_bindings_for_a_command()
+    from torchopt._cli import checks, one_file, settings
 
     job, path = settings.make_job(arguments), arguments.inputs[0] if arguments.inputs else "-"
-
-    def check() -> int:
-        import_bindings_for_a_command()
-        from torchopt._cli import checks
-
-        checks.check_command(job, arguments, reporter)
-        if "output-dir" not in values:
-            checks.check_files(job, arguments, {path: values.get("o", "-")})
-        return SUCCESS
-
-    if CAN_FORK and len(arguments.inputs) == 1 and os.path.isfile(path) and _NEED_A_PLAN.isdisjoint(values):
-        job = job._replace(prelude=lambda: status_of(check, reporter))
-    else:
-        check()
+    checks.check_command(job, arguments, reporter)
     if "output-dir" in values:
         from torchopt._cli.many_files import compile_files
 
         return compile_files(job, arguments, reporter)
+    checks.check_files(job, arguments, output_paths(arguments))
     source = one_file.read_source(path, reporter)
     with transaction(), AtomicFile(values.get("o", "-"), ends_the_run=True) as output:
         status = one_file.compile_source(source, job, arguments, output.write, reporter)
@@ -106,8 +92,9 @@ def _carry_out(arguments: Arguments, reporter: Reporter) -> int:
     return status
 
 
-def _answer(values: dict[str, Any]) -> str | None:
+def _answer(arguments: Arguments) -> str | None:
     """The text that a flag asks for in place of a compilation."""
+    values = arguments.values
     if "explain" in values:
         from torchopt._core.diagnostics.explain import explanation
 
@@ -115,14 +102,8 @@ def _answer(values: dict[str, Any]) -> str | None:
             return explanation(values["explain"])
         except LookupError as error:
             raise UsageError(error.args[0]) from None
-    if not any(map(values.get, ("help", "help-hidden", "version", "show-dialects", "list-passes"))):
-        return None
-    from torchopt._cli import listings
+    if "complete" in values or any(map(values.get, _LISTINGS)):
+        from torchopt._cli.listings import listing
 
-    if values.get("help") or values.get("help-hidden"):
-        return listings.help_text(all_flags=bool(values.get("help-hidden")))
-    if values.get("list-passes"):
-        from torchopt._cli.settings import is_upstream
-
-        return listings.passes_text(values.get("load-pass-plugin", ()), is_upstream(values))
-    return listings.version_text() if values.get("version") else listings.dialects_text()
+        return listing(arguments)
+    return None

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
+import shlex
 from collections.abc import Callable
 from typing import Any
 
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic, Frame, Note, Position
 from torchopt._core.ir.bindings import ir, load_backend_dialects, mentions_backend_dialect, new_context
+from torchopt._core.ir.names import quoted_in
 from torchopt._driver.reading import nesting
+from torchopt._driver.reading.model_files import model_kind
 from torchopt._driver.request import BYTECODE_MAGIC, Reading, Source
 from torchopt._driver.run.native_diagnostics import capture
 
@@ -24,16 +28,33 @@ def load(source: Source, context: Any, reading: Reading, report: Report, repair:
     native = _parse_large(source, context)
     if native is None:
         native, found = parse(source, context)
-    if native is None and repair and source.view()[:4] != BYTECODE_MAGIC:
-        native, found, source = _parse_repaired(source, context, found)
+    if native is None and (kind := model_kind(source.name, source.view()[:2])):
+        name = "FILE" if source.name == "<stdin>" else shlex.quote(source.name)
+        advice = f"`torchopt-import {name} -o model.mlir` imports it; `--output-type` there compiles it as well"
+        found = [error_at(source, f"this is a file of {kind}, and not MLIR")._replace(help=advice)]
+    elif native is None and repair and source.view()[:4] != BYTECODE_MAGIC:
+        try:
+            native, found, source = _parse_repaired(source, context, found)
+        except UnicodeDecodeError as error:
+            found = [error_at(source, f"the input is neither MLIR bytecode nor text: {error}", 0)]
     for diagnostic in found:
         report(diagnostic)
+    if native is not None and reading.allow_unregistered_dialect and (op := _unreadable_op_name(native)):
+        report(error_at(source, f"the name of the op {op} is not UTF-8"))
+        native = None
     if native is not None and reading.no_implicit_module:
         native = _top_level_op(native, source, report)
     if native is not None and reading.verify_roundtrip and (complaint := _round_trip_complaint(native, context)):
         report(error_at(source, complaint))
         native = None
     return native, source
+
+
+def _unreadable_op_name(native: Any) -> str | None:
+    """The bindings abort when they are asked for such a name, which only an op of an unknown dialect can have."""
+    text = native.operation.get_asm(print_generic_op_form=True, large_elements_limit=0, large_resource_limit=0)
+    names = re.findall(r'(?m)^ *(?:%.*? = )?("[^"]*\\[^"]*")\(', text)
+    return next((name for name in names if not quoted_in(name).isprintable()), None)
 
 
 def error_at(source: Source, message: str, offset: int | None = None, code: str = codes.PARSE_ERROR) -> Diagnostic:

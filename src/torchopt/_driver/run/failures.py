@@ -12,6 +12,7 @@ from torchopt._core.diagnostics.records import Diagnostic, Note, Position
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import IRError
 from torchopt._core.ir.module import Module
+from torchopt._core.ir.names import name_in
 from torchopt._driver.run.native_diagnostics import capture, frames_at
 
 _SHOWN_FRAMES = 5
@@ -38,10 +39,9 @@ def exception_in(subject: str, error: BaseException) -> Diagnostic:
 
 
 def invalid_ir_after(pass_name: str, or_earlier: bool, complaint: Diagnostic) -> Diagnostic:
-    message = f"the pass `{pass_name}`{' or one before it' * or_earlier} left invalid IR: {complaint.message}"
-    return complaint._replace(
-        code=codes.INTERNAL_FAILURE, message=message, help="`-verify-each` tells which" * or_earlier
-    )
+    culprit, advice = (" or one before it", "`torchopt -verify-each` tells which") if or_earlier else ("", "")
+    message = f"the pass `{pass_name}`{culprit} left invalid IR: {complaint.message}"
+    return complaint._replace(code=codes.INTERNAL_FAILURE, message=message, help=advice)
 
 
 def explain_library_failure(pass_name: str, native: Any, found: list[Diagnostic]) -> list[Diagnostic]:
@@ -70,7 +70,7 @@ def _torch_ops_left(native: Any) -> list[tuple[str, Any]]:
     def visit(op: Any) -> Any:
         if op.name.startswith("torch.") and not op.name.startswith(_SUPPORTING):
             is_operator = op.name == "torch.operator" and "name" in op.attributes
-            left.append((op.attributes["name"].value if is_operator else op.name, op.location))
+            left.append((name_in(op.attributes["name"]) if is_operator else op.name, op.location))
         return ir.WalkResult.ADVANCE
 
     native.operation.walk(visit)
@@ -88,7 +88,7 @@ def _blame_real_ops(diagnostic: Diagnostic, left: list[tuple[str, Any]]) -> Diag
     notes = [Note(f"`{other}` is not lowered either", frames_at(first_of[other])) for other in others[:_SHOWN_FINDINGS]]
     notes.append(Note(f"the library stopped at an operand that is still in use: {diagnostic.message}"))
     message = f"`{name}` was not lowered" + (f" ({counts[name]} times)" if counts[name] > 1 else "")
-    advice = "`--list-unsupported` names every op that blocks each backend"
+    advice = "`torchopt --list-unsupported` names every op that blocks each backend"
     return Diagnostic("error", codes.CANNOT_LOWER, message, frames_at(first_of[name]), tuple(notes), advice, name)
 
 

@@ -8,12 +8,14 @@ import io
 import logging
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import wraps
 from typing import Any
+from unittest import mock
 
 import torch
 
+from torchopt._compat.export import recording_frames
 from torchopt._importers.examples import Call, dynamic_axes
 from torchopt._importers.export import gradients
 from torchopt._importers.export.advice import advice_on
@@ -29,11 +31,38 @@ def capture(model: Any, call: Call, size: int, dynamic_shapes: Any) -> tuple[Pro
     if not isinstance(model, torch.nn.Module):
         module = torch.nn.Module()
         module.forward = (lambda *args, **kwargs: model(*args, **kwargs)) if inspect.isbuiltin(model) else model
+    is_dynamic = dynamic_shapes is not None or any(map(dynamic_axes, call.tensors()))
+    with _naming_keywords(module, call.kwargs if is_dynamic else ()):
+        return _capture(module, call, size, dynamic_shapes)
+
+
+@contextlib.contextmanager
+def _naming_keywords(module: torch.nn.Module, keywords: Iterable[str]) -> Iterator[None]:
+    """Export cannot match dynamic shapes with arguments that `**kwargs` takes, so each gets a parameter for a while."""
+    forward, Parameter = module.forward, inspect.Parameter
+    parameters = list(inspect.signature(forward).parameters.values()) if keywords else []
+    unnamed = [name for name in keywords if name not in [each.name for each in parameters]]
+    if not (unnamed and parameters and parameters[-1].kind is Parameter.VAR_KEYWORD):
+        yield
+        return
+    named = wraps(forward)(lambda *args, **kwargs: forward(*args, **kwargs))
+    parameters[-1:] = [Parameter(name, Parameter.KEYWORD_ONLY) for name in unnamed]
+    vars(named)["__signature__"] = inspect.Signature(parameters)
+    with mock.patch.object(module, "forward", named):
+        yield
+
+
+def _capture(
+    module: torch.nn.Module, call: Call, size: int, dynamic_shapes: Any
+) -> tuple[Program, list[Change], list[Guard]]:
     example = call.concrete(size)
     if any(map(dynamic_axes, call.tensors())):
         dynamic_shapes = torch.export.ShapesCollection()
         for given, tensor in zip(call.tensors(), example.tensors()):
             dynamic_shapes[tensor] = dict.fromkeys(dynamic_axes(given), torch.export.Dim.DYNAMIC)
+    elif isinstance(dynamic_shapes, torch.export.ShapesCollection):  # it knows the caller's tensors, not their copies
+        with refusing("cannot export the model", advice_on):
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, tuple(call.args), dict(call.kwargs))
 
     def export(what: torch.nn.Module) -> Program:
         options = {"dynamic_shapes": dynamic_shapes, "strict": False}
@@ -97,23 +126,11 @@ def _watching(module: torch.nn.Module) -> Iterator[tuple[list[Change], list[Guar
         module.register_forward_hook(lambda *_: changes.extend(before.pop().changes())),
         _quiet_export(),
         without_fused_attention(),
-        _recording_every_frame(),
+        recording_frames(frames_inside_call),
         gradients.refusing_hidden_state(),
         recording_comparisons() as guards,
     ):
         yield changes, guards
-
-
-@contextlib.contextmanager
-def _recording_every_frame() -> Iterator[None]:
-    """Export records only the lines in functions called `forward`, and has no setting for it."""
-    tracer = torch.fx.proxy.TracerBase
-    original = tracer._filter_traceback_frames
-    tracer._filter_traceback_frames = lambda _, stack: traceback.StackSummary.from_list(frames_inside_call(stack))
-    try:
-        yield
-    finally:
-        tracer._filter_traceback_frames = original
 
 
 @contextlib.contextmanager
