@@ -22,6 +22,7 @@ _NEEDS = {
     "allow-unchecked": ("check-numerics", "run-reproducer"),
     "rtol": ("check-numerics", "run-reproducer"),
     "atol": ("check-numerics", "run-reproducer"),
+    "json": ("summary",),
     "emit-bytecode-version": ("emit-bytecode",),
 }
 _ONE_PER_RUN = ("report", CRASH_REPRODUCER, "mlir-generate-reproducer", "mlir-print-ir-tree-dir")
@@ -30,7 +31,7 @@ _CONFLICTS = {
     "no-repro": ("repro-dir", CRASH_REPRODUCER, "mlir-pass-pipeline-local-reproducer"),
     "run-reproducer": ("pass-pipeline",),
     "split-input-file": ("report",),
-    "list-unsupported": ("emit-bytecode",),
+    "list-unsupported": ("emit-bytecode", "summary"),
 }
 _WRITTEN = ("report", "mlir-generate-reproducer", CRASH_REPRODUCER)
 # With these the output is no new version of the input, so it may not take its place.

@@ -125,6 +125,8 @@ SECTIONS = {
     ],
     "Finding out what went wrong": [
         Flag("explain=CODE", "Explain a diagnostic, such as T0101.", str),
+        Flag("summary", "Print each layer's shape, parameters, arithmetic and live memory, and the IR only with -o."),
+        Flag("json", "Print that summary as JSON."),
         Flag("list-unsupported", "List the ops that block each backend."),
         Flag("check-numerics", "Check that no pass changes the results."),
         Flag("inputs=FILE", "Inputs for that check; see also --rtol, --atol.", _path),

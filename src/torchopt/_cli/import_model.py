@@ -19,6 +19,7 @@ from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._compile.errors import CompileError, failure, rendered
 from torchopt._compile.formats import FORMATS, serialize
+from torchopt._compile.machines import DEVICES, Machine
 from torchopt._compile.models import compile
 from torchopt._compile.stages import OutputType
 from torchopt._core.diagnostics import codes
@@ -35,7 +36,8 @@ from torchopt._version import VERSION
 
 _TENSOR = re.compile(r"((?:(?:[0-9]{1,18}|\?)x)*)([a-z].*)")
 _IMPLIED = {
-    "iree": ("linalg-on-tensors",),
+    "iree": ("torch",),
+    "vmfb": ("torch",),
     "tosa-flatbuffer": ("tosa", "profiles=pro_int,pro_fp"),
     "stablehlo-artifact": ("stablehlo", "portable=true"),
 }
@@ -112,8 +114,14 @@ class _Answer(NamedTuple):
 @click.option(
     "--emit",
     type=click.Choice(FORMATS),
-    help="What to write. tosa-flatbuffer and stablehlo-artifact choose the output type and its options too.",
+    help="What to write. vmfb is an artifact for torchopt.load. All after bytecode choose the output type too.",
 )
+@click.option("--device", type=click.Choice(DEVICES), help="For vmfb and iree: what will run it.  [default: cpu]")
+@click.option("--chip", metavar="NAME", help="A CPU such as znver4, or a GPU such as sm_90.  [default: this CPU]")
+@click.option("--triple", metavar="TRIPLE", help="Another kind of CPU, such as aarch64-linux-gnu.")
+@click.option("--iree-flag", "iree_flags", multiple=True, metavar="FLAG", help="One more flag for IREE's compiler.")
+@click.option("--summary", is_flag=True, help="Print each layer's shape and costs, and the IR only with -o.")
+@click.option("--json", "as_json", is_flag=True, help="Print that summary as JSON.")
 @click.option("--weights-file", metavar="FILE.safetensors", help="Leave the weights in this file, not in the IR.")
 @click.option("--locations/--no-locations", default=True, help="Keep each op's Python line.  [default: on]")
 @click.version_option(VERSION, prog_name="torchopt-import")
@@ -162,8 +170,11 @@ def _answer(
     emit_bytecode: bool,
     locations: bool,
     plugins: tuple[str, ...],
+    summary: bool,
+    as_json: bool,
     **options: Any,
 ) -> _Answer:
+    machine = {name: value for name in Machine._fields if (value := options.pop(name))}
     emit = emit or ("bytecode" if emit_bytecode else "text")
     if emit in _IMPLIED:
         output_type, *settings = _IMPLIED[emit]
@@ -173,8 +184,15 @@ def _answer(
         try:
             load_plugins(plugins)
             _check_files(file, output, plugins, options)
+            if as_json and not summary:
+                raise ValueError("--json has no effect without --summary")
+            if machine and emit not in ("iree", "vmfb"):
+                raise ValueError("--device, --chip, --triple and --iree-flag are for --emit vmfb and --emit iree")
+            table = _summary(file, options, as_json) if summary else ""
+            if summary and output == "-":
+                return _Answer(SUCCESS, [], table.encode())
             module = _compile_file(file, **options)
-            data = serialize(module, emit) if locations else _without_locations(module, emit)
+            data = serialize(module, emit, **machine) if locations else _without_locations(module, emit, machine)
         except (ValueError, PipelineError, UsageError) as error:
             return _Answer(WRONG_USAGE, [f"torchopt-import: error: {error}"])
         except CompileError as error:
@@ -183,7 +201,15 @@ def _answer(
             ending = [str(error).splitlines()[-1]] if error.reproducer else []
             return _Answer(INTERNAL_FAILURE if crashed else REFUSED, messages + ending)
     messages = [str(warning.message) for warning in caught if re.search(": (warning|remark): ", str(warning.message))]
-    return _Answer(SUCCESS, messages, data)
+    return _Answer(SUCCESS, [*dict.fromkeys(messages), *table.splitlines()], data)
+
+
+def _summary(file: str, options: dict[str, Any], as_json: bool) -> str:
+    from torchopt._debug.summary import summary_of
+
+    stage: dict[str, Any] = {"output_type": "torch", "backend_options": (), "weights_file": None}
+    table = summary_of(_compile_file(file, **options | stage))
+    return table.json() if as_json else str(table)
 
 
 def _check_files(file: str, output: str, plugins: tuple[str, ...], options: dict[str, Any]) -> None:
@@ -197,13 +223,13 @@ def _check_files(file: str, output: str, plugins: tuple[str, ...], options: dict
     check_paths([Use("the model", file), *uses])
 
 
-def _without_locations(module: Any, emit: str) -> bytes:
+def _without_locations(module: Any, emit: str, machine: dict[str, Any]) -> bytes:
     if emit == "text":
         return module.operation.get_asm(binary=True)
     unknown = ir.Location.unknown(module.context)
     for thing in located_things(module):
         set_location(thing, unknown)
-    return serialize(module, emit)
+    return serialize(module, emit, **machine)
 
 
 def _pairs(flag: str, words: tuple[str, ...]) -> dict[str, str]:

@@ -83,6 +83,12 @@ def _compile_chunk(job: Job, arguments: Arguments, write: Write, reporter: Repor
 
         save(job, Reproducing(file=path), rerun)
     job = job._replace(hooks=settings.hooks_for(job, values.get("report")))
+    if values.get("summary"):
+        from torchopt._debug.summary import SummaryHook
+
+        writes_the_ir = values.get("o", "-") != "-" or "output-dir" in values
+        hook = SummaryHook(bool(values.get("json")), goes_to_standard_error=writes_the_ir)
+        job = job._replace(hooks=[*job.hooks, hook], summarize=None if writes_the_ir else hook.text)
     mode = values.get("verify-diagnostics")
     result = run_job(job, _Forwarder(write, reporter, show_diagnostics=not mode))
     status = _verified(result, mode == "only-expected", reporter) if mode else result.status

@@ -9,16 +9,20 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
+from torchopt._compile import iree_layers
 from torchopt._compile.iree_text import overwritten_arguments, text_for_iree
-from torchopt._compile.pipelines import ONE_AT_A_TIME, frontend_for, run_on_a_copy
+from torchopt._compile.machines import Machine
+from torchopt._compile.pipelines import ONE_AT_A_TIME, run_on_a_copy
 from torchopt._compile.signatures import signatures_of
 from torchopt._compile.weights import SMALLEST_IN_A_FILE
 from torchopt._core.ir.import_attributes import OPTIMIZED
 from torchopt._core.ir.stored_tensors import native_stored_tensors, wanted_weights
 from torchopt._core.ir.weight_store import WeightStore, storing
 from torchopt._core.safetensors import Entry, Files, Layout, WantedWeight, find_weights, write_entries
+from torchopt._debug.runnable import frontend_for
+from torchopt._debug.summary import NoSummary, summary_of
 from torchopt._runtime.artifact import WEIGHTS_SCOPE, Artifact, Manifest, read_artifact
 from torchopt._runtime.interpreter.outline import nested
 from torchopt._runtime.loading import is_installed
@@ -26,41 +30,6 @@ from torchopt._runtime.loading import is_installed
 _EMBEDDED_SCOPE = "embedded"
 _WORTH_THREADS = 1 << 17  # elements in all tensors together
 _FLAGS = ("--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false")
-# For each GPU, IREE's flag that names the chip, and the chip that we take if the user names none.
-_GPUS = {
-    "cuda": ("--iree-cuda-target", "sm_80"),
-    "hip": ("--iree-rocm-target", "gfx942"),
-    "vulkan": ("--iree-vulkan-target", ""),
-    "metal": ("--iree-metal-target-platform", ""),
-}
-DEVICES = ("cpu", *_GPUS)
-
-
-class Machine(NamedTuple):
-    """What an artifact is built for."""
-
-    device: str = "cpu"
-    chip: str | None = None  # a CPU such as `znver3` or a GPU such as `sm_90`; by default this CPU
-    triple: str | None = None
-    iree_flags: Sequence[str] = ()
-
-    def flags(self) -> list[str]:
-        if self.device not in DEVICES:
-            raise ValueError(f"the device must be one of {', '.join(DEVICES)}, not {self.device!r}")
-        if isinstance(self.iree_flags, str) or not all(flag.startswith("-") for flag in self.iree_flags):
-            raise ValueError(f"IREE's flags must be a list of words that start with a dash, not {self.iree_flags!r}")
-        if self.device == "cpu":
-            chip = self.chip or ("generic" if self.triple else "host")
-            flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
-            flags.append(f"--iree-llvmcpu-target-cpu={chip}")
-            return [*flags, f"--iree-llvmcpu-target-triple={self.triple}"] if self.triple else flags
-        if self.triple:
-            raise ValueError(f"a triple names a kind of CPU, and the device is `{self.device}`")
-        flag, usual = _GPUS[self.device]
-        flags = [f"--iree-hal-target-device={self.device}"]
-        if self.device == "metal":
-            flags.append("--iree-metal-compile-to-metallib=false")  # that would need Apple's tools
-        return [*flags, f"{flag}={self.chip or usual}"] if self.chip or usual else flags
 
 
 def build_artifact(module: Any, machine: Machine = Machine(), weights: Files = None) -> Artifact:  # noqa: B008
@@ -77,10 +46,14 @@ def build_artifact(module: Any, machine: Machine = Machine(), weights: Files = N
         parameters = {name: (_EMBEDDED_SCOPE, name) for name in embedded}
         parameters |= {key: (WEIGHTS_SCOPE, weight.names[0]) for key, weight in external.items()}
         flags += _importing(embedded, os.path.join(folder, "weights.safetensors"))
-        _run_iree(text_for_iree(lowered, parameters), _input_type(lowered), flags, machine.iree_flags, path)
+        flags += iree_layers.dumping_flags(schedule := os.path.join(folder, "schedule"))
+        layers = iree_layers.number_layers(lowered)
+        text = text_for_iree(lowered, parameters, with_locations=True)
+        _run_iree(text, _input_type(lowered), flags, machine.iree_flags, path)
         overwritten = overwritten_arguments(lowered, signatures)
         external = {weight.names[0]: weight for weight in external.values()}
-        Manifest(machine.device, signatures, overwritten, external, _is_small(lowered)).add_to(path)
+        for_profiles = iree_layers.kernels_in(schedule, layers), _arithmetic_by_layer(module)
+        Manifest(machine.device, signatures, overwritten, external, _is_small(lowered), *for_profiles).add_to(path)
         return read_artifact(path)
 
 
@@ -153,6 +126,14 @@ def _importing(embedded: Mapping[str, Entry], path: str) -> list[str]:
 def _input_type(lowered: Any) -> str:
     dialects = {op.name.partition(".")[0] for op in nested(lowered.operation)}
     return next(iter(dialects & {"tosa", "stablehlo"}), "tm_tensor")
+
+
+def _arithmetic_by_layer(module: Any) -> dict[str, int]:
+    try:
+        summary = summary_of(module)
+    except NoSummary:
+        return {}
+    return {} if summary.facts["has_dynamic_sizes"] else {row["layer"]: row["arithmetic"] for row in summary.rows}
 
 
 def _is_small(lowered: Any) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._compile.pipelines import frontend_for, run_on_a_copy
+from torchopt._compile.pipelines import run_on_a_copy
 from torchopt._compile.signatures import signatures_of
 from torchopt._core.ir.stored_tensors import native_stored_tensors, wanted_weights
 from torchopt._core.safetensors import Files, find_weights
+from torchopt._debug.runnable import frontend_for, runnable
 from torchopt._runtime.program import Program
 from torchopt._runtime.reference_engine import ReferenceEngine
 from torchopt.api import Backend, Decline, Op, Rewriter, Target
@@ -15,14 +16,14 @@ from torchopt.api import Backend, Decline, Op, Rewriter, Target
 
 class _EagerTarget(Target):
     def library_takes(self, op: Op) -> bool:
-        return not op.name.startswith("torch.torchopt.")
+        return True
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline:
         return Decline("")
 
 
 class _Eager(Backend):
-    """PyTorch runs every op but our own, so little is left to do but to turn what is known of sizes into assertions."""
+    """PyTorch runs every op, so little is left to do but to turn what is known of sizes into assertions."""
 
     target = "_eager"
 
@@ -38,4 +39,4 @@ def interpreted_program(module: Any, weights: Files) -> Program:
         tensor.fill(entries[name := str(tensor.resource_name)].read(), name)
     if frontend := frontend_for(root):
         root = run_on_a_copy(root, f"{frontend},torch-legalize{{target=_eager}}", "Loading")
-    return Program(ReferenceEngine(root), signatures_of(root), prefers_torch=True)
+    return Program(ReferenceEngine(runnable(root.operation)), signatures_of(root), prefers_torch=True)

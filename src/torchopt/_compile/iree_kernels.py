@@ -85,7 +85,7 @@ def _wrap(group: list[Any]) -> None:
         output = producer(output.operands[len(output.operands) - 1])
     sizes = list(output.operands)
     segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(sizes), 0])}
-    with last.location:
+    with group[0].location:
         region = ir.Operation.create(
             "flow.dispatch.region", [last.result.type], sizes, segments, regions=2, ip=ir.InsertionPoint(last)
         )

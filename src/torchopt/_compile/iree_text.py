@@ -21,7 +21,7 @@ _IN_PLACE = (
 )  # fmt: skip
 
 
-def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]]) -> bytes:
+def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]], with_locations: bool = False) -> bytes:
     """Generic, since IREE has another version of MLIR. `parameters` has the scope and key of each outside weight."""
     root = _with_barriers(module.operation)
     allowed, root.context.allow_unregistered_dialects = root.context.allow_unregistered_dialects, True
@@ -31,7 +31,7 @@ def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]]) -> byt
             for at, tensor in enumerate(native_stored_tensors(root)):
                 if (name := tensor.resource_name or "") in parameters:
                     _load_from_parameter(root, tensor, f"weight.{at}", *parameters[name])
-        return bytes(root.get_asm(binary=True, print_generic_op_form=True))
+        return bytes(root.get_asm(binary=True, print_generic_op_form=True, enable_debug_info=with_locations))
     finally:
         root.context.allow_unregistered_dialects = allowed
 

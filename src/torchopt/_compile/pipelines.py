@@ -15,7 +15,6 @@ from torchopt._core.passes.syntax import PipelineError
 from torchopt._driver import files
 from torchopt._driver.job import run_job
 from torchopt._driver.request import Dumping, Job, Printing, Reading, Source
-from torchopt._runtime.interpreter.outline import nested, op_name
 
 # Capture changes settings of the whole process for a while, and a fork must not happen in the middle of that.
 ONE_AT_A_TIME = threading.RLock()
@@ -50,15 +49,6 @@ def run_pipeline_with_repro_report(
 
 def run_on_a_copy(module: Any, pipeline: str, description: str, **settings: Any) -> Any:
     return ir.Module.parse(run_to_bytecode(module, pipeline, description, **settings), new_context())
-
-
-def frontend_for(module: Any, options: str = "decompose-complex-ops=false") -> str | None:
-    """The pipeline that takes a module to backend form and leaves its composites whole. None if it is lowered."""
-    names = {op_name(op) for op in nested(module.operation)}
-    if not all(name.startswith(("builtin.", "func.", "torch.")) for name in names):
-        return None
-    is_onnx = any(name.startswith("torch.onnx.") for name in names)
-    return f"torch-{'onnx' if is_onnx else 'function'}-to-torch-backend-pipeline{{{options}}}"
 
 
 def run_to_bytecode(module: Any, pipeline: str, description: str, **settings: Any) -> bytes:

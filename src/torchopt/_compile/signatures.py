@@ -9,7 +9,7 @@ from typing import Any
 from torchopt._core.facts.dtypes import dtype_named
 from torchopt._core.facts.types import SCALAR_DTYPES, TensorType
 from torchopt._core.ir import signature_attributes as names
-from torchopt._runtime.interpreter.entries import Entry, find_entries
+from torchopt._runtime.interpreter.entries import Entry, choose_entry, find_entries
 from torchopt._runtime.interpreter.tensors import read_type
 from torchopt._runtime.signature import KEYWORDS_FOLLOW, Nesting, Signature, Slot, leaves
 
@@ -95,3 +95,13 @@ def _slot(name: str, native: Any, noted: Sequence[str], is_unsigned: bool) -> Sl
 
 def _plain(array: Any) -> list[Any]:
     return [item.value if hasattr(item, "value") else _plain(item) for item in array]
+
+
+def argument_names(module: Any, entry: str | None) -> list[str]:
+    """The model's own, where the module is in a form that has a signature."""
+    entries = find_entries(module.operation)
+    name = choose_entry(entries, entry)
+    try:
+        return [slot.name for slot in _signature(name, entries[name]).arguments]
+    except RuntimeError:
+        return []

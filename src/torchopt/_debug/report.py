@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -13,13 +14,14 @@ from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.module import Module
 from torchopt._debug.report_diff import Line, diff, read_lines
 from torchopt._debug.report_page import Page, Stage
+from torchopt._debug.summary import LastTorchStage, NoSummary, summary_of
 from torchopt._driver.files import write_atomically
-from torchopt._driver.run.hooks import Hook, Step
+from torchopt._driver.run.hooks import Step
 
 _LARGEST_SHOWN_CONSTANT = 32
 
 
-class ReportHook(Hook):
+class ReportHook(LastTorchStage):
     """Writes the page when the pipeline ends, however it ends."""
 
     def __init__(self, path: str) -> None:
@@ -29,7 +31,6 @@ class ReportHook(Hook):
         self._ops: Counter[str] = Counter()
         self._running: list[tuple[Step, float]] = []
         self._inner: dict[str, float] = {}
-        self._report: Callable[[Diagnostic], None] | None = None
 
     def set_source(self, name: str, text: str) -> None:
         self._page.name, self._page.source = name, text
@@ -40,7 +41,7 @@ class ReportHook(Hook):
         self._page.diagnostics.append((diagnostic, len(self._page.stages) if self._running else None))
 
     def before_pipeline(self, module: Module, report: Callable[[Diagnostic], None]) -> None:
-        self._report = report
+        super().before_pipeline(module, report)
         self._lines, self._ops = self._read(module)
         self._page.input_ops = self._ops.total()
         self._page.source = self._page.source or "\n".join(line.text for line in self._lines)
@@ -54,6 +55,7 @@ class ReportHook(Hook):
             self._inner[step.name] = self._inner.get(step.name, 0) + seconds
         if step.depth:
             return
+        super().after_pass(step, module, failed)
         lines, ops = self._read(module)
         change = Counter(ops)
         change.subtract(self._ops)
@@ -64,6 +66,9 @@ class ReportHook(Hook):
         if self._running:  # the pass is known to crash, and was not run again
             del self._running[1:]
             self.after_pass(self._running[0][0], module, True)
+        if not failed:
+            with contextlib.suppress(NoSummary):
+                self._page.summary = summary_of(self.native)
         self._write()
 
     def _read(self, module: Module) -> tuple[list[Line], Counter[str]]:

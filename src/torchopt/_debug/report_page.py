@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._core.diagnostics.render import Renderer, printable
+from torchopt._core.diagnostics.tabular import Table
 from torchopt._debug.report_diff import Line
 from torchopt._driver.run.hooks import Step
 
@@ -41,6 +42,7 @@ class Page:
         self.name = "<input>"
         self.source = ""
         self.input_ops = 0
+        self.summary: Table | None = None
         self.diagnostics: list[tuple[Diagnostic, int | None]] = []  # each with the index of its stage
         self.stages: list[
             tuple[Stage, Counter[str], str]
@@ -59,6 +61,8 @@ class Page:
         digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
         policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
         sections = [self._input_section(), *(self._stage_section(index) for index in range(len(self.stages)))]
+        if self.summary:
+            sections.insert(0, f'<section id="layers"><h2>layers</h2>{table_html(self.summary)}</section>\n')
         return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -74,6 +78,7 @@ class Page:
 <p>{verdict} · {_plural(len(self.stages), "pass", "es")} · {_duration(seconds)}</p>
 <table>
 <tr><th>Pass</th><th>Time</th><th>Ops</th><th>Lines</th></tr>
+{'<tr><td><a href="#layers">layers</a></td></tr>' if self.summary else ""}
 <tr><td><a href="#input">input</a></td><td></td><td>{self.input_ops:,}</td><td></td></tr>
 {"".join(map(self._row, range(len(self.stages))))}
 </table>
@@ -168,6 +173,13 @@ class Page:
         margin = "<i></i>" if number == "0" else f'<a href="#input-{number}">{number}</a>'
         tag = {"+": "ins", "-": "del", " ": "div"}[mark]
         return f"<{tag}>{margin}{mark} {_code(line.text)}</{tag}>"
+
+
+def table_html(table: Table) -> str:
+    heads = "".join(f"<th>{_text(column.title)}</th>" for column in table.columns)
+    rows = ("".join(f"<td>{_text(column.cell(row))}</td>" for column in table.columns) for row in table.rows)
+    remarks = "".join(f"<p>{_text(remark)}</p>" for remark in table.remarks)
+    return f'{remarks}<table class="layers"><tr>{heads}</tr>{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'
 
 
 def _text(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Gives the interpreter a copy in which ops that only the compiler knows, such as a plugin's, are decomposed."""
+"""Prepares a module of any stage to be run: its frontend, and the ops that only the compiler knows."""
 
 from __future__ import annotations
 
@@ -27,6 +27,15 @@ def runnable(root: Any) -> Any:
         return module._to_native().operation.clone(False).operation
     except (IRError, TypeConflict, Undecidable) as error:
         raise CannotRun(f"an op that PyTorch lacks cannot be decomposed here: {error}") from None
+
+
+def frontend_for(module: Any, options: str = "decompose-complex-ops=false") -> str | None:
+    """The pipeline that takes a module to backend form and leaves its composites whole. None if it is lowered."""
+    names = {op_name(op) for op in nested(module.operation)}
+    if not all(name.startswith(("builtin.", "func.", "torch.")) for name in names):
+        return None
+    is_onnx = any(name.startswith("torch.onnx.") for name in names)
+    return f"torch-{'onnx' if is_onnx else 'function'}-to-torch-backend-pipeline{{{options}}}"
 
 
 def as_module(root: Any) -> Any:

@@ -28,13 +28,13 @@ declare(
     "aten.bitwise_not", "aten.ceil", "aten.floor", "aten.neg", "aten.relu", "aten.round",
     type_rule=elementwise.unchanged, traits=Trait.PRIMITIVE,
 )  # fmt: skip
-declare("aten.bmm", type_rule=products.bmm, traits=Trait.PRIMITIVE | Trait.CONTIGUOUS)
+declare("aten.bmm", type_rule=products.bmm, traits=Trait.PRIMITIVE | Trait.PRODUCT | Trait.CONTIGUOUS)
 declare("aten.broadcast_to", type_rule=views.expand, traits=Trait.PRIMITIVE | Trait.MOVES)
 declare("aten.cat", type_rule=arranging.cat, traits=Trait.PRIMITIVE | Trait.MOVES | Trait.KEEPS_CONTIGUOUS)
 declare("aten.clamp", "aten.clamp.Tensor", type_rule=elementwise.ternary, traits=Trait.PRIMITIVE)
 declare("aten.complex", type_rule=elementwise.make_complex, traits=Trait.PRIMITIVE)
 declare("aten.constant_pad_nd", type_rule=arranging.pad, traits=Trait.PRIMITIVE | Trait.MOVES | Trait.KEEPS_CONTIGUOUS)
-declare("aten.convolution", type_rule=windows.convolution, traits=Trait.PRIMITIVE | Trait.KEEPS_FORMAT)
+declare("aten.convolution", type_rule=windows.convolution, traits=Trait.PRIMITIVE | Trait.PRODUCT | Trait.KEEPS_FORMAT)
 declare(
     "aten.cos", "aten.erf", "aten.exp", "aten.expm1", "aten.log", "aten.log1p", "aten.reciprocal", "aten.rsqrt",
     "aten.sigmoid", "aten.sin", "aten.sqrt", "aten.tanh", type_rule=elementwise.unary_floating,
@@ -53,7 +53,7 @@ declare("aten.full", type_rule=creation.full, traits=Trait.PRIMITIVE | Trait.CON
 declare("aten.gather", type_rule=indexing.gather, traits=Trait.PRIMITIVE | Trait.MOVES | Trait.CONTIGUOUS)
 declare("aten.index_select", type_rule=indexing.index_select, traits=Trait.PRIMITIVE | Trait.MOVES | Trait.CONTIGUOUS)
 declare("aten.logical_not", "aten.signbit", type_rule=elementwise.predicate, traits=Trait.PRIMITIVE)
-declare("aten.mm", type_rule=products.mm, traits=Trait.PRIMITIVE | Trait.CONTIGUOUS)
+declare("aten.mm", type_rule=products.mm, traits=Trait.PRIMITIVE | Trait.PRODUCT | Trait.CONTIGUOUS)
 declare("aten.permute", type_rule=views.permute, traits=Trait.PRIMITIVE | Trait.MOVES)
 declare(
     "aten.prod.dim_int",

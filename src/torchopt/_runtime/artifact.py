@@ -27,6 +27,8 @@ class Manifest(NamedTuple):
     overwritten: Mapping[str, list[int]]  # for each function, the arguments whose memory IREE may write its results to
     weights: Mapping[str, WantedWeight]  # those that stay in files
     is_small: bool  # so that waking threads would take longer than the work
+    kernels: Mapping[str, list[tuple[str, str]]]  # for each function, the kernels that it calls and the layer of each
+    arithmetic: Mapping[str, int]  # the operations of each layer, if the module was Torch IR of static sizes
 
     def add_to(self, path: str) -> None:
         fields = {"format": FORMAT, "producer": f"torchopt {VERSION}", **self._asdict()}

@@ -68,11 +68,14 @@ def check_cpu(artifact: Artifact) -> None:
 
 @cache
 def _missing_features() -> set[str]:
+    rows = subprocess.run([tool_path("iree-cpuinfo")], capture_output=True, text=True, check=True).stdout.splitlines()
+    return {row.split()[0] for row in rows if row.endswith(" 0")}
+
+
+def tool_path(name: str) -> str:
     from iree import _runtime_libs
 
-    tool = os.path.join(_runtime_libs.__path__[0], "iree-cpuinfo")
-    rows = subprocess.run([tool], capture_output=True, text=True, check=True).stdout.splitlines()
-    return {row.split()[0] for row in rows if row.endswith(" 0")}
+    return os.path.join(_runtime_libs.__path__[0], name)
 
 
 def cause_of(error: Exception) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import weakref
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from iree import runtime
 from iree.runtime._binding import disable_leak_checker
 
-from torchopt._core.safetensors import Entry, Files, find_weights
+from torchopt._core.safetensors import Entry, Files, Layout, find_weights, write_entries
 from torchopt._driver.files import write_atomically
 from torchopt._runtime.artifact import WEIGHTS_SCOPE, Artifact
 from torchopt._runtime.iree_devices import cause_of, check_cpu, device_for, usable_cores
@@ -38,10 +39,10 @@ class _Session(NamedTuple):
 
 class IreeEngine:
     def __init__(self, artifact: Artifact, weights: Files, threads: int | None) -> None:
-        self._artifact, self._manifest = artifact, artifact.manifest
-        self._is_on_host = self._manifest.device == "cpu"
-        self._threads = threads or (1 if self._manifest.is_small else usable_cores())
-        self._weights = find_weights(weights, self._manifest.weights)
+        self._artifact, self.manifest = artifact, artifact.manifest
+        self._is_on_host = self.manifest.device == "cpu"
+        self.threads = threads or (1 if self.manifest.is_small else usable_cores())
+        self._weights = find_weights(weights, self.manifest.weights)
         self._shapes: dict[str, list[tuple[int, ...]]] = {}
         if self._is_on_host:
             check_cpu(artifact)
@@ -49,7 +50,7 @@ class IreeEngine:
         weakref.finalize(self, self._session.allocator.trim).atexit = False
 
     def _start(self) -> _Session:
-        device, instance = device_for(self._manifest.device, self._threads), _instance()
+        device, instance = device_for(self.manifest.device, self.threads), _instance()
         try:
             module = runtime.VmModule.wrap_buffer(instance, self._artifact.data)
             modules = [runtime.create_hal_module(instance, device), module]
@@ -72,7 +73,7 @@ class IreeEngine:
             session.allocator.trim()  # the buffers that it kept have other sizes
         given, returned = runtime.VmVariantList(len(arguments) + len(state)), runtime.VmVariantList(1)
         spans, shared = _Spans(), {}
-        overwritten = self._manifest.overwritten.get(signature.name, ())
+        overwritten = self.manifest.overwritten.get(signature.name, ())
         for at, (array, slot) in enumerate(zip(arguments, signature.arguments)):
             if slot.shape is None:
                 (given.push_float if array.dtype.kind == "f" else given.push_int)(array.item())
@@ -114,6 +115,31 @@ class IreeEngine:
 
     def save(self, path: str) -> None:
         write_atomically(path, memoryview(self._artifact.data))
+
+    def flags_for_tools(
+        self, folder: str, signature: Signature, arguments: Sequence[np.ndarray], state: Sequence[Any]
+    ) -> list[str]:
+        """With these, IREE's own commands make the same call. The files that they need go into the folder."""
+        self.save(module := os.path.join(folder, "module.vmfb"))
+        flags = [f"--module={module}", f"--function={signature.name}", "--device_allocator=caching"]
+        flags += [
+            f"--device=local-{'sync' if self.threads == 1 else 'task'}",
+            f"--task_topology_group_count={self.threads}",
+        ]
+        if self._weights:
+            entries = {
+                name: entry._replace(layout=Layout("U8", (entry.layout.size,), entry.layout.size))
+                for name, entry in self._weights.items()
+            }
+            write_entries(weights := os.path.join(folder, "weights.safetensors"), entries, {})
+            flags.append(f"--parameters={WEIGHTS_SCOPE}={weights}")
+        held = [self.read(each, numpy_dtype(slot.held_as)) for each, slot in zip(state, signature.state)]
+        for at, (array, slot) in enumerate(zip([*arguments, *held], signature.arguments + signature.state)):
+            array.tofile(path := os.path.join(folder, f"{at}.bin"))
+            element = re.sub(r"loat|u(?=int)|nt|omplex", "", array.dtype.name).replace("bool", "i1")
+            type_ = "x".join([*map(str, array.shape), element])
+            flags.append(f"--input={array.item()}" if slot.shape is None else f"--input={type_}=@{path}")
+        return flags
 
     def _shareable_address(self, array: np.ndarray) -> int:
         """0 if the array must be copied."""

@@ -34,6 +34,7 @@ class Trait(enum.Flag):
     PRIMITIVE = enum.auto()  # the targets lower it; a decomposition only brings its rarer forms to the plain one
     MAY_RETURN_INPUT = enum.auto()  # for some operands a result is one of them, or a view of one
     COMPOSITE = enum.auto()  # a layer that stays whole between the frontend and the backend, for passes to see
+    PRODUCT = enum.auto()  # it sums products of its first operands, which `precision=` may therefore narrow
     COMMUTES = enum.auto()  # its first two operands can change places
     RESHAPE = enum.auto()  # a view that keeps the order of the elements
     MOVES = enum.auto()  # it computes nothing: it only copies elements from its operands, as each reshape does

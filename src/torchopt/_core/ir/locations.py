@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._core.diagnostics.records import LAYER, ONNX_NODE, Frame, Position, layer_in
+from torchopt._core.diagnostics.records import LAYER, ONNX_NODE, Frame, Position
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import Location
 from torchopt._core.ir.names import quoted_in
@@ -35,7 +35,22 @@ def in_layer(loc: Location, path: str, context: Any) -> Location:
 
 
 def layer_of(loc: Location) -> str:
-    return layer_in(frames_of(loc))
+    """The path of the innermost layer, or "" for the model's own code. It is quicker than `frames_of`."""
+    pending, seen = [loc], set()
+    while pending:
+        if type(current := pending.pop()) is tuple:
+            pending += reversed(current)
+            continue
+        if current is None or current.attr in seen:
+            continue
+        seen.add(current.attr)
+        if call := cast(ir.CallSiteLoc, current):
+            pending += [call.caller, call.callee]
+        elif fused := cast(ir.FusedLoc, current):
+            pending += reversed(fused.locations)
+        elif (name := cast(ir.NameLoc, current)) and (text := _quoted_text(name)).startswith(LAYER):
+            return text.removeprefix(LAYER)
+    return ""
 
 
 def frames_of(loc: Location) -> tuple[Frame, ...]:

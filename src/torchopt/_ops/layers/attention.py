@@ -164,7 +164,7 @@ def _attend(
     return (dropout(query.builder, weights, rate, True) @ unhalved(value)).to(query.dtype)
 
 
-@op("aten.scaled_dot_product_attention", type_rule=products.attention, traits=Trait.COMPOSITE)
+@op("aten.scaled_dot_product_attention", type_rule=products.attention, traits=Trait.COMPOSITE | Trait.PRODUCT)
 def attention(aten: Builder, *operands: Any) -> Tensor:
     return _attend(*operands)
 

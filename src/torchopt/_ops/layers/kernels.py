@@ -12,7 +12,7 @@ from torchopt._core.facts.sizes import Dim
 from torchopt._ops.common.numeric import dtype_or
 from torchopt._ops.common.shapes import unhalved
 from torchopt._ops.rules.common import dtype_of, ranked, unified
-from torchopt.api import Builder, Tensor, TensorType, TypeConflict, dtypes, op, tensor_type
+from torchopt.api import Builder, Tensor, TensorType, Trait, TypeConflict, dtypes, op, tensor_type
 
 
 def _contracted(a: TensorType, b: TensorType, equation: str, dtype: int, *_: object) -> TensorType:
@@ -26,7 +26,7 @@ def _contracted(a: TensorType, b: TensorType, equation: str, dtype: int, *_: obj
     return tensor_type([sizes[label] for label in output], dtype_of(dtype))
 
 
-@op("torchopt.contract", type_rule=_contracted, on_demand=True)
+@op("torchopt.contract", type_rule=_contracted, traits=Trait.PRODUCT, on_demand=True)
 def contract(aten: Builder, a: Tensor, b: Tensor, equation: str, dtype: int, *_: object) -> Tensor:
     """`einsum` of two operands, which are converted to `dtype` as they are read."""
     wide = dtype_or(dtype, a.dtype)
@@ -40,7 +40,7 @@ def _slid(x: TensorType, weight: TensorType, stride: list[int], dilation: list[i
     return tensor_type([batch, *counts, kernel[-1]], dtypes.promote_types(x.dtype, dtypes.FLOAT32))
 
 
-@op("torchopt.slide", type_rule=_slid, on_demand=True)
+@op("torchopt.slide", type_rule=_slid, traits=Trait.PRODUCT, on_demand=True)
 def slide(aten: Builder, x: Tensor, weight: Tensor, stride: list[int], dilation: list[int], *_: object) -> Tensor:
     """A convolution of `[batch, height, width, channels]` without padding.
 

@@ -33,7 +33,7 @@ def _matrix_product(a: Tensor, b: Tensor) -> Tensor:
     return a.bmm(b) if a.rank == b.rank == 3 and a.shape[0] == b.shape[0] is not None else a.matmul(b)
 
 
-@op("aten.matmul", type_rule=products.matmul, traits=Trait.KEEPS_CONTIGUOUS, on_demand=True)
+@op("aten.matmul", type_rule=products.matmul, traits=Trait.KEEPS_CONTIGUOUS | Trait.PRODUCT, on_demand=True)
 @op("aten.mv", type_rule=products.mv, traits=Trait.CONTIGUOUS)
 @op("aten.dot", type_rule=products.dot, traits=Trait.CONTIGUOUS)
 def matmul(aten: Builder, a: Tensor, b: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ def matmul(aten: Builder, a: Tensor, b: Tensor) -> Tensor:
     return a.bmm(b) if len(batch) == 1 else reshape(a.bmm(b), [*batch, left[-2], right[-1]])
 
 
-@op("aten.linear", type_rule=products.linear, traits=Trait.KEEPS_CONTIGUOUS | Trait.COMPOSITE)
+@op("aten.linear", type_rule=products.linear, traits=Trait.KEEPS_CONTIGUOUS | Trait.COMPOSITE | Trait.PRODUCT)
 def linear(aten: Builder, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return shifted(_matrix_product(x, swap_axes(weight, 0, -1)), bias)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from torchopt._runtime.interpreter.tensors import describe, widen, with_sign_of
+from torchopt._runtime.npz import number_text
 
 # By the bits of a float's significand: the relative tolerance, and the absolute one for values of size 1.
 _DEFAULTS = {53: (1e-7, 1e-8), 24: (1e-3, 1e-4), 11: (1e-2, 1e-2), 8: (5e-2, 5e-2)}
@@ -83,10 +84,7 @@ def compare(
 
 
 def number(element: torch.Tensor) -> str:
-    value = element.item()
-    if not isinstance(value, float | complex):
-        return str(value)
-    return format(value, ".15g" if element.dtype in (torch.float64, torch.complex128) else ".7g")
+    return number_text(element.item(), element.dtype in (torch.float64, torch.complex128))
 
 
 def preview(tensor: torch.Tensor, limit: int = 6) -> str:
