@@ -21,6 +21,7 @@ from torchopt._compile.errors import CompileError, failure, rendered
 from torchopt._compile.formats import FORMATS, serialize
 from torchopt._compile.machines import DEVICES, Machine
 from torchopt._compile.models import compile
+from torchopt._compile.precision import DTYPES
 from torchopt._compile.stages import OutputType
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.render import printable
@@ -101,6 +102,11 @@ class _Answer(NamedTuple):
     help="An option of the backend's pipeline.",
 )
 @click.option("--optimize", is_flag=True, help="Run the optimizer on backend form.")
+@click.option("--precision", type=click.Choice(DTYPES), help="Compute products, convolutions and attention in 16 bits.")
+@click.option("--keep-in-f32", multiple=True, metavar="NAME", help="A layer or an op that --precision leaves alone.")
+@click.option("--narrow-io", is_flag=True, help="With --precision, take and return 16 bits too.")
+@click.option("--max-error", type=float, help="With --precision, keep in f32 the layers that this error needs.")
+@click.option("--sample-inputs", metavar="FILE.npz", help="The arrays in0, in1, ... on which that error is measured.")
 @click.option("--passes", multiple=True, metavar="PIPELINE", help="More passes to run on backend form.")
 @click.option(
     "--load-pass-plugin", "plugins", multiple=True, metavar="PLUGIN", help="A Python file or module to load first."
@@ -215,6 +221,7 @@ def _summary(file: str, options: dict[str, Any], as_json: bool) -> str:
 def _check_files(file: str, output: str, plugins: tuple[str, ...], options: dict[str, Any]) -> None:
     jobs = [Job(Source(file), text, plugins=plugins) for text in options["passes"] or [""]]
     uses = [*dict.fromkeys(use for job in jobs for use in uses_of(job))]
+    uses += [Use("`--sample-inputs`", options["sample_inputs"])]
     uses += [Use("`-o`", output, True), Use("`--weights-file`", options["weights_file"], True)]
     if _is_onnx(file) and any(use.is_written and use.path and os.path.exists(use.path) for use in uses):
         from torchopt._importers.onnx.external_data import external_files
@@ -253,6 +260,10 @@ def _compile_file(
         if not options["check_numerics"]:
             raise ValueError("--allow-unchecked has no effect without --check-numerics")
         options["check_numerics"] = "allow-unchecked"
+    if options["sample_inputs"]:
+        from torchopt._runtime.npz import read_inputs
+
+        options["sample_inputs"] = read_inputs(options["sample_inputs"])
     sizes = _pairs("--dim", dims)
     if not all(size.isdecimal() and len(size) < 19 for size in sizes.values()):
         raise ValueError("--dim takes sizes that are whole numbers")

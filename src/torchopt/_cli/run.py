@@ -41,6 +41,10 @@ from torchopt._version import VERSION
 @click.option("--threads", type=click.IntRange(1, 64), help="For iree.  [default: one for each core]")
 @click.option("--benchmark", is_flag=True, help="Print the latency and the memory, and not the results.")
 @click.option("--profile", is_flag=True, help="Print the time of each layer, largest first, and not the results.")
+@click.option("--compare", metavar="FILE", help="Run this other form of the model too, and print each layer's error.")
+@click.option("--tolerance", type=float, help="With --compare, the error above which a layer is wrong.")
+@click.option("--report", metavar="FILE.html", help="With --compare, write a plot of the errors.")
+@click.option("--dump", metavar="FILE.npz", help="With --compare, write each layer's values as a/PATH and b/PATH.")
 @click.option("--json", "as_json", is_flag=True, help="Print those figures as JSON.")
 @click.version_option(VERSION, message="torchopt-run %(version)s")
 def main(output: str | None, **options: Any) -> None:
@@ -55,7 +59,8 @@ def main(output: str | None, **options: Any) -> None:
 def _run(request: Request, output: str | None, reporter: Reporter) -> int:
     _check(request)
     read = [Use("the program", request.file), Use("`--inputs`", request.inputs), Use("`--weights`", request.weights)]
-    check_paths([*read, Use("`-o`", output, True)])
+    written = [Use("`-o`", output, True), Use("`--report`", request.report, True), Use("`--dump`", request.dump, True)]
+    check_paths([*read, Use("`--compare`", request.compare), *written])
     answer: Answer | int
     with AtomicFile(output or "-") as file:
         try:
@@ -79,10 +84,18 @@ def _run(request: Request, output: str | None, reporter: Reporter) -> int:
 
 
 def _check(request: Request) -> None:
-    if request.benchmark and request.profile:
-        raise UsageError("`--benchmark` cannot be used with `--profile`")
-    if request.as_json and not (request.benchmark or request.profile):
-        raise UsageError("`--json` has no effect without `--benchmark` or `--profile`")
+    modes = [f"`--{name}`" for name in ("benchmark", "profile", "compare") if getattr(request, name)]
+    if len(modes) > 1:
+        raise UsageError(f"{modes[0]} cannot be used with {modes[1]}")
+    if request.as_json and not modes:
+        raise UsageError("`--json` has no effect without `--benchmark`, `--profile` or `--compare`")
+    for name in ("tolerance", "report", "dump"):
+        if getattr(request, name) is not None and not request.compare:
+            raise UsageError(f"`--{name}` has no effect without `--compare`")
+    if request.compare and (
+        request.packs or request.engine == "iree" or any(map(_is_artifact, (request.file, request.compare)))
+    ):
+        raise UsageError("`--compare` runs two MLIR files on the reference engine, and writes values with `--dump`")
 
 
 def _is_artifact(path: str) -> bool:

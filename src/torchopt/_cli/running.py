@@ -21,6 +21,10 @@ class Request(NamedTuple):
     threads: int | None
     benchmark: bool
     profile: bool
+    compare: str | None
+    tolerance: float | None
+    report: str | None
+    dump: str | None
     as_json: bool
     packs: bool  # the results go to a file
 

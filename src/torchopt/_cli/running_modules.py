@@ -13,6 +13,7 @@ from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._core.ir import bindings
 from torchopt._core.passes.options import value_text
+from torchopt._driver.files import write_atomically
 from torchopt._driver.job import Job, Printing, Source, run_job
 from torchopt._driver.request import REFUSED
 from torchopt._runtime.interpreter.errors import CannotRun, ProgramFailed
@@ -22,12 +23,17 @@ def run_module(request: Request, reporter: Reporter) -> Answer | int:
     """An exit status if it has reported an error."""
     is_measured = request.benchmark or request.profile
     engine = request.engine or ("iree" if is_measured else "reference")
-    is_loaded = engine == "iree" or is_measured
+    is_loaded = engine == "iree" or is_measured or bool(request.compare)
     module, source = read_module(request.file, None if is_loaded else request.weights, reporter)
     if isinstance(module, int):
         return module
+    other = request.compare and read_module(request.compare, None, reporter)[0]
+    if isinstance(other, int):
+        return other
     try:
         with reporter.working("compiling and running"):
+            if request.compare:
+                return _compared(module, other, request)
             return (
                 _as_a_program(module, request._replace(engine=engine)) if is_loaded else _interpreted(module, request)
             )
@@ -100,5 +106,36 @@ def _as_a_program(module: Any, request: Request) -> Answer:
         if given is None:
             return with_random_inputs(module.operation, entries[name], call, request.seed)[1]
         return call(list(map(TorchValues().from_array, given)))
+
+    return isolated(run)
+
+
+def _compared(first: Any, second: Any, request: Request) -> Answer:
+    from torchopt._compile.comparing import compare
+    from torchopt._compile.interpreting import with_weights
+    from torchopt._compile.signatures import argument_names
+    from torchopt._debug.runnable import runnable
+    from torchopt._runtime.interpreter.arrays import load_inputs
+    from torchopt._runtime.interpreter.entries import choose_entry, find_entries
+    from torchopt._runtime.interpreter.isolation import isolated
+    from torchopt._runtime.interpreter.random_inputs import with_random_inputs
+    from torchopt._runtime.interpreter.run import run_isolated
+
+    if request.inputs:
+        inputs = load_inputs(request.inputs, argument_names(first, request.entry))
+    else:
+        root = runnable(with_weights(first, request.weights))
+        entry = find_entries(root)[choose_entry(find_entries(root), request.entry)]
+        inputs, _ = with_random_inputs(root, entry, lambda x: run_isolated(root, x, request.entry, 0), request.seed)
+
+    def run() -> Answer:
+        options: Any = {name: getattr(request, name) for name in ("tolerance", "entry", "weights", "dump")}
+        try:
+            comparison = compare(first, second, inputs, **options)
+            if request.report:
+                write_atomically(request.report, comparison.html().encode(errors="replace"))
+        except (RuntimeError, ValueError, OSError) as error:
+            raise CannotRun(str(error)) from None
+        return Answer(comparison.json() if request.as_json else str(comparison))
 
     return isolated(run)

@@ -31,12 +31,18 @@ class _Eager(Backend):
         return _EagerTarget()
 
 
-def interpreted_program(module: Any, weights: Files) -> Program:
+def with_weights(module: Any, weights: Files) -> Any:
+    """A copy that has the data of the weights which the module only names."""
     root = module.operation.clone(ip=False).operation
     absent = [tensor for tensor in native_stored_tensors(root) if tensor.is_absent]
     entries = find_weights(weights, wanted_weights(absent, root.attributes))
     for tensor in absent:
         tensor.fill(entries[name := str(tensor.resource_name)].read(), name)
+    return root
+
+
+def interpreted_program(module: Any, weights: Files) -> Program:
+    root = with_weights(module, weights)
     if frontend := frontend_for(root):
         root = run_on_a_copy(root, f"{frontend},torch-legalize{{target=_eager}}", "Loading")
     return Program(ReferenceEngine(runnable(root.operation)), signatures_of(root), prefers_torch=True)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torchopt._compile.errors import failure, warn
+from torchopt._compile.precision import PASS, Precision
 from torchopt._compile.stages import OutputType, Step, legal_op_names, plan_stages
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
@@ -35,6 +37,11 @@ def compile(
     drop_assertions: bool = False,
     passes: Step | Iterable[Step] | None = None,
     optimize: bool = False,
+    precision: str | None = None,
+    keep_in_f32: Iterable[str] | None = None,
+    narrow_io: bool = False,
+    max_error: float | None = None,
+    sample_inputs: Any = None,
     backend_options: Mapping[str, Any] | None = None,
     weights_file: str | os.PathLike[str] | None = None,
     check_numerics: bool | str = False,
@@ -50,15 +57,20 @@ def compile(
     from torchopt._compile import weights
     from torchopt._core.analysis.contract import legal_names
 
+    passes = [passes] if isinstance(passes, Step) else list(passes or ())
     output, names = OutputType.get(output_type), legal_op_names(backend_legal_ops)
     frontend_options = {"backend-legal-ops": names or None, "return-mutated-inputs": return_mutated_inputs or None}
     drops = {"drop-assertions": True} if drop_assertions and output in (OutputType.TOSA, OutputType.STABLEHLO) else {}
-    planned = plan_stages(output, frontend_options, passes, optimize, {**drops, **(backend_options or {})})
+    narrowing = Precision.checked(precision, keep_in_f32, narrow_io, max_error)
+    plan = partial(plan_stages, output, frontend_options, passes, optimize, {**drops, **(backend_options or {})})
+    planned = plan(narrowing.steps())
+    if narrow_io and check_numerics:
+        raise ValueError("`check_numerics` gives both forms the same inputs, so it does not go with `narrow_io`")
     if weights_file is not None and (check_numerics or output is OutputType.RAW):
         raise ValueError("`weights_file` goes with neither `check_numerics` nor the raw output type")
     # These need every weight in the IR, or put it there.
     needs_data = check_numerics or output in (OutputType.RAW, OutputType.TOSA) or "portable" in (backend_options or {})
-    with weights.kept_aside(weights_file, enabled=not needs_data) as aside:
+    with weights.kept_aside(weights_file, enabled=not (needs_data or max_error)) as aside:
         inputs = None
         if _is_onnx(model):
             if capture or use_tracing is not None or example_kwargs or dynamic_shapes is not None or methods:
@@ -79,12 +91,27 @@ def compile(
                 check_numerics,
             )
         _show(verbose, OutputType.RAW, module)
+        if max_error is not None:
+            samples = _samples(
+                (*_as_arguments(example_args), example_kwargs or {}) if sample_inputs is None else sample_inputs
+            )
+            exact = _lower(module, planned.until(PASS).after(frontend), False, dict)
+            planned = plan(narrowing.within_budget(exact, samples).steps())
         if not check_numerics:
             return weights.settle(_lower(module, planned.after(frontend), verbose, dict), aside, weights_file)
     from torchopt._compile import numerics
 
     with numerics.checking_passes(inputs, check_numerics) as settings:
         return _lower(module, planned.after(frontend), verbose, settings)
+
+
+def _samples(given: Any) -> tuple[Any, ...]:
+    from torchopt._compat.pytorch import pytree
+
+    tensors = tuple(x for x in pytree.tree_leaves(given) if hasattr(x, "shape"))
+    if not tensors or not all(hasattr(x, "__array__") for x in tensors):
+        raise ValueError("`max_error` needs inputs with values: give `sample_inputs`")
+    return tensors
 
 
 def _is_onnx(model: Any) -> bool:

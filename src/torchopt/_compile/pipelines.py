@@ -51,7 +51,7 @@ def run_on_a_copy(module: Any, pipeline: str, description: str, **settings: Any)
     return ir.Module.parse(run_to_bytecode(module, pipeline, description, **settings), new_context())
 
 
-def run_to_bytecode(module: Any, pipeline: str, description: str, **settings: Any) -> bytes:
+def run_to_bytecode(module: Any, pipeline: str, description: str, is_quiet: bool = False, **settings: Any) -> bytes:
     """`settings` are fields of `Job`."""
     stream = io.BytesIO()
     module.operation.write_bytecode(stream)
@@ -67,5 +67,5 @@ def run_to_bytecode(module: Any, pipeline: str, description: str, **settings: An
         sys.stderr.write(result.log.decode(errors="replace"))
     if result.status:
         raise CompileError(f"{description} failed:\n{result.render()}", result.diagnostics, result.reproducer)
-    warn(result.diagnostics)
+    warn(() if is_quiet else result.diagnostics)
     return result.output

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torchopt._core.passes.declarations import Pass, Pipeline
@@ -43,6 +44,11 @@ class Stages(NamedTuple):
     middle: tuple[str, ...]
     backend: str
 
+    def until(self, name: str) -> Stages:
+        """What comes before the pass with this name."""
+        middle = tuple(itertools.takewhile(lambda step: not step.startswith(name), self.middle))
+        return Stages(OutputType.TORCH, self.frontend_options, middle, "")
+
     def after(self, frontend: str) -> dict[OutputType, str]:
         """The pipeline text that leads to each form."""
         if self.output is OutputType.RAW:
@@ -54,18 +60,23 @@ class Stages(NamedTuple):
 def plan_stages(
     output: OutputType,
     frontend_options: Mapping[str, Any],
-    passes: Step | Iterable[Step] | None,
+    passes: Sequence[Step],
     optimize: bool,
     backend_options: Mapping[str, Any],
+    later: Sequence[str] = (),
 ) -> Stages:
-    """Raises ValueError for a wrong name or option now, since capturing the model may take long."""
+    """`later` has the steps that follow the optimizer.
+
+    Raises ValueError for a wrong name or option now, since capturing the model may take long.
+    """
     from torchopt._driver.plan.planner import make_plan
 
-    steps = [passes] if isinstance(passes, Step) else list(passes or ())
-    middle = _middle(list(filter(None, map(_step_text, steps))), optimize, frontend_options["backend-legal-ops"])
+    middle = _middle(
+        list(filter(None, map(_step_text, passes))), optimize, later, frontend_options["backend-legal-ops"]
+    )
     frontend_options = {**frontend_options, "keep-composites": bool(middle) or None}
     if middle and output is OutputType.RAW:
-        raise ValueError("`optimize` and `passes` work on backend form, so the output type cannot be raw")
+        raise ValueError("`optimize`, `precision` and `passes` work on backend form, so the output type cannot be raw")
     backend = ""
     if output not in (OutputType.RAW, OutputType.TORCH):
         backend = str(Element(f"torch-backend-to-{output.value}-backend-pipeline", _options_text(backend_options)))
@@ -76,15 +87,19 @@ def plan_stages(
     return Stages(output, _options_text(frontend_options), middle, backend)
 
 
-def _middle(passes: list[str], optimize: bool, legal: list[str] | None) -> tuple[str, ...]:
+def _middle(passes: list[str], optimize: bool, later: Sequence[str], legal: list[str] | None) -> tuple[str, ...]:
     """These passes see composites, which are taken apart afterwards."""
-    if not (passes or optimize):
+    if not (passes or optimize or later):
         return ()
-    late = str(Element("torch-decompose", _options_text({"composites": "only", "legal-ops": legal})))
-    if not optimize:
-        return "torch-recognize", *passes, late
-    first = ["torch-recognize", *passes] if passes else []
-    return *first, "torch-optimize-pipeline{composites=true}", late, "torch-fold-constants", "torch-simplify"
+    steps = ["torch-recognize", *passes] if passes or not optimize else []
+    if optimize:
+        steps.append("torch-optimize-pipeline{composites=true}")
+    steps += [*later, step_text("torch-decompose", {"composites": "only", "legal-ops": legal})]
+    return (*steps, "torch-fold-constants", "torch-simplify") if optimize else tuple(steps)
+
+
+def step_text(name: str, options: Mapping[str, Any]) -> str:
+    return str(Element(name, _options_text(options)))
 
 
 def legal_op_names(backend_legal_ops: Iterable[str] | None) -> list[str]:

@@ -12,8 +12,9 @@ import torch
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic, Note
 from torchopt._core.facts.types import TensorType
-from torchopt._core.ir.import_attributes import RESULT_STEPS
+from torchopt._core.ir.import_attributes import PRECISION, RESULT_STEPS
 from torchopt._core.ir.locations import frames_of
+from torchopt._core.ir.names import name_in
 from torchopt._debug.changes import Change
 from torchopt._debug.numerics_trace import first_differing_op
 from torchopt._debug.runnable import runnable
@@ -33,6 +34,7 @@ _SHOWN_INPUTS = 8
 # A loop may never end, on random inputs or after a faulty pass. Compiled loops are far slower than PyTorch's kernels.
 _BASE_SECONDS = 120
 _SLOWDOWN = 500
+_ERRORS_OF_16_BITS = {"bf16": 0.1, "f16": 0.02}  # of a whole model
 _STEPS_OF_INTEGER_KERNELS = 4  # each layer may round the other way, and later layers carry that on
 
 
@@ -137,6 +139,10 @@ class _Reference:
             return compare_all(
                 expected.results, actual.results, Tolerance(atol=_STEPS_OF_INTEGER_KERNELS * step * 1.01)
             )
+        attributes = entry.function.parent.attributes
+        if PRECISION in attributes and self.tolerance == Tolerance():
+            limit = Tolerance(overall=_ERRORS_OF_16_BITS[name_in(attributes[PRECISION])])
+            return compare_all(expected.results, actual.results[:count], limit)
         extra = actual.results[count:]
         if not extra or len(extra) > len(given):
             return compare_all(expected.results, actual.results, self.tolerance, exact)

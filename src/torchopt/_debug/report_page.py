@@ -57,7 +57,7 @@ class Page:
         errors = sum(diagnostic.severity == "error" for diagnostic, _ in self.diagnostics)
         seconds = sum(stage.seconds for stage, _, _ in self.stages)
         verdict = f'<b class="error">{_plural(errors, "error")}</b>' if errors else '<b class="remark">succeeded</b>'
-        script = _asset("report.js")
+        script = asset("report.js")
         digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
         policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
         sections = [self._input_section(), *(self._stage_section(index) for index in range(len(self.stages)))]
@@ -70,7 +70,7 @@ class Page:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <title>{_text(self.name)} - torchopt</title>
-<style>{_asset("report.css")}</style>
+<style>{asset("report.css")}</style>
 </head>
 <body>
 <nav>
@@ -202,7 +202,7 @@ def _listing(html: str) -> str:
     return f'<div class="listing" data-packed="{packed}"><noscript>This listing needs JavaScript.</noscript></div>'
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
         return file.read()
 

@@ -14,7 +14,6 @@ declare(
 )  # fmt: skip
 declare(
     "aten.bitwise_left_shift.Tensor", "aten.bitwise_right_shift.Tensor", "aten.fmod.Scalar", "aten.fmod.Tensor",
-    "aten.pow.Scalar", "aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor",
     "aten.remainder.Scalar", "aten.remainder.Tensor", "aten.sub.Scalar", "aten.sub.Tensor",
     type_rule=elementwise.promoting, traits=Trait.PRIMITIVE,
 )  # fmt: skip
@@ -36,9 +35,15 @@ declare("aten.complex", type_rule=elementwise.make_complex, traits=Trait.PRIMITI
 declare("aten.constant_pad_nd", type_rule=arranging.pad, traits=Trait.PRIMITIVE | Trait.MOVES | Trait.KEEPS_CONTIGUOUS)
 declare("aten.convolution", type_rule=windows.convolution, traits=Trait.PRIMITIVE | Trait.PRODUCT | Trait.KEEPS_FORMAT)
 declare(
-    "aten.cos", "aten.erf", "aten.exp", "aten.expm1", "aten.log", "aten.log1p", "aten.reciprocal", "aten.rsqrt",
-    "aten.sigmoid", "aten.sin", "aten.sqrt", "aten.tanh", type_rule=elementwise.unary_floating,
-    traits=Trait.PRIMITIVE,
+    "aten.cos", "aten.exp", "aten.expm1", "aten.log", "aten.log1p", "aten.reciprocal", "aten.rsqrt", "aten.sin",
+    type_rule=elementwise.unary_floating, traits=Trait.PRIMITIVE | Trait.NEEDS_RANGE,
+)  # fmt: skip
+declare(
+    "aten.erf", "aten.sigmoid", "aten.sqrt", "aten.tanh", type_rule=elementwise.unary_floating, traits=Trait.PRIMITIVE
+)
+declare(
+    "aten.pow.Scalar", "aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor",
+    type_rule=elementwise.promoting, traits=Trait.PRIMITIVE | Trait.NEEDS_RANGE,
 )  # fmt: skip
 declare("aten.cumsum", type_rule=reductions.scan, traits=Trait.PRIMITIVE | Trait.CONTIGUOUS)
 declare("aten.div.Scalar_mode", "aten.div.Tensor_mode", type_rule=elementwise.divide, traits=Trait.PRIMITIVE)

@@ -3,6 +3,7 @@
 from torchopt._backends.backend import Backend
 from torchopt._backends.target import Target
 from torchopt._core.analysis.contract import legal_names
+from torchopt._core.analysis.costs import arithmetic_of, bytes_of
 from torchopt._core.analysis.inference import size_of, sized_type
 from torchopt._core.diagnostics import codes
 from torchopt._core.facts import dtypes
@@ -24,7 +25,9 @@ from torchopt._core.facts.types import TensorType, Type, parse_type, tensor_type
 from torchopt._core.ir import import_attributes as attributes
 from torchopt._core.ir.graph import Attr, Block, IRError, Op, Value
 from torchopt._core.ir.literals import LITERAL
+from torchopt._core.ir.locations import layer_of
 from torchopt._core.ir.module import Module
+from torchopt._core.ir.signature_attributes import STATE
 from torchopt._core.passes.context import PassContext
 from torchopt._core.passes.declarations import Pass, Pipeline, option
 from torchopt._core.rewrite.builder import Builder
@@ -38,11 +41,11 @@ from torchopt._core.rewrite.rules import Form, rule
 from torchopt._core.rewrite.terms import STATIC_CAST, before_widening, either, is_tensor, named, on_values, reshaped
 
 __all__ = [
-    "LITERAL", "STATIC_CAST", "Attr", "Backend", "Block", "Builder", "DType", "Decline", "Declined", "Form", "IRError",
-    "Module", "Op", "Pass", "PassContext", "Pattern", "Pipeline", "Rewriter", "Scalar", "Schema", "Target", "Tensor",
-    "TensorType", "Trait", "Type", "TypeConflict", "Undecidable", "Value", "attributes", "before_widening", "codes",
-    "declare", "decomposition", "dtypes", "either", "erase_dead_ops", "evaluator", "find_schema", "has_effects",
-    "has_trait", "is_constant", "is_evaluable", "is_pointwise", "is_tensor", "legal_names", "named", "on_values",
-    "only_moves", "onnx_op", "op", "option", "parse_type", "pattern", "reshaped", "rule", "size_of", "sized_type",
-    "stored_part", "tensor_type", "try_pattern", "type_rule",
+    "LITERAL", "STATE", "STATIC_CAST", "Attr", "Backend", "Block", "Builder", "DType", "Decline", "Declined", "Form",
+    "IRError", "Module", "Op", "Pass", "PassContext", "Pattern", "Pipeline", "Rewriter", "Scalar", "Schema", "Target",
+    "Tensor", "TensorType", "Trait", "Type", "TypeConflict", "Undecidable", "Value", "arithmetic_of", "attributes",
+    "before_widening", "bytes_of", "codes", "declare", "decomposition", "dtypes", "either", "erase_dead_ops",
+    "evaluator", "find_schema", "has_effects", "has_trait", "is_constant", "is_evaluable", "is_pointwise", "is_tensor",
+    "layer_of", "legal_names", "named", "on_values", "only_moves", "onnx_op", "op", "option", "parse_type", "pattern",
+    "reshaped", "rule", "size_of", "sized_type", "stored_part", "tensor_type", "try_pattern", "type_rule",
 ]  # fmt: skip

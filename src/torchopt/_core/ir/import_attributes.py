@@ -21,3 +21,4 @@ RESULT_STEPS = "torchopt.result_step"  # on a function with integer kernels: the
 WEIGHTS = "torchopt.weights"
 TILES = "torchopt.tiles"  # on a linalg op: the tiles and the chunks that tuning chose
 OPTIMIZED = "torchopt.optimized"  # on a module: later stages too may change its arithmetic
+PRECISION = "torchopt.precision"  # on a module whose products were narrowed: to which dtype

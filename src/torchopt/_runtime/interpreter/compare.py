@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from torchopt._runtime.npz import number_text
 
 # By the bits of a float's significand: the relative tolerance, and the absolute one for values of size 1.
 _DEFAULTS = {53: (1e-7, 1e-8), 24: (1e-3, 1e-4), 11: (1e-2, 1e-2), 8: (5e-2, 5e-2)}
+_HUGE = 1e30
 _COARSEST = (0.25, 0.25)
 # A result may stray this many times as far from the float64 result as the original program does...
 _ROUNDING_MARGIN = 16
@@ -24,6 +26,7 @@ class Tolerance(NamedTuple):
 
     rtol: float | None = None
     atol: float | None = None
+    overall: float | None = None  # in their place, a bound on `relative_error`
 
 
 class Difference(NamedTuple):
@@ -57,6 +60,10 @@ def compare(
     actual = with_sign_of(actual, expected.dtype)
     if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
         return Difference(f"is {describe(actual)}, but was {describe(expected)}")
+    if tolerance.overall is not None:
+        if (error := relative_error(expected, actual)) <= tolerance.overall:
+            return None
+        return Difference(f"is off by {error:.2g} of its size, where {tolerance.overall:.2g} is allowed")
     if expected.is_floating_point() or expected.is_complex():
         rtol, atol = _limits(expected, tolerance)
         wanted, got = widen(expected), widen(actual)
@@ -81,6 +88,23 @@ def compare(
         f"{int(wrong.sum())} of the {expected.numel()} elements of this {describe(expected)} differ{limits}",
         tuple(at),
     )
+
+
+def relative_error(expected: torch.Tensor, actual: torch.Tensor) -> float:
+    """The root mean square of the difference, over that of `expected`. Of integers, the share that differs."""
+    if expected.numel() != actual.numel():
+        return math.inf
+    if not (expected.is_floating_point() or expected.is_complex()):
+        return float((expected != actual.reshape(expected.shape)).sum()) / max(expected.numel(), 1)
+    wanted, got = widen(expected).reshape(-1), widen(actual).reshape(-1)
+    if not (size := float(wanted.norm())) < _HUGE:  # a mask's huge numbers must not hide the errors of the others
+        is_plain = wanted.abs() < _HUGE
+        if not (wanted.isnan() == got.isnan()).all() or (got[~is_plain].abs() < 6e4).any():
+            return math.inf
+        wanted, got = wanted[is_plain], got[is_plain]
+        size = float(wanted.norm())
+    error = float((got - wanted).norm()) / (size or 1)
+    return math.inf if math.isnan(error) else error
 
 
 def number(element: torch.Tensor) -> str:

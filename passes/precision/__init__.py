@@ -1,0 +1,1 @@
+"""Computes a model in fewer bits."""
