@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from torchopt.api import Pipeline, option
 
-from ..tune._cpu import REGISTERS, VECTOR_BITS
+from ..tune._cpu import BF16_PRODUCTS, REGISTERS, VECTOR_BITS
 
 _KERNELS = "torchopt.contract,torchopt.slide"
 _ATTENTION = "aten.scaled_dot_product_attention"
@@ -17,12 +17,20 @@ class IreeCpuPipeline(Pipeline, name="torch-tune-for-iree-cpu-pipeline"):
 
     vector_bits: int = option(256, VECTOR_BITS)
     registers: int = option(16, REGISTERS)
+    bf16_products: bool = option(False, BF16_PRODUCTS)
     optimize: bool = option(False, "Also make the rewrites that change the arithmetic.")
 
     def steps(self) -> Sequence[str]:
-        cpu = f"vector-bits={self.vector_bits} registers={self.registers}"
+        cpu = (
+            f"vector-bits={self.vector_bits} registers={self.registers} bf16-products={str(self.bf16_products).lower()}"
+        )
         return [
             f"torch-recognize{{ops={_ATTENTION},aten.group_norm}}",
+            *(
+                [f"torch-decompose{{composites=only legal-ops={_ATTENTION},aten.group_norm}}", "torch-tune-quantized"]
+                if self.optimize
+                else []
+            ),
             f"torch-tune-convolutions{{{cpu} winograd={str(self.optimize).lower()}}}",
             "torch-tune-images",
             "torch-tune-sorts",
@@ -32,6 +40,7 @@ class IreeCpuPipeline(Pipeline, name="torch-tune-for-iree-cpu-pipeline"):
             f"torch-decompose{{legal-ops={_KERNELS}}}",
             "torch-simplify",
             f"torch-tune-products{{{cpu}}}",
+            "torch-tune-functions",
             "torch-gather-epilogues",
             "torch-simplify",
             "torch-fold-constants",

@@ -21,7 +21,7 @@ from torchopt._ops.common.shapes import (
     repeat_each,
     reshape,
 )
-from torchopt.api import Tensor
+from torchopt.api import DType, Tensor
 
 from . import _winograd as winograd
 from ._cpu import CACHE_BYTES, Cpu
@@ -29,6 +29,7 @@ from ._shapes import every, padded_to
 
 _FEW_GROUPS = 8  # each of so many is a convolution of its own
 _MOST_COPIES = 27  # of the input, as the columns of a product
+_NARROW_GAIN = 1.5  # how much faster a product is in a narrow type that the CPU has instructions for
 
 
 class Window(NamedTuple):
@@ -60,33 +61,36 @@ def taps_of(kernel: Sequence[int]) -> list[tuple[int, ...]]:
 
 
 class Convolver(NamedTuple):
+    """The operands may have fewer bits than `dtype`, in which it computes."""
+
     cpu: Cpu
+    dtype: DType
     may_use_winograd: bool
 
     def convolve(self, x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
         *kernel, channels, filters = weight.sizes()
-        taps, lanes = math.prod(kernel), self.cpu.lanes(x.dtype)
+        taps, lanes, wide = math.prod(kernel), self.cpu.lanes(self.dtype), x.to(self.dtype)
         if channels == 1 and groups > 1:
             if taps == 1 or (filters > groups and taps <= _MOST_COPIES):
-                return _by_shifted_slices(x, weight, window, groups)
-            copies = repeat_each(x, x.rank - 1, filters // groups)
-            return self._depthwise(copies, weight.squeeze(weight.rank - 2), window)
+                return _by_shifted_slices(wide, weight, window, groups)
+            copies = repeat_each(wide, x.rank - 1, filters // groups)
+            return self._depthwise(copies, weight.squeeze(weight.rank - 2).to(self.dtype), window)
         if 1 < groups <= _FEW_GROUPS and taps > 1:
             last, each = x.rank - 1, filters // groups
-            parts = [
-                (narrow(x, last, at * channels, channels), narrow(weight, last, at * each, each))
-                for at in range(groups)
-            ]
-            return join([self.convolve(*part, window, 1) for part in parts], last)
+            inputs = [narrow(x, last, at * channels, channels) for at in range(groups)]
+            weights = [narrow(weight, last, at * each, each) for at in range(groups)]
+            return join([self.convolve(*part, window, 1) for part in zip(inputs, weights)], last)
+        has_fast_product = self.cpu.narrow_dtype(x.dtype, weight.dtype) is not None and min(channels, filters) >= 32
         if groups == 1 and taps > 1 and not _is_in_patches(kernel, window):
-            is_plain = set(window.stride) == set(window.dilation) == {1}
-            if self.may_use_winograd and is_plain and (size := winograd.best_tile(x, weight, window.counts(x, kernel))):
-                return winograd.convolve(x, weight, window.padding, window.counts(x, kernel), size)
+            counts, is_plain = window.counts(x, kernel), set(window.stride) == set(window.dilation) == {1}
+            size = winograd.best_tile(x, weight, counts, _NARROW_GAIN if has_fast_product else 1)
+            if self.may_use_winograd and is_plain and size:
+                return winograd.convolve(wide, weight, window.padding, counts, size)
             # Columns are a copy for each tap, which many filters make up for. Their weights are also read in order.
             has_few_filters = filters <= 8 * lanes or (weight.type.numel or 0) * 4 <= CACHE_BYTES
-            if x.shape[-2] is not None and (has_few_filters or taps > _MOST_COPIES):
-                return self._directly(x, weight, window)
-        return _by_columns(x, weight, window, groups)
+            if x.shape[-2] is not None and ((has_few_filters and not has_fast_product) or taps > _MOST_COPIES):
+                return self._directly(wide, weight.to(self.dtype), window)
+        return _by_columns(x if has_fast_product else wide, weight, window, groups, self.dtype)
 
     def _directly(self, x: Tensor, weight: Tensor, window: Window) -> Tensor:
         *kernel, channels, filters = weight.sizes()
@@ -146,7 +150,7 @@ def _is_in_patches(kernel: Sequence[int], window: Window) -> bool:
     return list(kernel) == list(window.stride) and set(window.dilation) == {1}
 
 
-def _by_columns(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
+def _by_columns(x: Tensor, weight: Tensor, window: Window, groups: int, dtype: DType) -> Tensor:
     """A product of the weights with what each window reads."""
     *kernel, channels, filters = weight.sizes()
     counts, batch, taps = window.counts(x, kernel), x.size(0), math.prod(kernel)
@@ -160,11 +164,13 @@ def _by_columns(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tenso
         columns = join([window.shifted(x, tap, counts) for tap in taps_of(kernel)], x.rank - 1)
     rows = product([batch, *counts])
     if groups == 1:
-        result = reshape(columns, [rows, taps * channels]).mm(reshape(weight, [taps * channels, filters]).to(x.dtype))
+        result = reshape(columns, [rows, taps * channels]).to(dtype) @ reshape(weight, [taps * channels, filters]).to(
+            dtype
+        )
     else:
         columns = permute(reshape(columns, [rows, taps, groups, channels]), [2, 0, 1, 3])
         weight = permute(reshape(weight, [taps * channels, groups, filters // groups]), [1, 0, 2])
-        result = permute(merge_axes(columns, 2, 2).bmm(weight.to(x.dtype)), [1, 0, 2])
+        result = permute(merge_axes(columns, 2, 2).to(dtype).bmm(weight.to(dtype)), [1, 0, 2])
     return reshape(result, [batch, *counts, filters])
 
 

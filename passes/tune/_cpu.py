@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
-from torchopt.api import DType, Pass, option
+from torchopt.api import DType, Pass, dtypes, option
 
 VECTOR_BITS = "The width of the CPU's vectors."
 REGISTERS = "How many vector registers the CPU has."
+BF16_PRODUCTS = "Whether the CPU has instructions that multiply bf16."
 NEAR_BYTES = 16 << 10  # half of the fastest cache
 CACHE_BYTES = 256 << 10  # half of the second one
 _USUAL_ROWS = 96  # for a number of rows that only the run knows
@@ -26,9 +27,16 @@ class Tile(NamedTuple):
 class Cpu(NamedTuple):
     vector_bits: int
     registers: int
+    bf16_products: bool
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bits // dtype.bits
+
+    def narrow_dtype(self, a: DType, b: DType) -> DType | None:
+        """The dtype in which such operands are multiplied faster than in f32, if there is one."""
+        if a.kind == b.kind == "int":
+            return dtypes.INT16
+        return a if a is b is dtypes.BFLOAT16 and self.bf16_products else None
 
     def panel_width(self, columns: int | None, dtype: DType) -> int:
         """Two vectors, unless that would need more padding than one."""
@@ -71,7 +79,8 @@ def _cycles(rows: int, vectors: int) -> float:
 class CpuPass(Pass):
     vector_bits: int = option(256, VECTOR_BITS)
     registers: int = option(16, REGISTERS)
+    bf16_products: bool = option(False, BF16_PRODUCTS)
 
     @property
     def cpu(self) -> Cpu:
-        return Cpu(self.vector_bits, self.registers)
+        return Cpu(self.vector_bits, self.registers, self.bf16_products)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchopt._ops.common.shapes import ceil_div, pad_axes, split_axis
-from torchopt.api import Declined, DType, Tensor, dtypes
+from torchopt.api import Declined, DType, Tensor, before_widening, dtypes, is_constant, is_tensor, only_moves
 
 from ..optimize.torch_simplify_movement import PERMUTE, order_of
 
@@ -15,6 +15,37 @@ def computed_in(dtype: DType) -> DType:
     if not dtype.is_float or dtype.bits < 16:
         raise Declined("it does not compute on floats")
     return dtypes.promote_types(dtype, dtypes.FLOAT32)
+
+
+def narrowest(x: Tensor) -> Tensor:
+    """The tensor from which this one was cast without loss: narrower floats, bytes, or differences of bytes."""
+    source = x.builder.wrap(before_widening(x.value))
+    op = source.value.producer
+    if op is None or op.name != "torch.aten.to.dtype" or source.dtype.bits < 32:
+        return source
+    steps = x.builder.wrap(op.self)
+    return steps if steps.dtype.kind == "int" and _holds_bytes(steps) else source
+
+
+def _holds_bytes(steps: Tensor) -> bool:
+    op = steps.value.producer
+    if steps.dtype.bits == 8 or op is None:
+        return steps.dtype.bits == 8 and steps.dtype.kind == "int"
+    if (array := steps.builder.array_of(steps)) is not None:
+        return bool(array.min() > -256 and array.max() < 256)
+    is_shift = op.name == "torch.aten.sub.Scalar" and type(op.other) is int and abs(op.other) < 256 and op.alpha == 1
+    given = [x for x in steps.builder.wrap(op.inputs()) if isinstance(x, Tensor)]
+    is_moved = only_moves(op.name) and (op.family != "aten.constant_pad_nd" or op.value == 0)
+    return (is_shift or is_moved or op.family == "aten.to") and all(map(_holds_bytes, given))
+
+
+def is_stored(x: Tensor) -> bool:
+    """Whether it is a constant that takes no more memory than the weights from which it is computed."""
+    if not is_constant(source := x.value):
+        return False
+    while source.producer is not None and (given := list(filter(is_tensor, source.producer.inputs()))):
+        source = max(given, key=lambda each: each.tensor_type.numel or 0)
+    return source.tensor_type.dtype.bits >= x.dtype.bits
 
 
 def padded_to(x: Tensor, dim: int, multiple: int) -> Tensor:

@@ -50,7 +50,7 @@ def convolve_transposed(
         counts = [phases.number for phases in chosen]
         plane = [x.size(dim) + reach for dim, reach in enumerate(reaches, 1)]
         if not all(phases.taps for phases in chosen):
-            return filled(x.builder, [x.size(0), *plane, *counts, groups, filters], 0, x.dtype)
+            return filled(x.builder, [x.size(0), *plane, *counts, groups, filters], 0, convolver.dtype)
         padding = [(gap * (phases.taps - 1), reach) for phases, gap, reach in zip(chosen, window.dilation, reaches)]
         inner = Window([1] * rank, window.dilation, padding)
         result = convolver.convolve(x, _filters(weight, chosen, window.stride, groups), inner, groups)

@@ -26,8 +26,8 @@ _TRANSFORM_COST = 20
 _FETCH_COST = 12
 
 
-def best_tile(x: Tensor, weight: Tensor, counts: Sequence[Any]) -> int | None:
-    """The size of tile that is fastest, or None if no tile beats the direct way clearly."""
+def best_tile(x: Tensor, weight: Tensor, counts: Sequence[Any], gain: float) -> int | None:
+    """The size of tile that is fastest, or None if none clearly beats a product that is `gain` times as fast."""
     *kernel, channels, filters = weight.sizes()
     if kernel != [_KERNEL] * 2 or not x.type.is_static or not is_constant(weight.value):
         return None
@@ -39,7 +39,7 @@ def best_tile(x: Tensor, weight: Tensor, counts: Sequence[Any]) -> int | None:
 
     direct = x.size(0) * math.prod(counts) * (weight.type.numel or 0)
     best = min(_POINTS, key=cost)
-    return best if cost(best) < 0.85 * direct else None
+    return best if cost(best) < 0.85 * direct / gain else None
 
 
 @cache
@@ -77,7 +77,7 @@ def convolve(x: Tensor, weight: Tensor, padding: Sequence[tuple[int, int]], coun
 
     both = aten.constant(np.kron(of_kernel, of_kernel), dtypes.FLOAT64)
     weight = both.mm(reshape(weight, [_KERNEL**2, channels * filters]).to(dtypes.FLOAT64)).to(x.dtype)
-    y = x.bmm(reshape(weight, [points * points, channels, filters]))
+    y = x.bmm(aten.folded(reshape(weight, [points * points, channels, filters])))
 
     y = reshape(y, [points, points, batch, rows, columns, filters])
     y = _mixed([pick(y, 1, at) for at in range(points)], of_output, 4)  # point, batch, row, column, within, filter

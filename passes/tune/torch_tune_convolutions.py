@@ -12,14 +12,13 @@ from torchopt.api import (
     PassContext,
     Rewriter,
     Tensor,
-    before_widening,
     option,
     pattern,
 )
 
 from ._convolutions import Convolver, Window
 from ._cpu import CpuPass
-from ._shapes import computed_in
+from ._shapes import computed_in, narrowest
 from ._transposed import convolve_transposed
 
 
@@ -32,7 +31,7 @@ class TorchTuneConvolutions(CpuPass, name="torch-tune-convolutions"):
     def run(self, module: Module, ctx: PassContext) -> None:
         @pattern("torch.aten.convolution")
         def convolutions(op: Op, aten: Rewriter) -> Decline | None:
-            convolver = Convolver(self.cpu, self.winograd and op.result.tensor_type.dtype.bits >= 32)
+            convolver = Convolver(self.cpu, computed_in(op.result.tensor_type.dtype), self.winograd)
             aten.replace(op, _tuned(op, aten, convolver))
             return None
 
@@ -41,7 +40,7 @@ class TorchTuneConvolutions(CpuPass, name="torch-tune-convolutions"):
 
 def _tuned(op: Op, aten: Builder, convolver: Convolver) -> Tensor:
     x, weight, bias, *settings = aten.wrap(op.operands)
-    dtype, count = computed_in(x.dtype), weight.rank - 2
+    dtype, count = convolver.dtype, weight.rank - 2
     if len(op.inputs()) > 2 + (bias is not None) or not weight.type.is_static or x.shape[1] is None:
         raise Declined("its settings or its channels are known only at run time")
     if x.rank != weight.rank or 0 in x.shape + weight.shape + op.result.tensor_type.shape:
@@ -49,7 +48,7 @@ def _tuned(op: Op, aten: Builder, convolver: Convolver) -> Tensor:
     stride, padding, dilation, extra = (per_axis(items or [0], count) for items in (*settings[:3], op.output_padding))
     window = Window(stride, dilation, [(amount, amount) for amount in padding])
     spatial = list(range(2, x.rank))
-    x, weight = permute(x, [0, *spatial, 1]).to(dtype), aten.wrap(before_widening(weight.value))
+    x, weight = permute(narrowest(x), [0, *spatial, 1]), narrowest(weight)
     if op.transposed:
         result = convolve_transposed(convolver, x, permute(weight, [*spatial, 0, 1]), window, extra, op.groups)
     else:

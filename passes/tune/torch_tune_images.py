@@ -12,6 +12,8 @@ from torchopt.api import Decline, Declined, Module, Op, Pass, PassContext, Rewri
 from ._shapes import computed_in, every
 
 _MOST_TAPS = 16  # of one step of a pooling; a larger window is taken axis by axis
+# Their decompositions let a permute pass.
+_DECOMPOSED = ("upsample", "interpolate", "reflection_pad", "replication_pad", "adaptive_avg_pool", "quantize_per")
 
 
 class TorchTuneImages(Pass, name="torch-tune-images"):
@@ -83,5 +85,5 @@ def group_norms(op: Op, aten: Rewriter) -> Decline | None:
 
 @pattern()
 def decomposed(op: Op, aten: Rewriter) -> Decline | None:
-    is_on_images = any(word in op.family for word in ("upsample", "interpolate", "tion_pad", "adaptive_avg_pool"))
-    return aten.decompose(op) if is_on_images and "backward" not in op.name else Decline("it is another op")
+    is_listed = any(word in op.family for word in _DECOMPOSED) and "backward" not in op.name
+    return aten.decompose(op) if is_listed else Decline("it is another op")

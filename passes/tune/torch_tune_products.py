@@ -14,18 +14,19 @@ from torchopt.api import (
     PassContext,
     Tensor,
     Value,
-    before_widening,
+    dtypes,
     either,
-    is_constant,
     rule,
 )
 
 from ..optimize.torch_simplify_movement import PERMUTE, order_of
-from ._cpu import CACHE_BYTES, NEAR_BYTES, Cpu, CpuPass
-from ._shapes import as_stored, computed_in, contract, in_panels
+from ._cpu import CACHE_BYTES, NEAR_BYTES, Cpu, CpuPass, Tile
+from ._shapes import as_stored, computed_in, contract, in_panels, is_stored, narrowest
 
 _FEW_STEPS = 2048  # multiply-adds; any form is quick for so few
 _FEW_ROWS = 8  # for these, rearranging the other operand in each call costs more than it gains
+_FEWEST_ROWS, _MOST_ROWS = 192, 400  # of a chunk
+_MOST_TERMS = 2**13  # of integers, whose sum must fit in 32 bits
 _BATCH = "abcdefgh"
 
 
@@ -67,10 +68,13 @@ class _Product:
         if a.type.is_static and b.type.is_static and (a.type.numel or 0) * (b.shape[-1] or 0) < _FEW_STEPS:
             raise Declined("it is small")
         a, b, left, right, batch = _batch_labels(a, b)
-        a, b = a.to(self.dtype), b.builder.wrap(before_widening(b.value))
         rows, terms, columns = a.shape[-2], a.shape[-1], b.shape[-1]
-        lanes = self.cpu.lanes(self.dtype)
-        has_few_rows = (rows or math.inf) < _FEW_ROWS and not is_constant(b.value)
+        lanes, b = self.cpu.lanes(self.dtype), narrowest(b)
+        fast = None if batch else self.cpu.narrow_dtype(narrowest(a).dtype, b.dtype)
+        if fast and (rows or _FEW_ROWS) >= _FEW_ROWS and (fast.is_float or (terms or _MOST_TERMS) < _MOST_TERMS):
+            return self._in_narrow_types(narrowest(a).to(fast), b.to(fast))
+        a, b = a.to(self.dtype), b if is_stored(b) else b.to(self.dtype)
+        has_few_rows = (rows or math.inf) < _FEW_ROWS and not is_stored(b)
         if (has_few_rows and _is_transposed(b)) or (columns or lanes) < lanes / 4:
             # Each sum then runs along the lanes of a vector, and IREE's own tiles are good for that.
             (a, left), (b, right) = as_stored(a, left + "mk"), as_stored(swap_axes(b, -2, -1), right + "pk")
@@ -81,10 +85,15 @@ class _Product:
             panels, right = self._packed(b, panels, width), right.replace("kp", "pk")
         a, left = as_stored(a, left + "mk")
         tile = self.cpu.tile(rows, panels.shape[right.index("p")] or 8, width // lanes)
-        chunks = self._chunks(tile.rows, tile.panels, width, terms)
+        chunks = self._chunks(tile, rows, width, terms)
         tiles = {"m": tile.rows, "p": tile.panels, "w": width}
         result = contract(a, panels, f"{left},{right}->{batch}mpw", self.dtype, tiles, chunks)
         return narrow(merge_axes(result, result.rank - 2, 2), result.rank - 2, 0, b.size(-1))
+
+    def _in_narrow_types(self, a: Tensor, b: Tensor) -> Tensor:
+        """Only IREE's own kernels use the instructions for these, and it packs the operands for them itself."""
+        total = dtypes.FLOAT32 if a.dtype.is_float else dtypes.INT32
+        return a.builder.op("torchopt.contract", a, a.builder.folded(b), "mk,kp->mp", total, [], []).to(self.dtype)
 
     def _packed(self, b: Tensor, panels: Tensor, width: int) -> Tensor:
         aten, moved = b.builder, swap_axes(panels, -3, -2)
@@ -92,15 +101,18 @@ class _Product:
         key = (found.x.value, *order_of(b)) if found else (b.value,)
         known = self.packed.get(key := (*key, width, aten._block))
         if known is None or known.producer is None or known.producer.block is None:
-            known = self.packed[key] = aten.folded(moved).value
+            known = self.packed[key] = (aten.folded(moved) if is_stored(b) else moved).value
         return aten.wrap(known)
 
-    def _chunks(self, rows: int, panels: int, width: int, terms: int | None) -> dict[str, int]:
+    def _chunks(self, tile: Tile, rows: int | None, width: int, terms: int | None) -> dict[str, int]:
         """The rows of a chunk stay in the second cache while the panels pass, each of which stays in the first."""
         row_bytes = (terms or 256) * self.dtype.bits // 8
-        tiles_down = min(max(CACHE_BYTES // 2 // (row_bytes * rows), 96 // rows), 384 // rows)
-        tiles_across = max(NEAR_BYTES // (row_bytes * width * panels), 1)
-        return {"m": rows * tiles_down, "p": panels * tiles_across, "w": 0}
+        across = max(NEAR_BYTES // (row_bytes * width * tile.panels), 1)
+        most = min(max(CACHE_BYTES // row_bytes, _FEWEST_ROWS), _MOST_ROWS) // tile.rows
+        # IREE masks the last tile of a chunk that is cut short, which is slow.
+        even = [count for count in range(most // 4 + 1, most + 1) if rows and rows % (count * tile.rows) == 0]
+        down = 0 if rows and rows <= _MOST_ROWS else max(even, default=most)
+        return {"m": tile.rows * down, "p": tile.panels * across, "w": 0}
 
 
 def _batch_labels(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, str, str, str]:

@@ -6,12 +6,14 @@ import math
 import os
 import pathlib
 import re
+import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from torchopt._compile import iree_layers
+from torchopt._compile.iree_kernels import NARROW_PRODUCT
 from torchopt._compile.iree_text import overwritten_arguments, text_for_iree
 from torchopt._compile.machines import Machine
 from torchopt._compile.pipelines import ONE_AT_A_TIME, run_on_a_copy
@@ -62,7 +64,10 @@ def iree_input(module: Any, machine: Machine) -> bytes:
     lowered = lower_for_iree(module, machine)
     absent = [tensor for tensor in native_stored_tensors(lowered.operation) if tensor.is_absent]
     wanted = wanted_weights(absent, lowered.operation.attributes)
-    return text_for_iree(lowered, {key: (WEIGHTS_SCOPE, weight.names[0]) for key, weight in wanted.items()})
+    text = text_for_iree(lowered, {key: (WEIGHTS_SCOPE, weight.names[0]) for key, weight in wanted.items()})
+    flags = [f"--iree-input-type={_input_type(lowered)}", *_FLAGS, *machine.flags(), *_flags_for(text)]
+    command = " ".join(shlex.join(["iree-compile", *flags, *machine.iree_flags]).splitlines())
+    return f"// {command}\n".encode() + text
 
 
 def lower_for_iree(module: Any, machine: Machine) -> Any:
@@ -85,7 +90,8 @@ def _vectors_of(flags: tuple[str, ...]) -> str:
         target = path.read_text()
     bits = 8 * int(re.findall(r"native_vector_size = (\d+)", target)[0])
     has_few_registers = re.search(r'target_triple = "(x86|i.86)', target) and bits < 512
-    return f"vector-bits={bits} registers={16 if has_few_registers else 32}"
+    has_bf16 = bool(re.search(r"\+(avx512)?bf16\b", target))
+    return f"vector-bits={bits} registers={16 if has_few_registers else 32} bf16-products={has_bf16}"
 
 
 def _with_weights_aside(module: Any, store: WeightStore) -> Any:
@@ -141,13 +147,22 @@ def _is_small(lowered: Any) -> bool:
     return all(min(shape, default=0) >= 0 for shape in sizes) and sum(map(math.prod, sizes)) < _WORTH_THREADS
 
 
+def _flags_for(text: bytes) -> list[str]:
+    flags = []
+    if re.search(rb'math\.\w+".*\(f64', text):  # IREE's own linker has no library for functions of f64
+        flags.append("--iree-llvmcpu-link-embedded=false")
+    if NARROW_PRODUCT.encode() in text:
+        flags.append("--iree-opt-data-tiling")
+    return flags
+
+
 def _run_iree(text: bytes, input_type: str, flags: list[str], users_flags: Sequence[str], path: str) -> None:
     from iree.compiler import tools
 
-    if re.search(rb'math\.\w+".*\(f64', text):  # IREE's own linker has no library for functions of f64
-        flags = [*flags, "--iree-llvmcpu-link-embedded=false"]
     try:
-        tools.compile_str(text, input_type=input_type, extra_args=[*flags, *users_flags], output_file=path)
+        tools.compile_str(
+            text, input_type=input_type, extra_args=[*flags, *_flags_for(text), *users_flags], output_file=path
+        )
     except tools.CompilerToolError as error:
         said = str(error).partition("Diagnostics:")[2].partition("Invoked with:")[0]
         found = re.search(r"(?:error|iree-compile): (.{1,300})", said)

@@ -11,7 +11,8 @@ from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.import_attributes import TILES
 from torchopt._runtime.interpreter.outline import nested, producer
 
-_LONGEST_EPILOGUE = 40  # ops
+NARROW_PRODUCT = "iree.opt.data_tiling"  # IREE packs the operands of these ops alone, for its own kernels
+_LONGEST_EPILOGUE = 80  # ops
 
 
 def form_kernels(root: Any) -> None:
@@ -19,13 +20,16 @@ def form_kernels(root: Any) -> None:
     ops = list(nested(root))
     positions = {op: at for at, op in enumerate(ops)}
     for op in reversed([op for op in ops if TILES in op.attributes]):  # a sum of two goes to the later one
-        op.attributes["compilation_info"] = _compilation_info(op)
+        tiles, chunks = ([item.value for item in items] for items in op.attributes[TILES])
         del op.attributes[TILES]
-        _wrap(_with_epilogue(op, positions))
+        if tiles:
+            op.attributes["compilation_info"] = _compilation_info(op, tiles, chunks)
+            _wrap(_with_epilogue(op, positions))
+        elif op.operands[0].type.element_type != op.result.type.element_type:
+            op.attributes[NARROW_PRODUCT] = ir.UnitAttr.get()
 
 
-def _compilation_info(op: Any) -> Any:
-    tiles, chunks = ([item.value for item in items] for items in op.attributes[TILES])
+def _compilation_info(op: Any, tiles: list[int], chunks: list[int]) -> Any:
     rank = op.result.type.rank
     summed = [0] * (len(tiles) - rank)
     levels = (

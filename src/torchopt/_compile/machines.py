@@ -31,7 +31,8 @@ class Machine(NamedTuple):
         if self.device == "cpu":
             chip = self.chip or ("generic" if self.triple else "host")
             flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
-            flags.append(f"--iree-llvmcpu-target-cpu={chip}")
+            # IREE would else mask each vector of a loop whose length is not round, which is up to twice as slow.
+            flags += [f"--iree-llvmcpu-target-cpu={chip}", "--iree-llvmcpu-vector-pproc-strategy=peel"]
             return [*flags, f"--iree-llvmcpu-target-triple={self.triple}"] if self.triple else flags
         if self.triple:
             raise ValueError(f"a triple names a kind of CPU, and the device is `{self.device}`")

@@ -17,6 +17,9 @@ lowers = Lowerings()
 def _contract(site: Site, a: Array, b: Array, equation: str, _dtype: Any, tiles: Any, chunks: Any) -> Array:
     emit = site.emit
     assert isinstance(emit, LinalgEmitter)
+    if equation == "mk,kp->mp" and not tiles:  # IREE would take the axes of a generic op apart
+        emit.expect("eq", a.shape[1], b.shape[0], "the inner sizes differ")
+        return _tiled(emit.matmul(a, b, site.dtype), tiles, chunks)
     inputs, _, output = equation.partition("->")
     left, right = inputs.split(",")
     loops = list(dict.fromkeys(output + left + right))
@@ -49,6 +52,5 @@ def _slide(site: Site, x: Array, weight: Array, stride: Any, dilation: Any, tile
 
 def _tiled(result: Array, tiles: list[int], chunks: list[int]) -> Array:
     assert result.value is not None and result.value.producer is not None
-    if tiles:
-        result.value.producer.attributes[TILES] = [known(tiles, "the tiles"), known(chunks, "the chunks")]
+    result.value.producer.attributes[TILES] = [known(tiles, "the tiles"), known(chunks, "the chunks")]
     return result
