@@ -51,6 +51,8 @@ def build_artifact(module: Any, machine: Machine = Machine(), weights: Files = N
         flags += iree_layers.dumping_flags(schedule := os.path.join(folder, "schedule"))
         layers = iree_layers.number_layers(lowered)
         text = text_for_iree(lowered, parameters, with_locations=True)
+        if not re.search(rb'"(scf\.|tm_tensor\.|tosa\.|stablehlo\.)', text):
+            flags.append("--verify=false")  # after each of its passes, which takes a third of its time
         _run_iree(text, _input_type(lowered), flags, machine.iree_flags, path)
         overwritten = overwritten_arguments(lowered, signatures)
         external = {weight.names[0]: weight for weight in external.values()}

@@ -31,6 +31,7 @@ class Machine(NamedTuple):
         if self.device == "cpu":
             chip = self.chip or ("generic" if self.triple else "host")
             flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+            flags.append("--iree-llvmcpu-debug-symbols=false")
             # IREE would else mask each vector of a loop whose length is not round, which is up to twice as slow.
             flags += [f"--iree-llvmcpu-target-cpu={chip}", "--iree-llvmcpu-vector-pproc-strategy=peel"]
             return [*flags, f"--iree-llvmcpu-target-triple={self.triple}"] if self.triple else flags

@@ -43,13 +43,14 @@ class TypedList(list[Any]):
 class Value:
     """A result of an op, or an argument of a block (then `producer` is None)."""
 
-    __slots__ = ("_users", "producer", "symbolic", "type")
+    __slots__ = ("_is_variable", "_users", "producer", "symbolic", "type")
 
     def __init__(self, type: Type, producer: Op | None = None) -> None:
         self.type = type.plain
         self.symbolic: Any = type.symbolic  # an int's size, or a tensor's sized type; see `_core/analysis/inference.py`
         self.producer = producer
         self._users: dict[Op, None] = {}
+        self._is_variable = False  # True once it was found to be no constant, which saves the search next time
 
     @property
     def users(self) -> list[Op]:

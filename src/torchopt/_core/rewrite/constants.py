@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from torchopt._core.rewrite.builder import Builder
 
-_MOST_OPS = 400  # behind one value; so a question about one that is no constant gets a quick answer
+_MOST_OPS = 1000  # behind one value
 _LARGEST = 1 << 30  # elements
 
 
@@ -55,8 +55,12 @@ def _ops_behind(tensor: Value, known: dict[Value, np.ndarray]) -> list[Op]:
         op = value.producer
         if value in known or op in ordered:
             continue
-        if op is None or len(ordered) + len(pending) > _MOST_OPS or not (is_ready or is_evaluable(op)):
+        if op is None or value._is_variable or not (is_ready or is_evaluable(op)):
+            for later, needs_it in pending:
+                later._is_variable |= needs_it
             raise Declined("it is not a constant")
+        if len(ordered) > _MOST_OPS:
+            raise Declined("it takes too many ops to compute")
         if is_ready:
             ordered[op] = None
         else:
