@@ -44,4 +44,5 @@ class IreeCpuPipeline(Pipeline, name="torch-tune-for-iree-cpu-pipeline"):
             "torch-gather-epilogues",
             "torch-simplify",
             "torch-fold-constants",
+            "torch-unroll-loops",
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import cache
 from typing import NamedTuple
 
@@ -45,29 +46,19 @@ class Cpu(NamedTuple):
 
     @cache  # noqa: B019
     def tile(self, rows: int | None, panels: int, vectors: int, evenly: bool = False) -> Tile:
-        """The fastest, for panels that are `vectors` wide. With `evenly`: no remainder, and 2^n panels."""
-        rows = rows or _USUAL_ROWS
-        fitting = [
-            Tile(
-                height,
-                count,
-                sum(a * b * _cycles(h, n * vectors) for a, h in _parts(rows, height) for b, n in _parts(panels, count)),
-            )
-            for height in range(1, min(rows, 14) + 1)
-            for count in range(1, min(panels, 8) + 1)
-            if self._fits(height, count * vectors)
-            and not (evenly and (rows % height or panels % count or count & (count - 1)))
-        ]
+        """The fastest, for panels that are `vectors` wide. With `evenly`: no rows left over, and 2^n panels."""
+        rows, fitting = rows or _USUAL_ROWS, []
+        for height, count in itertools.product(range(1, min(rows, 14) + 1), range(1, 9)):
+            is_even = rows % height == 0 and count & (count - 1) == 0
+            if panels % count == 0 and self._fits(height, count * vectors) and (is_even or not evenly):
+                last = _cycles(rows % height, count * vectors) if rows % height else 0
+                cycles = rows // height * _cycles(height, count * vectors) + last
+                fitting.append(Tile(height, count, cycles * panels / count))
         return min(fitting, key=lambda tile: (tile.cycles, tile.panels))
 
     def _fits(self, rows: int, vectors: int) -> bool:
         """Each vector of weights needs a register too, if more than one row uses it."""
         return rows * vectors + (vectors if rows > 1 else 1) + 1 <= self.registers
-
-
-def _parts(size: int, step: int) -> list[tuple[int, int]]:
-    """How many pieces there are of each size."""
-    return [(size // step, step), (int(size % step > 0), size % step)]
 
 
 def _cycles(rows: int, vectors: int) -> float:

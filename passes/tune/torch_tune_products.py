@@ -84,8 +84,9 @@ class _Product:
         if not has_few_rows or _is_transposed(b):
             panels, right = self._packed(b, panels, width), right.replace("kp", "pk")
         a, left = as_stored(a, left + "mk")
-        tile = self.cpu.tile(rows, panels.shape[right.index("p")] or 8, width // lanes)
-        chunks = self._chunks(tile, rows, width, terms)
+        count = panels.shape[right.index("p")] or 1
+        tile = self.cpu.tile(rows, count, width // lanes)
+        chunks = self._chunks(tile, rows, count, width, terms)
         tiles = {"m": tile.rows, "p": tile.panels, "w": width}
         result = contract(a, panels, f"{left},{right}->{batch}mpw", self.dtype, tiles, chunks)
         return narrow(merge_axes(result, result.rank - 2, 2), result.rank - 2, 0, b.size(-1))
@@ -104,10 +105,11 @@ class _Product:
             known = self.packed[key] = (aten.folded(moved) if is_stored(b) else moved).value
         return aten.wrap(known)
 
-    def _chunks(self, tile: Tile, rows: int | None, width: int, terms: int | None) -> dict[str, int]:
+    def _chunks(self, tile: Tile, rows: int | None, panels: int, width: int, terms: int | None) -> dict[str, int]:
         """The rows of a chunk stay in the second cache while the panels pass, each of which stays in the first."""
         row_bytes = (terms or 256) * self.dtype.bits // 8
-        across = max(NEAR_BYTES // (row_bytes * width * tile.panels), 1)
+        near = NEAR_BYTES // (row_bytes * width * tile.panels)
+        across = max((count for count in range(1, near + 1) if panels % (count * tile.panels) == 0), default=1)
         most = min(max(CACHE_BYTES // row_bytes, _FEWEST_ROWS), _MOST_ROWS) // tile.rows
         # IREE masks the last tile of a chunk that is cut short, which is slow.
         even = [count for count in range(most // 4 + 1, most + 1) if rows and rows % (count * tile.rows) == 0]

@@ -7,7 +7,7 @@ Torch constants and lists that nothing mutates are not ops here. They stand in `
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torchopt._core.facts import types
@@ -69,7 +69,7 @@ class Value:
     def replace_uses(self, new: Operand) -> None:
         for user in list(self._users):
             if not (isinstance(new, Value) and user is new.producer):
-                user.set_operands(_substitute(user.operands, self, new))
+                user.set_operands(substituted(user.operands, {self: new}))
 
     def __repr__(self) -> str:
         return f"<{self.producer.name if self.producer else 'argument'}: {self.type}>"
@@ -298,6 +298,14 @@ def _remove_user(operands: list[Operand], user: Op) -> None:
             _remove_user(operand, user)
 
 
-def _substitute(operands: list[Operand], old: Value, new: Operand) -> list[Operand]:
-    items = [new if x is old else _substitute(x, old, new) if isinstance(x, list) else x for x in operands]
-    return TypedList(items, operands.type) if isinstance(operands, TypedList) else items
+def substituted(operands: list[Operand], values: Mapping[Value, Operand]) -> list[Operand]:
+    found = []
+    for operand in operands:
+        if type(operand) is Value:
+            operand = values.get(operand, operand)
+        elif type(operand) is list:
+            operand = substituted(operand, values)
+        elif type(operand) is TypedList:
+            operand = TypedList(substituted(operand, values), operand.type)
+        found.append(operand)
+    return found

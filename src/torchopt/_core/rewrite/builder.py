@@ -12,7 +12,7 @@ from torchopt._core.facts.dtypes import BOOL, DType
 from torchopt._core.facts.schemas import Schema, find_schema, short_name
 from torchopt._core.facts.types import TensorType, Type, tensor_type
 from torchopt._core.ir import literals
-from torchopt._core.ir.graph import Block, IRError, Location, Op, Operand, Value, type_of
+from torchopt._core.ir.graph import Block, IRError, Location, Op, Operand, Value, substituted, type_of
 from torchopt._core.rewrite import constants
 from torchopt._core.rewrite.binding import bind, choose_overload, is_bool_by_its_scalars
 from torchopt._core.rewrite.decompositions import Declined, find_decomposition
@@ -184,6 +184,35 @@ class Builder:
             yield block
         finally:
             self._block, self._before = saved
+
+    def copy_op(self, op: Op, values: dict[Value, Any]) -> Op:
+        """An op like this one, on the operands that `values` has in place of its own. `values` then has its results."""
+        regions = [Block(argument.type for argument in region.arguments) for region in op.regions]
+        for old, new in zip(op.regions, regions):
+            values.update(zip(old.arguments, new.arguments))
+            with self.inside(new):
+                for inner in old:
+                    self.copy_op(inner, values)
+        made = Op(
+            op.name,
+            substituted(op.operands, values),
+            [x.type for x in op.results],
+            op.loc,
+            dict(op.attributes),
+            regions,
+        )
+        made.operator = op.operator
+        self._created.append(self._block.insert(made, self._before))
+        values.update(zip(op.results, made.results))
+        return made
+
+    def inline(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
+        """Copies the body of a function or a loop here, and returns what its last op gives."""
+        values = dict(zip(block.arguments, map(unwrap, arguments), strict=True))
+        *body, end = block
+        for op in body:
+            self.copy_op(op, values)
+        return self.wrap(substituted(end.operands, values))
 
     def branch(self, condition: Any, then: Callable[[], Sequence[Any]], otherwise: Callable[[], Sequence[Any]]) -> Any:
         """A `torch.prim.If` on a bool scalar. Both functions return a sequence of values of matching types."""

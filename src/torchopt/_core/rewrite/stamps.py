@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from torchopt._core.facts.errors import TypeConflict, Undecidable
 from torchopt._core.facts.types import TensorType, Type
-from torchopt._core.ir.graph import IRError, Op, Operand, TypedList, Value, exact_key, values_in
+from torchopt._core.ir.graph import IRError, Op, Operand, TypedList, Value, exact_key, substituted, values_in
 from torchopt._core.rewrite.dead_code import is_dead
 from torchopt._core.rewrite.decompositions import Declined, Decomposition
 from torchopt._core.rewrite.handles import unwrap
@@ -77,23 +77,10 @@ class Stamp:
         values = dict(zip(self.placeholders, inputs))
         for op in self.ops:
             types = [result.type for result in op.results]
-            copy = Op(op.name, _substituted(op.operands, values), types, rewriter.loc, dict(op.attributes))
+            copy = Op(op.name, substituted(op.operands, values), types, rewriter.loc, dict(op.attributes))
             rewriter._created.append(rewriter._block.insert(copy, rewriter._before))
             values.update(zip(op.results, copy.results))
-        return _substituted(self.outputs, values)
-
-
-def _substituted(operands: list[Operand], values: dict[Value, Value]) -> list[Operand]:
-    found = []
-    for operand in operands:
-        if type(operand) is Value:
-            operand = values.get(operand, operand)
-        elif type(operand) is list:
-            operand = _substituted(operand, values)
-        elif type(operand) is TypedList:
-            operand = TypedList(_substituted(operand, values), operand.type)
-        found.append(operand)
-    return found
+        return substituted(self.outputs, values)
 
 
 class Decomposer:
