@@ -22,6 +22,7 @@ OUR_OPS = (
     "torchopt::contract(Tensor self, Tensor other, str equation, int dtype, int[] tiles, int[] chunks) -> Tensor",
     "torchopt::slide(Tensor self, Tensor weight, int[] stride, int[] dilation, int[] tiles, int[] chunks) -> Tensor",
 )
+HAS_A_TWIN = re.compile(r"aten::(convolution|(max|avg)_pool\dd)\(")
 TAGS = {"pointwise": torch.Tag.pointwise, "random": torch.Tag.nondeterministic_seeded}
 
 
@@ -65,7 +66,9 @@ def torch_tags(schema: Any) -> list[str]:
 
 def table_text() -> str:
     counts, lines = dialect_operand_counts(), {}
-    for schema in [*torch._C._jit_get_all_schemas(), *map(torch._C.parse_schema, OUR_OPS)]:
+    schemas = torch._C._jit_get_all_schemas()
+    twins = [re.sub("^aten::", "torchopt::channels_last_", str(x)) for x in schemas if HAS_A_TWIN.match(str(x))]
+    for schema in [*schemas, *map(torch._C.parse_schema, [*OUR_OPS, *twins])]:
         name = ".".join(filter(None, [*schema.name.split("::"), schema.overload_name]))
         if not name.startswith(tuple(f"{namespace}." for namespace in NAMESPACES)):
             continue

@@ -60,3 +60,11 @@ def backends(private: bool = False) -> dict[str, type[Backend]]:
     """Ours, and those of the plugins that are loaded, by the names of their targets. A private one starts with `_`."""
     registry.find_pipeline("torch-backend-to-linalg-on-tensors-backend-pipeline")
     return {name: kind for name, kind in _BY_TARGET.items() if private or not name.startswith("_")}
+
+
+def plugin_backends() -> dict[str, type[Backend]]:
+    return {
+        name: kind
+        for name, kind in _BY_TARGET.items()
+        if not kind.__module__.startswith(("torchopt.", "torchopt_passes."))
+    }

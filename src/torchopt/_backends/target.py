@@ -39,5 +39,19 @@ class Target:
         """
         raise NotImplementedError
 
+    def objection(self, op: Op, module: Module) -> str:
+        """As an accelerator: why it cannot take the op, or "" if it can. By default, `lower` is tried on a copy."""
+        if self.library_takes(op):
+            return ""
+        copier = Rewriter(module, op)
+        rewriter = Rewriter(module, copier.copy_op(op, {}))
+        try:
+            declined = self.lower(copier.created[0], rewriter)
+        except Decline as error:
+            declined = error
+        rewriter._roll_back(0)
+        copier._roll_back(0)
+        return "" if declined is None else declined.reason or "it has no lowering for it"
+
     def finish(self, module: Module, ctx: PassContext) -> None:
         """Work on the whole module after every op was legalized."""

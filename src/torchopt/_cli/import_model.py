@@ -18,7 +18,7 @@ from torchopt._cli.flags import UsageError
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._compile.errors import CompileError, failure, rendered
-from torchopt._compile.formats import FORMATS, serialize
+from torchopt._compile.formats import FORMATS, SUFFIXES, serialize
 from torchopt._compile.machines import DEVICES, Machine
 from torchopt._compile.models import compile
 from torchopt._compile.precision import DTYPES
@@ -42,6 +42,7 @@ _IMPLIED = {
     "tosa-flatbuffer": ("tosa", "profiles=pro_int,pro_fp"),
     "stablehlo-artifact": ("stablehlo", "portable=true"),
 }
+_BACKEND_FORM: dict[str, Any] = {"output_type": "torch", "backend_options": (), "weights_file": None}
 _DTYPE_NAMES = {
     name: dtype.torch_name
     for dtype in dtypes.BY_CODE.values()
@@ -88,10 +89,8 @@ class _Answer(NamedTuple):
 )
 @click.option(
     "--output-type",
-    type=click.Choice([member.value for member in OutputType]),
-    default="raw",
-    show_default=True,
-    help="How far to lower the program.",
+    metavar=f"[{'|'.join(member.value for member in OutputType)}|TARGET]",
+    help="How far to lower the program; TARGET is a plugin's.  [default: raw, or torch if an option needs that]",
 )
 @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="Fix a named dimension of an ONNX model.")
 @click.option(
@@ -106,7 +105,16 @@ class _Answer(NamedTuple):
 @click.option("--keep-in-f32", multiple=True, metavar="NAME", help="A layer or an op that --precision leaves alone.")
 @click.option("--narrow-io", is_flag=True, help="With --precision, take and return 16 bits too.")
 @click.option("--max-error", type=float, help="With --precision, keep in f32 the layers that this error needs.")
-@click.option("--sample-inputs", metavar="FILE.npz", help="The arrays in0, in1, ... on which that error is measured.")
+@click.option(
+    "--sample-inputs", metavar="FILE.npz", help="Arrays in0, in1, ... for --max-error and --device-functions."
+)
+@click.option("--accelerator", metavar="FILE_OR_NAME", help="Split the program between this chip and the host.")
+@click.option(
+    "--device-functions",
+    metavar="FOLDER",
+    help="Write each of the chip's functions there, with its inputs and results if there are --sample-inputs. "
+    "--output-type, --backend-option and --emit are then for these.",
+)
 @click.option("--passes", multiple=True, metavar="PIPELINE", help="More passes to run on backend form.")
 @click.option(
     "--load-pass-plugin", "plugins", multiple=True, metavar="PLUGIN", help="A Python file or module to load first."
@@ -178,9 +186,14 @@ def _answer(
     plugins: tuple[str, ...],
     summary: bool,
     as_json: bool,
+    device_functions: str | None,
     **options: Any,
 ) -> _Answer:
     machine = {name: value for name in Machine._fields if (value := options.pop(name))}
+    needs_backend_form = any(options[name] for name in ("optimize", "precision", "accelerator", "passes"))
+    options["output_type"] = options["output_type"] or (
+        "torch" if needs_backend_form and emit not in _IMPLIED else "raw"
+    )
     emit = emit or ("bytecode" if emit_bytecode else "text")
     if emit in _IMPLIED:
         output_type, *settings = _IMPLIED[emit]
@@ -195,12 +208,22 @@ def _answer(
             if machine and emit not in ("iree", "vmfb"):
                 raise ValueError("--device, --chip, --triple and --iree-flag are for --emit vmfb and --emit iree")
             table = _summary(file, options, as_json) if summary else ""
-            if summary and output == "-":
+            if summary and output == "-" and not device_functions:
                 return _Answer(SUCCESS, [], table.encode())
-            module = _compile_file(file, **options)
+            if device_functions:
+                module, emit, machine = (
+                    _with_device_functions(file, device_functions, emit, machine, options),
+                    "text",
+                    {},
+                )
+            else:
+                module = _compile_file(file, **options)
             data = serialize(module, emit, **machine) if locations else _without_locations(module, emit, machine)
-        except (ValueError, PipelineError, UsageError) as error:
-            return _Answer(WRONG_USAGE, [f"torchopt-import: error: {error}"])
+        except (ValueError, PipelineError, UsageError, OSError, RuntimeError) as error:
+            return _Answer(
+                REFUSED if isinstance(error, OSError | RuntimeError) else WRONG_USAGE,
+                [f"torchopt-import: error: {error}"],
+            )
         except CompileError as error:
             crashed = any(each.code == codes.INTERNAL_FAILURE for each in error.diagnostics)
             messages = [rendered(each, file) for each in error.diagnostics]
@@ -210,18 +233,33 @@ def _answer(
     return _Answer(SUCCESS, [*dict.fromkeys(messages), *table.splitlines()], data)
 
 
+def _with_device_functions(file: str, folder: str, emit: str, machine: dict[str, Any], options: dict[str, Any]) -> Any:
+    """The partitioned module in backend form, after each of its device functions is written."""
+    from torchopt._compile.devices import write_device_functions
+    from torchopt._runtime.npz import read_inputs
+
+    if not options["accelerator"]:
+        raise ValueError("--device-functions needs --accelerator")
+    module = _compile_file(file, **options | _BACKEND_FORM)
+    inputs = read_inputs(options["sample_inputs"]) if options["sample_inputs"] else None
+    backend = options["output_type"], _pairs("--backend-option", options["backend_options"])
+    write_device_functions(
+        module, inputs, folder, *backend, lambda each: serialize(each, emit, **machine), SUFFIXES[emit]
+    )
+    return module
+
+
 def _summary(file: str, options: dict[str, Any], as_json: bool) -> str:
     from torchopt._debug.summary import summary_of
 
-    stage: dict[str, Any] = {"output_type": "torch", "backend_options": (), "weights_file": None}
-    table = summary_of(_compile_file(file, **options | stage))
+    table = summary_of(_compile_file(file, **options | _BACKEND_FORM))
     return table.json() if as_json else str(table)
 
 
 def _check_files(file: str, output: str, plugins: tuple[str, ...], options: dict[str, Any]) -> None:
     jobs = [Job(Source(file), text, plugins=plugins) for text in options["passes"] or [""]]
     uses = [*dict.fromkeys(use for job in jobs for use in uses_of(job))]
-    uses += [Use("`--sample-inputs`", options["sample_inputs"])]
+    uses += [Use("`--sample-inputs`", options["sample_inputs"]), Use("`--accelerator`", options["accelerator"])]
     uses += [Use("`-o`", output, True), Use("`--weights-file`", options["weights_file"], True)]
     if _is_onnx(file) and any(use.is_written and use.path and os.path.exists(use.path) for use in uses):
         from torchopt._importers.onnx.external_data import external_files

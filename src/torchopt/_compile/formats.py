@@ -19,7 +19,11 @@ from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.names import name_in
 
-FORMATS = ("text", "bytecode", "iree", "vmfb", "tosa-flatbuffer", "stablehlo-artifact")
+SUFFIXES = {
+    "text": ".mlir", "bytecode": ".mlirbc", "iree": ".mlir", "vmfb": ".vmfb", "tosa-flatbuffer": ".tosa",
+    "stablehlo-artifact": ".mlirbc",
+}  # fmt: skip
+FORMATS = tuple(SUFFIXES)
 
 
 def serialize(module: Any, format: str, *, entry: str = "forward", **machine: Any) -> bytes:

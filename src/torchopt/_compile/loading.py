@@ -13,11 +13,14 @@ from torchopt._runtime.program import Program
 ENGINES = ("iree", "reference")
 
 
-def load(module: Any, *, engine: str | None = None, weights: Files = None, threads: int | None = None) -> Program:
+def load(
+    module: Any, *, engine: str | None = None, weights: Files = None, threads: int | None = None, run_device: Any = None
+) -> Program:
     """Makes a module of any stage callable, or the artifact at a path.
 
     `engine` is `iree`, the default if it is installed, or `reference`. `weights` has the tensors that the module only
     names. `threads` is how many IREE computes on; by default, one for each core that the process may use.
+    `run_device(function, arrays)` runs each `DeviceFunction` of a partitioned module, and returns its results.
     """
     is_path = isinstance(module, str | os.PathLike)
     if not (is_path or hasattr(module, "operation")):
@@ -26,6 +29,12 @@ def load(module: Any, *, engine: str | None = None, weights: Files = None, threa
         raise ValueError(f"the engine must be one of {', '.join(ENGINES)}, not {engine!r}")
     if threads is not None and (type(threads) is not int or not 1 <= threads <= 64):
         raise ValueError(f"`threads` must be a whole number from 1 to 64, not {threads!r}")
+    if run_device is not None:
+        from torchopt._compile.devices import program_with_device
+
+        if is_path or engine == "iree":
+            raise ValueError("with `run_device`, the host's part of a module runs on the engine `reference`")
+        return program_with_device(module, weights, run_device)
     if is_path:
         if engine == "reference":
             raise ValueError("an artifact holds machine code, which only the engine `iree` runs")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchopt._compile.errors import failure, warn
 from torchopt._compile.precision import PASS, Precision
-from torchopt._compile.stages import OutputType, Step, legal_op_names, plan_stages
+from torchopt._compile.stages import Middle, OutputType, Step, legal_op_names, output_name, plan_stages
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
 
@@ -42,6 +42,7 @@ def compile(
     narrow_io: bool = False,
     max_error: float | None = None,
     sample_inputs: Any = None,
+    accelerator: str | os.PathLike[str] | None = None,
     backend_options: Mapping[str, Any] | None = None,
     weights_file: str | os.PathLike[str] | None = None,
     check_numerics: bool | str = False,
@@ -54,22 +55,27 @@ def compile(
 
     Raises `CompileError` if the model is refused, and ValueError or TypeError for a wrong call.
     """
+    from torchopt._backends.accelerators.descriptions import find_accelerator
     from torchopt._compile import weights
     from torchopt._core.analysis.contract import legal_names
 
-    passes = [passes] if isinstance(passes, Step) else list(passes or ())
-    output, names = OutputType.get(output_type), legal_op_names(backend_legal_ops)
-    frontend_options = {"backend-legal-ops": names or None, "return-mutated-inputs": return_mutated_inputs or None}
-    drops = {"drop-assertions": True} if drop_assertions and output in (OutputType.TOSA, OutputType.STABLEHLO) else {}
+    output, names = output_name(output_type), legal_op_names(backend_legal_ops)
     narrowing = Precision.checked(precision, keep_in_f32, narrow_io, max_error)
-    plan = partial(plan_stages, output, frontend_options, passes, optimize, {**drops, **(backend_options or {})})
-    planned = plan(narrowing.steps())
+    steps = [passes] if isinstance(passes, Step) else list(passes or ())
+    middle = Middle(steps, optimize, narrowing.steps(), None if accelerator is None else os.fspath(accelerator))
+    if middle.accelerator is not None:
+        names += find_accelerator(middle.accelerator).listed_ops()
+    drops = {"drop-assertions": True} if drop_assertions and output in ("tosa", "stablehlo") else {}
+    plan = partial(
+        plan_stages, output, names, return_mutated_inputs, backend_options={**drops, **(backend_options or {})}
+    )
+    planned = plan(middle)
     if narrow_io and check_numerics:
         raise ValueError("`check_numerics` gives both forms the same inputs, so it does not go with `narrow_io`")
-    if weights_file is not None and (check_numerics or output is OutputType.RAW):
+    if weights_file is not None and (check_numerics or output == "raw"):
         raise ValueError("`weights_file` goes with neither `check_numerics` nor the raw output type")
     # These need every weight in the IR, or put it there.
-    needs_data = check_numerics or output in (OutputType.RAW, OutputType.TOSA) or "portable" in (backend_options or {})
+    needs_data = check_numerics or output in ("raw", "tosa") or "portable" in (backend_options or {})
     with weights.kept_aside(weights_file, enabled=not (needs_data or max_error)) as aside:
         inputs = None
         if _is_onnx(model):
@@ -87,16 +93,16 @@ def compile(
                 calls,
                 _chosen_capture(capture, use_tracing),
                 dynamic_shapes,
-                lambda op: output is OutputType.RAW or op in legal,
+                lambda op: output == "raw" or op in legal,
                 check_numerics,
             )
-        _show(verbose, OutputType.RAW, module)
+        _show(verbose, "raw", module)
         if max_error is not None:
             samples = _samples(
                 (*_as_arguments(example_args), example_kwargs or {}) if sample_inputs is None else sample_inputs
             )
             exact = _lower(module, planned.until(PASS).after(frontend), False, dict)
-            planned = plan(narrowing.within_budget(exact, samples).steps())
+            planned = plan(middle._replace(precision=narrowing.within_budget(exact, samples).steps()))
         if not check_numerics:
             return weights.settle(_lower(module, planned.after(frontend), verbose, dict), aside, weights_file)
     from torchopt._compile import numerics
@@ -163,13 +169,13 @@ def _import_pytorch(
         return imported.module, imported.frontend, inputs["forward"]
 
 
-def _lower(module: Any, stages: dict[OutputType, str], verbose: bool, settings: Callable[[], dict[str, Any]]) -> Any:
+def _lower(module: Any, stages: dict[str, str], verbose: bool, settings: Callable[[], dict[str, Any]]) -> Any:
     from torchopt._compile.pipelines import run_on_a_copy
 
     if len(stages) > 1 and not verbose:  # one job sends the weights across once
         stages = {list(stages)[-1]: ",".join(stages.values())}
     for stage, pipeline in stages.items():
-        module = run_on_a_copy(module, pipeline, f"Lowering to {stage.value}", **settings())
+        module = run_on_a_copy(module, pipeline, f"Lowering to {stage}", **settings())
         _show(verbose, stage, module)
     return module
 
@@ -214,8 +220,6 @@ def _check_request(model: Any, calls: Mapping[str, Call], capture: str | None, d
         raise ValueError("`methods` needs a module, not a function")
 
 
-def _show(verbose: bool, stage: OutputType, module: Any) -> None:
+def _show(verbose: bool, stage: str, module: Any) -> None:
     if verbose:
-        print(
-            f"// ----- {stage.value} -----\n{module.operation.get_asm(large_elements_limit=16, large_resource_limit=0)}"
-        )
+        print(f"// ----- {stage} -----\n{module.operation.get_asm(large_elements_limit=16, large_resource_limit=0)}")

@@ -36,10 +36,31 @@ class OutputType(enum.Enum):
         raise ValueError(f"output_type must be one of {', '.join(member.value for member in cls)}, not {spec!r}")
 
 
+class Middle(NamedTuple):
+    """What happens between the frontend and the backend. These passes see composites."""
+
+    passes: Sequence[Step] = ()
+    optimize: bool = False
+    precision: Sequence[str] = ()
+    accelerator: str | None = None
+
+    def steps(self, legal: list[str]) -> list[str]:
+        passes = list(filter(None, map(_step_text, self.passes)))
+        if not (passes or self.optimize or self.precision or self.accelerator):
+            return []
+        steps = ["torch-recognize", *passes] if passes or not self.optimize else []
+        steps += ["torch-optimize-pipeline{composites=true}"] if self.optimize else []
+        steps += self.precision
+        if self.accelerator:  # what the accelerator lacks stays whole on the host
+            return [*steps, step_text("torch-partition-pipeline", {"accelerator": self.accelerator, "frontend": False})]
+        steps.append(step_text("torch-decompose", {"composites": "only", "legal-ops": legal or None}))
+        return [*steps, "torch-fold-constants", "torch-simplify"] if self.optimize else steps
+
+
 class Stages(NamedTuple):
     """All but the frontend's name, which depends on how the model is captured."""
 
-    output: OutputType
+    output: str
     frontend_options: str
     middle: tuple[str, ...]
     backend: str
@@ -47,55 +68,55 @@ class Stages(NamedTuple):
     def until(self, name: str) -> Stages:
         """What comes before the pass with this name."""
         middle = tuple(itertools.takewhile(lambda step: not step.startswith(name), self.middle))
-        return Stages(OutputType.TORCH, self.frontend_options, middle, "")
+        return Stages("torch", self.frontend_options, middle, "")
 
-    def after(self, frontend: str) -> dict[OutputType, str]:
+    def after(self, frontend: str) -> dict[str, str]:
         """The pipeline text that leads to each form."""
-        if self.output is OutputType.RAW:
+        if self.output == "raw":
             return {}
-        stages = {OutputType.TORCH: ",".join([str(Element(frontend, self.frontend_options)), *self.middle])}
+        stages = {"torch": ",".join([str(Element(frontend, self.frontend_options)), *self.middle])}
         return stages | ({self.output: self.backend} if self.backend else {})
 
 
-def plan_stages(
-    output: OutputType,
-    frontend_options: Mapping[str, Any],
-    passes: Sequence[Step],
-    optimize: bool,
-    backend_options: Mapping[str, Any],
-    later: Sequence[str] = (),
-) -> Stages:
-    """`later` has the steps that follow the optimizer.
+def output_name(spec: str | OutputType) -> str:
+    """The value of an `OutputType`, or a plugin's target."""
+    from torchopt._backends.backend import plugin_backends
 
-    Raises ValueError for a wrong name or option now, since capturing the model may take long.
-    """
+    return spec if isinstance(spec, str) and spec in plugin_backends() else OutputType.get(spec).value
+
+
+def backend_step(output_type: str | OutputType, options: Mapping[str, Any]) -> str:
+    """The pipeline that follows backend form, or "" if none does."""
+    from torchopt._backends.backend import plugin_backends
+
+    output = output_name(output_type)
+    if output in ("raw", "torch"):
+        if options:
+            raise ValueError(f"backend options need a backend as the output type, not {output}")
+        return ""
+    kind = plugin_backends().get(output)
+    return step_text(kind.name if kind else f"torch-backend-to-{output}-backend-pipeline", options)
+
+
+def plan_stages(
+    output: str, legal: list[str], return_mutated_inputs: bool, middle: Middle, backend_options: Mapping[str, Any]
+) -> Stages:
+    """Raises ValueError for a wrong name or option now, since capturing the model may take long."""
     from torchopt._driver.plan.planner import make_plan
 
-    middle = _middle(
-        list(filter(None, map(_step_text, passes))), optimize, later, frontend_options["backend-legal-ops"]
+    steps, backend = middle.steps(legal), backend_step(output, backend_options)
+    if steps and output == "raw":
+        raise ValueError("`optimize`, `precision`, `accelerator` and `passes` need an output type other than raw")
+    if steps or backend_options:
+        make_plan(",".join(filter(None, [*steps, backend])))
+    options = {
+        "backend-legal-ops": legal,
+        "return-mutated-inputs": return_mutated_inputs,
+        "keep-composites": bool(steps),
+    }
+    return Stages(
+        output, _options_text({name: value or None for name, value in options.items()}), tuple(steps), backend
     )
-    frontend_options = {**frontend_options, "keep-composites": bool(middle) or None}
-    if middle and output is OutputType.RAW:
-        raise ValueError("`optimize`, `precision` and `passes` work on backend form, so the output type cannot be raw")
-    backend = ""
-    if output not in (OutputType.RAW, OutputType.TORCH):
-        backend = str(Element(f"torch-backend-to-{output.value}-backend-pipeline", _options_text(backend_options)))
-    elif backend_options:
-        raise ValueError(f"backend options need a backend as the output type, not {output.value}")
-    if middle or backend_options:
-        make_plan(",".join(filter(None, [*middle, backend])))
-    return Stages(output, _options_text(frontend_options), middle, backend)
-
-
-def _middle(passes: list[str], optimize: bool, later: Sequence[str], legal: list[str] | None) -> tuple[str, ...]:
-    """These passes see composites, which are taken apart afterwards."""
-    if not (passes or optimize or later):
-        return ()
-    steps = ["torch-recognize", *passes] if passes or not optimize else []
-    if optimize:
-        steps.append("torch-optimize-pipeline{composites=true}")
-    steps += [*later, step_text("torch-decompose", {"composites": "only", "legal-ops": legal})]
-    return (*steps, "torch-fold-constants", "torch-simplify") if optimize else tuple(steps)
 
 
 def step_text(name: str, options: Mapping[str, Any]) -> str:

@@ -14,11 +14,13 @@ from torchopt._core.diagnostics.tabular import MODEL, Column, Table, bytes_text,
 from torchopt._core.facts.records import Trait, has_trait
 from torchopt._core.facts.schemas import find_schema
 from torchopt._core.ir.graph import Op, Value
+from torchopt._core.ir.import_attributes import PARTITION
 from torchopt._core.ir.literals import LITERAL
 from torchopt._core.ir.locations import layer_of
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.options import value_text
 from torchopt._core.rewrite.constants import is_evaluable
+from torchopt._debug.partition_report import partition_report
 from torchopt._debug.runnable import as_module, frontend_for
 from torchopt._driver.run.hooks import Hook, Step
 from torchopt._driver.run.runner import run_in_process
@@ -51,7 +53,12 @@ def summary_of(native: Any) -> Table:
     entry = next((each for each in functions if each.attributes["sym_name"] in ("forward", "main")), None)
     if not functions:
         raise NoSummary("the module has no function to summarize")
-    return _table(entry or functions[0])
+    table = _table(entry or functions[0])
+    if PARTITION not in native.operation.attributes:
+        return table
+    report = partition_report(native)
+    facts = table.facts | {"partition": report.facts | {"on_host": report.rows}}
+    return table._replace(facts=facts, remarks=[*table.remarks, "", *str(report).splitlines()])
 
 
 def _table(function: Op) -> Table:

@@ -33,7 +33,11 @@ declare("aten.cat", type_rule=arranging.cat, traits=Trait.PRIMITIVE | Trait.MOVE
 declare("aten.clamp", "aten.clamp.Tensor", type_rule=elementwise.ternary, traits=Trait.PRIMITIVE)
 declare("aten.complex", type_rule=elementwise.make_complex, traits=Trait.PRIMITIVE)
 declare("aten.constant_pad_nd", type_rule=arranging.pad, traits=Trait.PRIMITIVE | Trait.MOVES | Trait.KEEPS_CONTIGUOUS)
-declare("aten.convolution", type_rule=windows.convolution, traits=Trait.PRIMITIVE | Trait.PRODUCT | Trait.KEEPS_FORMAT)
+declare(
+    "aten.convolution",
+    type_rule=windows.convolution,
+    traits=Trait.PRIMITIVE | Trait.PRODUCT | Trait.CHANNELS_FIRST | Trait.KEEPS_FORMAT,
+)
 declare(
     "aten.cos", "aten.exp", "aten.expm1", "aten.log", "aten.log1p", "aten.reciprocal", "aten.rsqrt", "aten.sin",
     type_rule=elementwise.unary_floating, traits=Trait.PRIMITIVE | Trait.NEEDS_RANGE,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,15 @@ from torchopt._runtime.interpreter.machine import Machine, Settings
 from torchopt._runtime.interpreter.outline import needs_compiler
 from torchopt._runtime.signature import Signature, Slot
 from torchopt._runtime.torch_values import TorchValues
-from torchopt._runtime.values import numpy_dtype
+from torchopt._runtime.values import checked, numpy_dtype
+
+External = Callable[[list[np.ndarray]], Sequence[Any]]  # runs a function that the module only declares
 
 
 class ReferenceEngine:
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, externals: Mapping[str, External]) -> None:
         self._module = module
+        self._externals = externals
         self._is_compiled = needs_compiler(module.operation)
         self._values = TorchValues()
 
@@ -29,7 +32,9 @@ class ReferenceEngine:
         def run() -> tuple[list[Any], torch.Tensor]:
             operands = map(self._operand, [*arguments, *state], signature.arguments + signature.state)
             with torch.no_grad():
-                results = Machine(self._module.operation, Settings()).call(signature.name, list(operands))
+                results = Machine(
+                    self._module.operation, Settings(external=self._call_external if self._externals else None)
+                ).call(signature.name, list(operands))
             return results, torch.get_rng_state()
 
         try:
@@ -40,6 +45,20 @@ class ReferenceEngine:
             torch.set_rng_state(generator)  # what the child process has drawn must not be drawn again
         arrays = list(map(self._result, results, signature.results + signature.state))
         return arrays[: len(signature.results)], arrays[len(signature.results) :]
+
+    def _call_external(self, name: str, operands: list[Any], types: list[Any]) -> list[Any]:
+        returned = self._externals[name]([np.array(self._values.to_array(x), order="C") for x in operands])
+        returned = list(returned) if isinstance(returned, list | tuple) else [returned]
+        if len(returned) != len(types):
+            raise CannotRun(f"the device gave {len(returned)} results for `{name}`, which has {len(types)}")
+        results = []
+        for at, (value, type_) in enumerate(zip(returned, types)):
+            array = np.array(self._values.to_array(value))
+            if type_.kind == "tensor":
+                dtype = type_.dtype.torch_name
+                array = checked(array, value, Slot(f"result {at} of {name}", dtype, type_.shape, dtype))
+            results.append(self._values.from_array(array) if type_.kind == "tensor" else array.item())
+        return results
 
     def hold(self, array: np.ndarray) -> np.ndarray:
         return array.copy()

@@ -41,7 +41,7 @@ def _multiplications(op: Op) -> int:
     made, terms = elements_of(op.results[0]), first.type.shape[-1] or 1
     if op.family == "aten.scaled_dot_product_attention":
         return (elements_of(first) + made) * (second.type.shape[-2] or 1)
-    if op.family == "aten.convolution":
+    if op.family.endswith("convolution"):
         return elements_of(first if op.transposed else op.result) * elements_of(second) // (second.type.shape[0] or 1)
     if op.family == "torchopt.slide":
         return made * elements_of(second) // second.type.shape[-1]

@@ -29,6 +29,7 @@ class Table(NamedTuple):
     rows: list[dict[str, Any]]
     facts: dict[str, Any]
     remarks: Sequence[str] = ()
+    rows_key: str = "layers"
 
     def __str__(self) -> str:
         cells = [[column.title for column in self.columns]]
@@ -44,7 +45,7 @@ class Table(NamedTuple):
         return "".join(line.rstrip() + "\n" for line in [*lines, *map(printable, self.remarks)])
 
     def json(self) -> str:
-        rows = {"layers": self.rows} if self.columns else {}
+        rows = {self.rows_key: self.rows} if self.columns else {}
         return json.dumps(_finite(self.facts | rows), indent=1) + "\n"
 
 

@@ -37,6 +37,7 @@ class Trait(enum.Flag):
     PRODUCT = enum.auto()  # it sums products of its first operands, which `precision=` may therefore narrow
     NEEDS_RANGE = enum.auto()  # elementwise, but `precision=` leaves it in f32, as it does every op without a class
     PICKS = enum.auto()  # each element of its result is one of its operand's, so it is exact in any dtype
+    CHANNELS_FIRST = enum.auto()  # it depends on the layout, and has a twin `torchopt.channels_last_...`
     COMMUTES = enum.auto()  # its first two operands can change places
     RESHAPE = enum.auto()  # a view that keeps the order of the elements
     MOVES = enum.auto()  # it computes nothing: it only copies elements from its operands, as each reshape does

@@ -22,3 +22,7 @@ WEIGHTS = "torchopt.weights"
 TILES = "torchopt.tiles"  # on a linalg op: the tiles and the chunks that tuning chose
 OPTIMIZED = "torchopt.optimized"  # on a module: later stages too may change its arithmetic
 PRECISION = "torchopt.precision"  # on a module whose products were narrowed: to which dtype
+
+DEVICE = "torchopt.device"  # on a private function: the accelerator that runs it
+FUSED = "torchopt.fused"  # on a private function: the fused sequence of the accelerator that it is
+PARTITION = "torchopt.partition"  # on a module: the report of its partition, as JSON

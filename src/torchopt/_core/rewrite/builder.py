@@ -40,6 +40,11 @@ class Builder:
         self._refused: dict[Value, str] = {}
         self.loc = loc
 
+    @property
+    def created(self) -> list[Op]:
+        """The ops that it has built, also those erased since. If a pattern declines, they all go."""
+        return self._created
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("__"):
             raise AttributeError(name)

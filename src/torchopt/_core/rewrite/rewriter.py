@@ -64,6 +64,15 @@ class Rewriter(Builder):
         self.replace(op, *results)
         return None
 
+    def build_decomposition(self, op: Op) -> list[Operand] | None:
+        """Builds the op's decomposition and returns its results, but replaces nothing. None if it has none."""
+        start, decomposition = len(self._created), find_decomposition(op.name)
+        try:
+            return decomposition and list(map(unwrap, self._results_of(op, decomposition, op.operands)))
+        except (Declined, Undecidable):
+            self._roll_back(start)
+            return None
+
     def _results_of(self, op: Op, decomposition: Decomposition, operands: list[Operand]) -> Sequence[Any]:
         results = decomposition.build(self, operands)
         results = results if isinstance(results, tuple | list) and len(op.results) != 1 else [results]
@@ -74,8 +83,12 @@ class Rewriter(Builder):
         return results
 
     def _roll_back(self, start: int) -> None:
-        while len(self._created) > start:
-            if (op := self._created.pop()).block is not None:
+        live = [op for op in self._created[start:] if op.block is not None]
+        del self._created[start:]
+        for op in live:  # a later op may have taken the place of an earlier one's operand
+            op.set_operands([])
+        for op in reversed(live):
+            if op.block is not None:
                 op.erase()
 
 

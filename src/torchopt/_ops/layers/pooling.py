@@ -258,8 +258,8 @@ def _register(function: Rule, name: str, ranks: Sequence[int], rule: Rule | None
 
 
 _register(_max_pool, "max_pool{}d", (1, 2, 3), windows_rules.max_pool, on_demand=True)
-declare("aten.max_pool1d", "aten.max_pool3d", traits=Trait.PICKS)
-declare("aten.max_pool2d", traits=Trait.PICKS | Trait.KEEPS_FORMAT)
+declare("aten.max_pool1d", "aten.max_pool3d", traits=Trait.CHANNELS_FIRST | Trait.PICKS)
+declare("aten.max_pool2d", traits=Trait.CHANNELS_FIRST | Trait.PICKS | Trait.KEEPS_FORMAT)
 _register(
     _max_pool_with_indices, "max_pool{}d_with_indices", (1, 2, 3), windows_rules.max_pool_with_indices, on_demand=True
 )
@@ -279,5 +279,7 @@ declare(
     "aten.avg_pool3d_backward", "aten.max_pool2d_with_indices_backward", "aten.max_pool3d_with_indices_backward",
     type_rule=windows_rules.pooling_backward,
 )  # fmt: skip
-declare("aten.adaptive_avg_pool2d", "aten.avg_pool2d", traits=Trait.KEEPS_FORMAT)
+declare("aten.adaptive_avg_pool2d", traits=Trait.KEEPS_FORMAT)
+declare("aten.avg_pool1d", "aten.avg_pool3d", traits=Trait.CHANNELS_FIRST)
+declare("aten.avg_pool2d", traits=Trait.CHANNELS_FIRST | Trait.KEEPS_FORMAT)
 declare("aten.max_unpool2d", "aten.max_unpool3d", type_rule=windows_rules.max_unpool)

@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     filler: int = 0  # what memory holds that the program leaves unset
     in_float64: bool = False  # widens every float, to show how much of a result is rounding error
     seed: int = 0
+    external: Callable[[str, list[Any], list[Type]], list[Any]] | None = None  # runs a function that has no body
 
 
 class Instance:
@@ -199,7 +200,10 @@ class Machine:
 
     def _call(self, instruction: _Instruction, operands: list[Any], _: Values) -> list[Any]:
         if instruction.name == "func.call":
-            return self.call(instruction.attribute("callee"), operands)
+            function = self._functions.get(callee := instruction.attribute("callee"))
+            if self._settings.external and function is not None and not len(function.regions[0].blocks):
+                return self._settings.external(callee, operands, instruction.result_types)
+            return self.call(callee, operands)
         if instruction.name == "func.call_indirect":
             return self.call(operands[0], operands[1:])
         return self.call(self._methods[operands[0].class_name, instruction.attribute("name")], operands)

@@ -1,0 +1,1 @@
+"""Splits a program between an accelerator and the host."""

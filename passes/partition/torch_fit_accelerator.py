@@ -1,0 +1,96 @@
+"""Write a program in the ops that an accelerator has, as far as that gives it work."""
+
+from __future__ import annotations
+
+import math
+
+from torchopt._ops.common.numeric import select
+from torchopt.api import (
+    Accelerator,
+    Decline,
+    Module,
+    Op,
+    PassContext,
+    Rewriter,
+    Trait,
+    arithmetic_of,
+    dtypes,
+    has_trait,
+    is_tensor,
+    only_moves,
+    pattern,
+    try_pattern,
+)
+
+from ..optimize.torch_simplify_movement import PERMUTE, order_of
+from ._options import AcceleratorPass
+
+_DEEPEST = 6  # decompositions within one another
+
+
+class TorchFitAccelerator(AcceleratorPass, name="torch-fit-accelerator"):
+    """Decompose each op that the accelerator lacks, if it can take a product in there or most of the arithmetic."""
+
+    per_function = True
+
+    def run(self, module: Module, ctx: PassContext) -> None:
+        # Dtypes and layout are arranged later, so they do not count here.
+        floats = (dtypes.FLOAT32,) if any(dtype.is_float for dtype in self.chip.dtypes) else ()
+        chip = self.chip._replace(dtypes=self.chip.dtypes + floats, layout="channels-first")
+        fitter = _Fitter(module, chip)
+        ctx.count("rewritten", sum(try_pattern(module, op, pattern()(fitter.fit)) for op in module.walk() if op.block))
+
+
+class _Fitter:
+    def __init__(self, module: Module, chip: Accelerator) -> None:
+        self._module = module
+        self._chip = chip
+        self._fused = {family for sequence in chip.fused.values() for family in sequence}
+
+    def takes(self, op: Op) -> bool:
+        return not self._chip.objection(op, self._module, op.family in self._fused)
+
+    def fit(self, op: Op, aten: Rewriter) -> Decline | None:
+        if self.takes(op) or not op.results or not is_tensor(op.results[0]):
+            return Decline("it stays as it is")
+        if (results := self._respelled(op, aten) or self._decomposed(op, aten, _DEEPEST)) is None:
+            return Decline("no other form of it gives the accelerator work")
+        aten.replace(op, *results)
+        return None
+
+    def _respelled(self, op: Op, aten: Rewriter) -> list[object] | None:
+        x, result = aten.wrap([op.operands[0] if op.operands else None, op.results[0]])
+        if op.family == "aten.transpose" and PERMUTE.match(result) and len(op.inputs()) == 1:
+            new = x.permute(order_of(result))
+        elif has_trait(op.name, Trait.RESHAPE) and result.type.is_static:
+            new = x.view(result.shape)
+        elif (mask := aten.wrap(getattr(op, "attn_mask", None))) is not None and mask.dtype is dtypes.BOOL:
+            added = select(mask, aten.constant(0.0, x.dtype), -math.inf)
+            new = aten.op(op.name, *op.operands[:3], added, *op.operands[4:])
+        else:
+            return None
+        return [new] if self.takes(new.value.producer) else None
+
+    def _decomposed(self, op: Op, aten: Rewriter, depth: int) -> list[object] | None:
+        """The results of its decomposition, whose own ops are fitted in turn. None if that is not worth it."""
+        trial = Rewriter(self._module, op)
+        if not depth or (results := trial.build_decomposition(op)) is None:
+            return None
+        holder = trial.create("torch.prim.TupleConstruct", results)  # follows each replacement, and keeps it alive
+        for inner in list(trial.created[:-1]):
+            if inner.block is not None and not self.takes(inner) and inner.results and is_tensor(inner.results[0]):
+                nested = Rewriter(self._module, inner)
+                if (found := self._respelled(inner, nested) or self._decomposed(inner, nested, depth - 1)) is not None:
+                    nested.replace(inner, *found)
+                trial.created.extend(nested.created)
+        results = list(holder.operands)
+        holder.erase()
+        aten.created.extend(trial.created)
+        parts = [each for each in trial.created if each.block is not None and _is_needed(each, results)]
+        taken = [each for each in parts if self.takes(each) and not only_moves(each.name)]
+        is_most = sum(map(arithmetic_of, taken)) > sum(map(arithmetic_of, parts)) / 2
+        return results if is_most or any(has_trait(each.name, Trait.PRODUCT) for each in taken) else None
+
+
+def _is_needed(op: Op, results: list[object]) -> bool:
+    return any(result.has_users or result in results for result in op.results)

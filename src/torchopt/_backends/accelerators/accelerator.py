@@ -1,0 +1,69 @@
+"""An accelerator answers one question: can it take this op, and if not, why?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from torchopt._backends.target import Target
+from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.records import Trait, has_trait
+from torchopt._core.facts.types import TensorType
+from torchopt._core.ir.graph import Op
+from torchopt._core.ir.module import Module
+
+CHANNELS_LAST = "torchopt.channels_last_"  # in front of the name of an op of PyTorch's, for that op in this layout
+
+
+class Limits(NamedTuple):
+    max_rank: int | None = None
+    max_kernel: int | None = None
+    max_stride: int | None = None
+    static_sizes: bool = False
+
+    def objection(self, op: Op, tensors: list[TensorType]) -> str:
+        if self.static_sizes and not all(type_.is_static for type_ in tensors):
+            return "it needs static sizes"
+        if self.max_rank is not None and (rank := max(type_.rank for type_ in tensors)) > self.max_rank:
+            return f"its rank of {rank} is above the limit of {self.max_rank}"
+        stride = getattr(op, "stride", ())
+        for name, limit, sizes in (("kernel", self.max_kernel, _kernel_of(op)), ("stride", self.max_stride, stride)):
+            if limit is not None and not all(type(size) is int and size <= limit for size in sizes):
+                return f"its {name} is above the limit of {limit}"
+        return ""
+
+
+def _kernel_of(op: Op) -> list[int]:
+    if "convolution" not in op.name:
+        return getattr(op, "kernel_size", [])
+    shape = op.operands[1].type.shape
+    return list(shape[1:-1] if CHANNELS_LAST in op.name else shape[2:])
+
+
+class Accelerator(NamedTuple):
+    name: str
+    ops: frozenset[str] = frozenset()  # as the graph spells them
+    dtypes: tuple[DType, ...] = ()
+    layout: str = "channels-first"
+    fused: Mapping[str, tuple[str, ...]] = {}  # the families in each sequence
+    limits: Limits = Limits()
+    integer_kernels: bool = False
+    target: Target | None = None  # a plugin's, which then answers in place of all the above
+
+    def listed_ops(self) -> list[str]:
+        return sorted(self.ops.union(*self.fused.values()))
+
+    def objection(self, op: Op, module: Module, is_fused: bool = False) -> str:
+        """Why it cannot take the op, or "" if it can. An op of a fused sequence need not be listed by itself."""
+        tensors = [x.type for x in op.inputs() + op.results if isinstance(x.type, TensorType)]
+        if not tensors or op.regions or not op.name.startswith("torch."):
+            return "it is no op on tensors"
+        if self.target is not None:
+            return self.target.objection(op, module)
+        if not (is_fused or op.name.replace(CHANNELS_LAST, "aten.") in self.ops):
+            return "it is not listed"
+        if self.layout == "channels-last" and has_trait(op.name, Trait.CHANNELS_FIRST):
+            return "it has its channels first"
+        if others := sorted({type_.dtype.name for type_ in tensors if type_.dtype not in self.dtypes}):
+            return f"it has a tensor of {others[0]}"
+        return self.limits.objection(op, tensors)
