@@ -3,19 +3,67 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
-from torchopt._backends.tosa.emit.ranks import LARGEST_RANK
+from torchopt._backends.tosa.types import LARGEST_RANK, integers_in, tensor_of
+from torchopt._core.facts.dtypes import BOOL
 from torchopt._core.facts.types import TensorType, Type
+from torchopt._core.ir import literals
+from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import Attr, Block, Op, Value
 from torchopt._core.ir.module import Module
+from torchopt._core.rewrite.dead_code import is_unused
+
+MOVEMENT = ("tosa.transpose", "tosa.reshape", "tosa.reverse", "tosa.slice")  # what is done to a constant now
 
 
-def merge_equal_ops(block: Block, known: dict[Any, Op]) -> None:
+def conform(module: Module) -> None:
+    for op in module.walk():
+        if op.name in MOVEMENT:
+            _fold(op, module)
+    for function in module.functions():
+        _merge_equal_ops(function.regions[0], {})
+        _isolate(function.regions[0])
+    for op in reversed(module.walk()):
+        if is_unused(op) and op.name.startswith("tosa."):
+            op.erase()
+
+
+def _fold(op: Op, module: Module) -> None:
+    """Makes a constant of the movement of one, since an NPU wants its weights as constants."""
+    sources = [x.producer for x in op.operands]
+    constants = [x for x in sources if x is not None and x.name in ("tosa.const", "tosa.const_shape")]
+    if constants != sources or "?" in op.result.type.text or (type_ := tensor_of(op.operands[0])).dtype is BOOL:
+        return
+    attribute = constants[0].attributes["values"]
+    attribute = ir.Attribute.parse(str(attribute), module._context) if type(attribute) is Attr else attribute
+    if (data := literals.read_bytes(attribute, type_)) is None:
+        return
+    if op.name != "tosa.reshape" and len(data) * 8 > type_.dtype.bits:
+        import numpy as np
+
+        elements = np.frombuffer(data, f"V{type_.dtype.bits // 8}").reshape(type_.sizes)
+        if op.name == "tosa.transpose":
+            elements = elements.transpose(integers_in(op.attributes["perms"]))
+        elif op.name == "tosa.reverse":
+            elements = np.flip(elements, integers_in(op.attributes["axis"]))
+        else:
+            starts, sizes = integers_in(constants[1].attributes["values"]), tensor_of(op.result).sizes
+            elements = elements[tuple(slice(at, at + size) for at, size in zip(cycle(starts), sizes))]
+        data = elements.tobytes()
+    op.set_operands([])
+    op.name, op.attributes = (
+        "tosa.const",
+        {"values": literals.bytes_attribute(data, op.result.type.text, module._context)},
+    )
+
+
+def _merge_equal_ops(block: Block, known: dict[Any, Op]) -> None:
     """`known` has the ops that are visible from the blocks around this one."""
     for op in block:
         for region in op.regions:
-            merge_equal_ops(region, dict(known))
+            _merge_equal_ops(region, dict(known))
         if op.name.startswith("tosa.") and len(op.results) == 1 and not op.regions:
             attributes = tuple((name, a if type(a) in (Attr, bool) else id(a)) for name, a in op.attributes.items())
             first = known.setdefault((op.name, *op.operands, op.result.type, attributes), op)
@@ -24,11 +72,11 @@ def merge_equal_ops(block: Block, known: dict[Any, Op]) -> None:
                 op.erase()
 
 
-def isolate(block: Block) -> None:
+def _isolate(block: Block) -> None:
     """Makes each region use only its own arguments, and gives each result of a block an op of its own."""
     for op in block:
         for region in op.regions:
-            isolate(region)
+            _isolate(region)
         if op.regions:
             _pass_captured_values(op)
     end, seen = block.terminator, set()

@@ -10,7 +10,9 @@ from torchopt._backends.arrays.interface import Window
 from torchopt._backends.arrays.registry import Lowerings, Site
 from torchopt._backends.lowerings import integers
 from torchopt._backends.lowerings.windows import product_of
-from torchopt._backends.tosa.emit.layout import TosaEmitter
+from torchopt._backends.tosa.conform import MOVEMENT
+from torchopt._backends.tosa.emit.windows import convolution
+from torchopt._backends.tosa.emitter import TosaEmitter
 from torchopt._core.facts.dtypes import INT8, INT32, DType
 from torchopt._core.facts.sizes import product
 from torchopt._core.ir.graph import Attr
@@ -56,7 +58,7 @@ def _rescale(site: Site, x: Array, scales: list[float], dim: int, zero: int, new
 
     if scales[1:]:
         return convert(x.move(dim, -1)).move(x.rank - 1, dim)
-    return emit.with_channels_last(convert, x) or convert(x)
+    return convert(x)
 
 
 @lowers("torch.torchopt.table")
@@ -65,17 +67,15 @@ def _table(site: Site, x: Array, values: list[int]) -> Array:
     table = emit.constant(values, [len(values)], site.dtype)
     if not (x.dtype is site.dtype is INT8):  # TOSA's table for int16 interpolates
         return emit.take(table, 0, x.to(INT32) + len(values) // 2)
-
-    def look_up(y: Array) -> Array:
-        return emit.op("tosa.table", [y, table], y.shape, INT8)
-
-    return emit.with_channels_last(look_up, x) or look_up(x)
+    return emit.op("tosa.table", [x, table], x.shape, INT8)
 
 
 @lowers("torch.torchopt.product")
 def _product(site: Site, left: Array, right: Array, bias: Array | None, *zeros: int) -> Array:
     with _with_zero_points(site, *zeros) as emit:
         source = emit.value_of(right).producer
+        while source is not None and source.name in MOVEMENT:
+            source = source.operands[0].producer
         if right.rank != 2 or source is None or source.name != "tosa.const":
             result = product_of(site, left, right, emit.matmul)
             return result if bias is None else result + bias
@@ -83,7 +83,7 @@ def _product(site: Site, left: Array, right: Array, bias: Array | None, *zeros: 
         inner, outputs = right.shape
         image = left.reshape([1, product(left.shape[:-1]), 1, inner])
         weight, bias = right.move(0, 1).reshape([outputs, 1, 1, inner]), bias or emit.full([outputs], 0, INT32)
-        result = emit.convolution("conv2d", image, weight, bias, Window([1, 1], [1, 1], [1, 1], [(0, 0)] * 2))
+        result = convolution(emit, "conv2d", image, weight, bias, Window([1, 1], [1, 1], [1, 1], [(0, 0)] * 2))
         return result.reshape([*left.shape[:-1], outputs])
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Lowerings, Site, known
-from torchopt._backends.tosa.emit.movement import Movement
+from torchopt._backends.tosa.emit import shapes
+from torchopt._backends.tosa.emitter import TosaEmitter
 from torchopt._core.facts.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from torchopt._core.ir.graph import Attr
 from torchopt._core.rewrite.decompositions import Declined
@@ -66,7 +67,7 @@ def _old_and_new_sizes(x: Array, sizes: list[Any], scales: Sequence[Any]) -> lis
 def _resize(site: Site, x: Array, mode: str, pairs: list[tuple[int, int]], maps: list[tuple[int, int, int]]) -> Array:
     """For each (n, d, offset) in `maps`, element `i` of the result lies at `(i * d + offset) / n` in the input."""
     emit, scale, offsets, borders = site.emit, [], [], []
-    assert isinstance(emit, Movement)
+    assert isinstance(emit, TosaEmitter)
     for (old, new), numbers in zip(pairs, maps):
         n, d, offset = (number // math.gcd(*numbers) for number in numbers)
         if n > _LARGEST_NUMERATOR or d >= 16 * n:
@@ -74,6 +75,9 @@ def _resize(site: Site, x: Array, mode: str, pairs: list[tuple[int, int]], maps:
         scale += [n, d]
         offsets.append(offset)
         borders.append((new - 1) * d + offset - (old - 1) * n)
-    operands: list[Any] = [x.to(FLOAT32).move(1, -1), *map(emit.shape_operand, (scale, offsets, borders))]
+    operands: list[Any] = [
+        x.to(FLOAT32).move(1, -1),
+        *(shapes.operand(emit, each) for each in (scale, offsets, borders)),
+    ]
     shape = [x.shape[0], *(new for _, new in pairs), x.shape[1]]
     return emit.op("tosa.resize", operands, shape, FLOAT32, {"mode": Attr(f"#tosa.resize_mode<{mode}>")}).move(3, 1)

@@ -63,13 +63,14 @@ class TosaOptions(Backend):
 
     def library_steps(self) -> list[str]:
         if self.profiles:
-            return self._validation()
+            return ["torch-propagate-tosa-layout", "torch-conform-tosa", *self._validation()]
         is_full = self.require_full_tosa_conversion and not self.backend_legal_ops
         settings = [f"require-full-tosa-conversion={value_text(is_full)}"]
         for name, patterns in (("disabled", self.disabled_patterns), ("enabled", self.enabled_patterns)):
             if patterns:
                 settings.append(f"{name}-patterns={','.join(patterns)}")
         return [
+            "torch-propagate-tosa-layout",
             f"func.func(convert-torch-to-tosa{{{' '.join(settings)}}})",
             "func.func(tosa-layerwise-constant-fold)",
             "func.func(tosa-reduce-transposes)",

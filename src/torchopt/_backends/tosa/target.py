@@ -6,10 +6,8 @@ from torchopt._backends.arrays.registry import Lowerings
 from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.lowerings.elementwise import needs_precise_quotient
 from torchopt._backends.tosa import integers, natives
-from torchopt._backends.tosa.conform import isolate, merge_equal_ops, outside_version_1
-from torchopt._backends.tosa.emit.layout import TosaEmitter
-from torchopt._backends.tosa.emit.shapes import WithShapeOps
-from torchopt._backends.tosa.emit.tensor_ops import WithTensorOps
+from torchopt._backends.tosa.conform import outside_version_1
+from torchopt._backends.tosa.emitter import TosaEmitter
 from torchopt._backends.tosa.options import TARGET, TosaOptions
 from torchopt._backends.tosa.support import library_supports
 from torchopt._backends.tosa.types import check_signatures, narrowed_types
@@ -31,8 +29,7 @@ class TosaTarget(TensorsOnlyTarget):
 
     def __init__(self, options: TosaOptions) -> None:
         own = Lowerings(natives.lowers | integers.lowers)
-        emitter = WithShapeOps if "shape" in options.extensions else TosaEmitter if options.profiles else WithTensorOps
-        super().__init__(emitter(options), own)
+        super().__init__(TosaEmitter(options), own)
         self.options = options
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
@@ -80,10 +77,6 @@ class TosaTarget(TensorsOnlyTarget):
         bodies = [function.regions[0] for function in module.functions()]
         if self.emit.conforms:
             module.root.attributes[TARGET] = self.options.attach_target(self.options.level)
-            for body in bodies:
-                merge_equal_ops(body, {})
-                isolate(body)
-            self.erase_unused(module)
             return
         for op in [op for body in bodies for op in body if needs_unnesting(op)]:
             self.emit.insert_with(Rewriter(module, op))

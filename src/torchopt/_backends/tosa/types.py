@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
-from torchopt._backends.tosa.emit.ranks import LARGEST_RANK
+import re
+
 from torchopt._backends.tosa.options import TosaOptions
 from torchopt._core.diagnostics import codes
 from torchopt._core.facts import types as ty
-from torchopt._core.facts.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, DType
+from torchopt._core.facts.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, DType, dtype_named
+from torchopt._core.facts.sizes import INT64_RANGE
 from torchopt._core.facts.types import SCALAR_DTYPES, TensorType, Type
-from torchopt._core.ir.graph import Op, type_of
+from torchopt._core.ir.graph import Op, Value, type_of
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
+from torchopt._core.rewrite.decompositions import Declined
+
+LARGEST_RANK = 6
+NEEDS_INT64 = "int64 needs version=1.1 and the extension int64"
+
+
+def in_32_bits(value: int) -> int:
+    if value in INT64_RANGE:  # the ends of the range stand for "no limit"
+        return value >> 32
+    if not -(2**31) <= value < 2**31:
+        raise Declined(f"the constant {value} needs 64 bits; {NEEDS_INT64}")
+    return value
+
+
+def tensor_of(value: Value) -> TensorType:
+    """The shape and dtype of a builtin tensor."""
+    *sizes, element = value.type.text[len("tensor<") : -1].split("x")
+    name = "s" + element if element.startswith("i") and element != "i1" else element
+    return ty.tensor_type([None if size == "?" else int(size) for size in sizes], dtype_named(name))
+
+
+def integers_in(attribute: object) -> list[int]:
+    """Those of an axis, a permutation or a constant shape, which has only one if all are equal."""
+    return list(map(int, re.findall(r"-?\d+", re.sub(r"i32|tensor<.*", "", str(attribute)))))
 
 
 def _signature(function: Op) -> list[tuple[str, Type]]:

@@ -1,4 +1,4 @@
-"""The array language as TOSA ops: elementwise ops and reductions.
+"""The array language as TOSA ops: elementwise ops.
 
 TOSA's integers have no sign, and most of its ops take none narrower than 32 bits, so narrow ones are widened first.
 """
@@ -6,24 +6,25 @@ TOSA's integers have no sign, and most of its ops take none narrower than 32 bit
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import widened
+from torchopt._backends.arrays.emitter import Emitter, widened
 from torchopt._backends.builtin import element_text
-from torchopt._backends.tosa.emit import functions
-from torchopt._backends.tosa.emit.movement import NEEDS_INT64, Movement, axis_attribute
+from torchopt._backends.tosa.emit import functions, ranks
+from torchopt._backends.tosa.types import NEEDS_INT64
 from torchopt._core.facts import dtypes
 from torchopt._core.facts.dtypes import BOOL, INT8, INT32, INT64, DType
-from torchopt._core.facts.shapes import replaced
-from torchopt._core.facts.sizes import Dim, broadcast_shapes
+from torchopt._core.facts.sizes import Dim, broadcast_shapes, product
 from torchopt._core.ir.graph import Attr
 from torchopt._core.ir.literals import dense_attribute
 from torchopt._core.rewrite.decompositions import Declined
 
+if TYPE_CHECKING:
+    from torchopt._backends.tosa.emitter import TosaEmitter
+
 _NAMES = {"min": "minimum", "max": "maximum", "div": "intdiv", "shl": "logical_left_shift"}
-_REDUCTIONS = {"add": "sum", "mul": "product", "max": "max", "min": "min", "or": "any", "and": "all"}
 
 
 def roomy(dtype: DType) -> DType:
@@ -47,191 +48,163 @@ def _less_product(total: Array, a: Array, b: Array) -> Array:
     return total - a_high * b_high - a_high * b_low - a_low * b_high - a_low * b_low
 
 
-class Elementwise(Movement):
-    wraps = False  # set while an op on the user's int32 is lowered: PyTorch wraps around, and TOSA forbids it
+def _broadcasting(
+    emit: TosaEmitter,
+    name: str,
+    operands: Sequence[Array],
+    shape: Sequence[Dim],
+    dtype: DType,
+    *extra: Array,
+    **attributes: Any,
+) -> Array:
+    if emit.is_flat(shape):
+        flat = [x.reshape([1]) if x.numel == 1 else x.broadcast(shape).reshape([product(shape)]) for x in operands]
+        return _broadcasting(emit, name, flat, [product(shape)], dtype, *extra, **attributes).reshape(shape)
+    aligned = [ranks.with_rank(x, len(shape)) for x in operands]
+    if any(x.value is not None and x.shape == tuple(shape) for x in aligned):
+        aligned = [x if x.value is not None else emit.full([1] * x.rank, x.splat, x.dtype) for x in aligned]
+    return emit.op("tosa." + name, [*aligned, *extra], shape, dtype, attributes)
 
-    def _broadcasting(
-        self, name: str, operands: Sequence[Array], shape: Sequence[Dim], dtype: DType, *extra: Array, **attributes: Any
-    ) -> Array:
-        aligned = [self.with_rank(x, len(shape)) for x in operands]
-        if any(x.value is not None and x.shape == tuple(shape) for x in aligned):
-            aligned = [x if x.value is not None else self.full([1] * x.rank, x.splat, x.dtype) for x in aligned]
-        return self.op("tosa." + name, [*aligned, *extra], shape, dtype, attributes)
 
-    def _cast(self, x: Array, dtype: DType) -> Array:
-        source, wanted = self.stored(x.dtype), self.stored(dtype)
-        if element_text(source) == element_text(wanted):
-            return self.wrap(self.value_of(x), x.shape, dtype)
-        if self.conforms and INT64 in (source, wanted) and INT32 not in (source, wanted):
-            return self._cast_in_pieces(x, dtype)
-        return self.op("tosa.cast", [x], x.shape, dtype)
+def _cast(emit: TosaEmitter, x: Array, dtype: DType) -> Array:
+    source, wanted = emit.stored(x.dtype), emit.stored(dtype)
+    if element_text(source) == element_text(wanted):
+        return emit.wrap(emit.value_of(x), x.shape, dtype)
+    if emit.conforms and INT64 in (source, wanted) and INT32 not in (source, wanted):
+        return _cast_in_pieces(emit, x, dtype)
+    return emit.op("tosa.cast", [x], x.shape, dtype)
 
-    def _cast_in_pieces(self, x: Array, dtype: DType) -> Array:
-        """The int64 extension casts only to and from int32."""
-        if x.dtype.is_float:  # it is whole
-            high = self.truncate(x * 2.0**-31)
-            upper, lower = (self._cast(self._cast(part, INT32), dtype) for part in (high, x - high * 2.0**31))
-            return upper * 2**31 + lower
-        if not dtype.is_float:
-            return self._cast(self._cast(x, INT32), dtype)
-        pieces = [self.binary("shr", x, 32), self.binary("shr", x, 16) & 0xFFFF, x & 0xFFFF]
-        high, middle, low = (piece.to(INT32).to(widened(dtype)) for piece in pieces)
-        return ((high * 65536 + middle) * 65536 + low).to(dtype)
 
-    def emit_convert(self, x: Array, dtype: DType) -> Array:
-        source = x.dtype
-        if dtype is dtypes.UINT32 and INT64 in self.narrowed:
-            raise Declined(f"uint32 is computed in int64, and {NEEDS_INT64}")
-        if source is BOOL:
-            return x.where(self.array(1, dtype), 0)
-        if source is dtypes.UINT32 and INT64 in self.narrowed:
-            raise Declined(f"uint32 is computed in int64, and {NEEDS_INT64}")
-        if source.kind == "int" and not source.signed and (dtype.is_float or dtype.bits > source.bits):
-            return (self._cast(x, roomy(source)) & (1 << source.bits) - 1).to(dtype)
-        if source.is_float and dtype.kind == "int":  # TOSA's cast rounds and saturates, PyTorch's truncates and wraps
-            return self._cast(self.truncate(x.to(widened(source))), INT64 if dtype.bits == 64 else roomy(dtype)).to(
-                dtype
-            )
-        return self._cast(x, dtype)
+def _cast_in_pieces(emit: TosaEmitter, x: Array, dtype: DType) -> Array:
+    """The int64 extension casts only to and from int32."""
+    if x.dtype.is_float:  # it is whole
+        high = emit.truncate(x * 2.0**-31)
+        upper, lower = (_cast(emit, _cast(emit, part, INT32), dtype) for part in (high, x - high * 2.0**31))
+        return upper * 2**31 + lower
+    if not dtype.is_float:
+        return _cast(emit, _cast(emit, x, INT32), dtype)
+    pieces = [emit.binary("shr", x, 32), emit.binary("shr", x, 16) & 0xFFFF, x & 0xFFFF]
+    high, middle, low = (piece.to(INT32).to(widened(dtype)) for piece in pieces)
+    return ((high * 65536 + middle) * 65536 + low).to(dtype)
 
-    def emit_unary(self, kind: str, x: Array) -> Array:
-        if kind == "not":
-            return self.op("tosa.logical_not" if x.dtype is BOOL else "tosa.bitwise_not", [x], x.shape, x.dtype)
-        if kind == "neg" and x.dtype.is_integral:
-            return 0 - x
-        if kind == "abs" and x.dtype.is_integral and (self.wraps or not self.options.allows("pro_int")):
-            return (x < 0).where(0 - x, x)
-        if kind == "neg":
-            zero = self.full([1], 0, x.dtype)
-            return self.op("tosa.negate", [x, zero, zero], x.shape, x.dtype)
-        if kind in functions.UNARY:
-            return functions.UNARY[kind](x.to(widened(x.dtype))).to(x.dtype)
-        return self.op("tosa." + kind, [x.to(roomy(x.dtype))], x.shape, roomy(x.dtype)).to(x.dtype)
 
-    def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
-        dtype = a.dtype
-        if kind in ("and", "or", "xor"):
-            return self._broadcasting(("logical_" if dtype is BOOL else "bitwise_") + kind, [a, b], shape, dtype)
-        if kind in ("shl", "shr"):
-            return self._shift(kind, a.to(roomy(dtype)), b.to(roomy(dtype)), dtype.bits).to(dtype)
-        if kind == "div" and dtype.is_integral and a.value is None and b.value is None and a.splat >= 0 < b.splat:
-            return self.full(shape, a.splat // b.splat, dtype)
-        if kind in ("min", "max") and dtype.is_integral and not self.options.allows("pro_int"):
-            return (a < b if kind == "min" else a > b).where(a, b)
-        if kind in ("add", "sub") and dtype is INT32 and self.wraps:
-            return self._wrapping(kind, a, b)
-        built = (functions.ON_FLOATS if dtype.is_float else functions.ON_INTEGERS).get(kind)
-        if (wide := widened(dtype) if built and dtype.is_float else roomy(dtype)) is not dtype:
-            return self.emit_binary(kind, a.to(wide), b.to(wide), shape).to(dtype)
-        if built:
-            return built(a, b).broadcast(shape)
-        if kind != "mul":
-            return self.native(_NAMES.get(kind, kind), a, b, shape=shape)
-        if dtype.is_float and 0 in (a.splat, b.splat):  # the library would fold it to zero, and lose a NaN
-            other = b if a.splat == 0 else a
-            return self.native("sub", other, other).broadcast(shape)
-        return self._broadcasting("mul", [a, b], shape, dtype, self.full([1], 0, INT8))
+def convert(emit: TosaEmitter, x: Array, dtype: DType) -> Array:
+    source = x.dtype
+    if dtypes.UINT32 in (source, dtype) and INT64 in emit.narrowed:
+        raise Declined(f"uint32 is computed in int64, and {NEEDS_INT64}")
+    if source is BOOL:
+        return x.where(emit.array(1, dtype), 0)
+    cast = emit.value_of(x).producer if source is INT64 else None
+    if cast and cast.name == "tosa.cast" and cast.operands[0].type is emit.type_of(x.shape, INT32):
+        return emit.wrap(cast.operands[0], x.shape, INT32).to(dtype)  # so an index that we computed is never an int64
+    if source.kind == "int" and not source.signed and (dtype.is_float or dtype.bits > source.bits):
+        return (_cast(emit, x, roomy(source)) & (1 << source.bits) - 1).to(dtype)
+    if source.is_float and dtype.kind == "int":  # TOSA's cast rounds and saturates, PyTorch's truncates and wraps
+        return _cast(emit, emit.truncate(x.to(widened(source))), INT64 if dtype.bits == 64 else roomy(dtype)).to(dtype)
+    return _cast(emit, x, dtype)
 
-    def native(self, name: str, a: Array, b: Array, shape: Sequence[Dim] | None = None, **attributes: Any) -> Array:
-        shape = broadcast_shapes(a.shape, b.shape) if shape is None else shape
-        return self._broadcasting(name, [a, b], shape, a.dtype, **attributes)
 
-    def _wrapping(self, kind: str, a: Array, b: Array) -> Array:
-        """Fixes the sign bits so that nothing can overflow, and puts the true one back afterwards."""
-        sign, rest = -(2**31), 2**31 - 1
-        if kind == "add":
-            return self.native(kind, a | sign, b & rest) ^ (~(a ^ b) & sign)
-        return self.native(kind, a & rest, b & rest) ^ ((a ^ b) & sign)
+def unary(emit: TosaEmitter, kind: str, x: Array) -> Array:
+    if kind == "not":
+        return emit.op("tosa.logical_not" if x.dtype is BOOL else "tosa.bitwise_not", [x], x.shape, x.dtype)
+    if kind == "neg" and x.dtype.is_integral:
+        return 0 - x
+    if kind == "abs" and x.dtype.is_integral and (emit.wraps or not emit.options.allows("pro_int")):
+        return (x < 0).where(0 - x, x)
+    if kind == "neg":
+        zero = emit.full([1], 0, x.dtype)
+        return emit.op("tosa.negate", [x, zero, zero], x.shape, x.dtype)
+    if kind in functions.UNARY:
+        return functions.UNARY[kind](x.to(widened(x.dtype))).to(x.dtype)
+    return emit.op("tosa." + kind, [x.to(roomy(x.dtype))], x.shape, roomy(x.dtype)).to(x.dtype)
 
-    def _shift(self, kind: str, x: Array, by: Array, bits: int) -> Array:
-        """PyTorch shifts everything out where the amount is out of range; TOSA leaves that undefined."""
-        last = self.stored(x.dtype).bits - 1
-        if kind == "shl" and by.value is None and last <= by.splat < bits and bits > last + 1:
-            raise Declined(f"a shift by {by.splat} needs 64 bits; {NEEDS_INT64}")
-        in_range = (by >= 0) & (by < min(bits, last + 1))
-        by = in_range.where(by, last)
-        if kind == "shl":
-            return in_range.where(self.native("logical_left_shift", x, by), 0)
-        return self.native("arithmetic_right_shift", x, by, round=False)
 
-    def emit_compare(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
-        if kind == "ne":
-            return ~self.emit_compare("eq", a, b, shape)
-        operands = [x.to(roomy(x.dtype)) for x in ((b, a) if kind in ("lt", "le") else (a, b))]
-        if a.dtype.is_integral and not self.options.allows("pro_int"):  # pro_fp subtracts integers, and casts them
-            operands = [(operands[0] - operands[1]).to(dtypes.FLOAT32), self.array(0, dtypes.FLOAT32)]
-        name = "equal" if kind == "eq" else "greater" if kind in ("lt", "gt") else "greater_equal"
-        return self._broadcasting(name, operands, shape, BOOL)
+def binary(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+    dtype = a.dtype
+    if kind in ("and", "or", "xor"):
+        return _broadcasting(emit, ("logical_" if dtype is BOOL else "bitwise_") + kind, [a, b], shape, dtype)
+    if kind in ("shl", "shr"):
+        return _shift(emit, kind, a.to(roomy(dtype)), b.to(roomy(dtype)), dtype.bits).to(dtype)
+    if kind == "div" and dtype.is_integral and a.value is None and b.value is None and a.splat >= 0 < b.splat:
+        return emit.full(shape, a.splat // b.splat, dtype)
+    if kind in ("min", "max") and dtype.is_integral and not emit.options.allows("pro_int"):
+        return (a < b if kind == "min" else a > b).where(a, b)
+    if kind in ("add", "sub") and dtype is INT32 and emit.wraps:
+        return _wrapping(emit, kind, a, b)
+    built = (functions.ON_FLOATS if dtype.is_float else functions.ON_INTEGERS).get(kind)
+    if (wide := widened(dtype) if built and dtype.is_float else roomy(dtype)) is not dtype:
+        return emit.emit_binary(kind, a.to(wide), b.to(wide), shape).to(dtype)
+    if built:
+        return built(a, b).broadcast(shape)
+    if kind != "mul":
+        return emit.native(_NAMES.get(kind, kind), a, b, shape=shape)
+    if dtype.is_float and 0 in (a.splat, b.splat):  # the library would fold it to zero, and lose a NaN
+        other = b if a.splat == 0 else a
+        return emit.native("sub", other, other).broadcast(shape)
+    return _broadcasting(emit, "mul", [a, b], shape, dtype, emit.full([1], 0, INT8))
 
-    def emit_select(self, condition: Array, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
-        if a.dtype.kind == "int" and not self.options.allows("pro_int"):
-            is_a = self._cast(condition.where(self.array(1, dtypes.FLOAT32), 0), roomy(a.dtype)).to(a.dtype)
-            return (is_a * a + (1 - is_a) * b).broadcast(shape)
-        return self._broadcasting("select", [condition, a, b], shape, a.dtype)
 
-    def clamp(self, x: Array, low: Array | None, high: Array | None) -> Array:
-        limits = [self.extreme(kind, x.dtype) if y is None else y.splat for kind, y in (("max", low), ("min", high))]
-        are_numbers = all(y is None or not y.rank for y in (low, high)) and None not in limits
-        if not ((x.dtype.is_float or x.dtype is INT8) and are_numbers and limits[0] <= limits[1]):
-            return super().clamp(x, low, high)
-        low_text, high_text = (_limit_attribute(limit, x.dtype) for limit in limits)
-        return self.op("tosa.clamp", [x], x.shape, x.dtype, {"min_val": low_text, "max_val": high_text})
+def native(
+    emit: TosaEmitter, name: str, a: Array, b: Array, shape: Sequence[Dim] | None = None, **attributes: Any
+) -> Array:
+    shape = broadcast_shapes(a.shape, b.shape) if shape is None else shape
+    return _broadcasting(emit, name, [a, b], shape, a.dtype, **attributes)
 
-    def divide_precisely(self, a: Array, b: Array) -> Array:
-        if not a.dtype.is_float:
-            return a / b
-        # Multiplying by the reciprocal can miss the quotient by a bit, as in 49 * (1 / 49).
-        wide_a, wide_b = a.to(widened(a.dtype)), b.to(widened(a.dtype))
-        quotient = wide_a / wide_b
-        corrected = quotient + _less_product(wide_a, quotient, wide_b) / wide_b
-        return ((abs(corrected) < math.inf) & quotient.ne(0)).where(corrected, quotient).to(a.dtype)
 
-    def emit_reduce(self, kind: str, x: Array, dims: Sequence[int]) -> Array:
-        result = x if x.dtype is BOOL else x.to(roomy(x.dtype))
-        for dim in reversed(dims):
-            if kind == "mul" and x.dtype.is_integral and self.conforms:  # only floats have a product
-                result = self.scan(kind, result, dim).narrow(dim, result.shape[dim] - 1, 1)
-            elif result.shape[dim] != 1:
-                shape = replaced(result.shape, dim, 1)
-                result = self.op("tosa.reduce_" + _REDUCTIONS[kind], [result], shape, result.dtype, axis_attribute(dim))
-        if kind in ("max", "min") and x.dtype.is_float and self.allow_non_finites:
-            # Lowerings of TOSA start from the largest finite value, which hides a row of infinities.
-            limit = self.extreme(kind, x.dtype)
-            result = self.emit_reduce("and", x.eq(limit), dims).where(self.array(limit, x.dtype), result)
-        return result.to(x.dtype)
+def _wrapping(emit: TosaEmitter, kind: str, a: Array, b: Array) -> Array:
+    """Fixes the sign bits so that nothing can overflow, and puts the true one back afterwards."""
+    sign, rest = -(2**31), 2**31 - 1
+    if kind == "add":
+        return emit.native(kind, a | sign, b & rest) ^ (~(a ^ b) & sign)
+    return emit.native(kind, a & rest, b & rest) ^ ((a ^ b) & sign)
 
-    def position_of(self, kind: str, x: Array, dim: int) -> Array:
-        x = x.to(roomy(x.dtype))
-        if kind == "min":
-            x = -x if x.dtype.is_float else ~x
-        if x.dtype.is_integral:  # ARGMAX takes no int32
-            x = x.eq(self.reduce("max", x, [dim], keep=True)).to(
-                INT8 if self.options.allows("pro_int") else dtypes.FLOAT32
-            )
-        return self.op("tosa.argmax", [x], replaced(x.shape, dim), INT32, axis_attribute(dim)).to(INT64)
 
-    def scan_by_doubling(self, kind: str, x: Array, dim: int, segments: Array | None = None) -> Array:
-        """A static length needs no loop."""
-        length, distance = x.shape[dim], 1
-        if not isinstance(length, int) or segments is not None:
-            return super().scan_by_doubling(kind, x, dim, segments)
-        while distance < length:
-            later = self.binary(kind, x.narrow(dim, 0, length - distance), x.narrow(dim, distance, length - distance))
-            x, distance = self.concat([x.narrow(dim, 0, distance), later], dim), 2 * distance
-        return x
+def _shift(emit: TosaEmitter, kind: str, x: Array, by: Array, bits: int) -> Array:
+    """PyTorch shifts everything out where the amount is out of range; TOSA leaves that undefined."""
+    last = emit.stored(x.dtype).bits - 1
+    if kind == "shl" and by.value is None and last <= by.splat < bits and bits > last + 1:
+        raise Declined(f"a shift by {by.splat} needs 64 bits; {NEEDS_INT64}")
+    in_range = (by >= 0) & (by < min(bits, last + 1))
+    by = in_range.where(by, last)
+    if kind == "shl":
+        return in_range.where(emit.native("logical_left_shift", x, by), 0)
+    return emit.native("arithmetic_right_shift", x, by, round=False)
 
-    def repeat(
-        self, test: Callable[..., Array], step: Callable[..., Sequence[Array]], initial: Sequence[Array]
-    ) -> list[Array]:
-        # Resolving shape ops folds, which pulls constants out of regions; so with them too, loops are unrolled.
-        if not self.options.allows("controlflow") or "shape" in self.options.extensions:
-            while (goes_on := test(*initial)).value is None and goes_on.splat:
-                initial = step(*initial)
-            if goes_on.value is None:
-                return list(initial)
-        if not self.options.allows("controlflow"):
-            raise Declined("it needs a loop, and so the extension controlflow")
-        return super().repeat(test, step, initial)
+
+def compare(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+    if kind == "ne":
+        return ~emit.emit_compare("eq", a, b, shape)
+    operands = [x.to(roomy(x.dtype)) for x in ((b, a) if kind in ("lt", "le") else (a, b))]
+    if a.dtype.is_integral and not emit.options.allows("pro_int"):  # pro_fp subtracts integers, and casts them
+        operands = [(operands[0] - operands[1]).to(dtypes.FLOAT32), emit.array(0, dtypes.FLOAT32)]
+    name = "equal" if kind == "eq" else "greater" if kind in ("lt", "gt") else "greater_equal"
+    return _broadcasting(emit, name, operands, shape, BOOL)
+
+
+def select(emit: TosaEmitter, condition: Array, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+    if a.dtype.kind == "int" and not emit.options.allows("pro_int"):
+        is_a = _cast(emit, condition.where(emit.array(1, dtypes.FLOAT32), 0), roomy(a.dtype)).to(a.dtype)
+        return (is_a * a + (1 - is_a) * b).broadcast(shape)
+    return _broadcasting(emit, "select", [condition, a, b], shape, a.dtype)
+
+
+def clamp(emit: TosaEmitter, x: Array, low: Array | None, high: Array | None) -> Array:
+    limits = [emit.extreme(kind, x.dtype) if y is None else y.splat for kind, y in (("max", low), ("min", high))]
+    are_numbers = all(y is None or not y.rank for y in (low, high)) and None not in limits
+    if not ((x.dtype.is_float or x.dtype is INT8) and are_numbers and limits[0] <= limits[1]):
+        return Emitter.clamp(emit, x, low, high)
+    low_text, high_text = (_limit_attribute(limit, x.dtype) for limit in limits)
+    return emit.op("tosa.clamp", [x], x.shape, x.dtype, {"min_val": low_text, "max_val": high_text})
+
+
+def divide_precisely(emit: TosaEmitter, a: Array, b: Array) -> Array:
+    if not a.dtype.is_float:
+        return a / b
+    # Multiplying by the reciprocal can miss the quotient by a bit, as in 49 * (1 / 49).
+    wide_a, wide_b = a.to(widened(a.dtype)), b.to(widened(a.dtype))
+    quotient = wide_a / wide_b
+    corrected = quotient + _less_product(wide_a, quotient, wide_b) / wide_b
+    return ((abs(corrected) < math.inf) & quotient.ne(0)).where(corrected, quotient).to(a.dtype)
 
 
 def _limit_attribute(value: float, dtype: DType) -> Attr:

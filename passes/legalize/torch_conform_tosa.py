@@ -1,0 +1,12 @@
+"""Bring a TOSA graph to the form that the specification asks of a whole graph."""
+
+from torchopt.api import Module, Pass, PassContext
+
+
+class TorchConformTosa(Pass, name="torch-conform-tosa"):
+    """Fold the movement of constants, merge equal ops, isolate regions, and give each result an op of its own."""
+
+    def run(self, module: Module, ctx: PassContext) -> None:
+        from torchopt._backends.tosa.conform import conform
+
+        conform(module)
