@@ -27,7 +27,6 @@ def tool(name, *arguments):
     ("path", "packages"),
     [
         (source_file("schemas.tsv"), ["torch", "torch-mlir"]),
-        (source_file("support.tsv"), ["torch", "torch-mlir"]),
         (source_file("library_passes.tsv"), ["torch-mlir"]),  # test_peer_agreement.py checks its rows
         (aten_samples.INDEX, ["torch"]),
     ],

@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from harness import Refused, assert_same, backend, execute, op_module, parse, run_passes
+from harness import Refused, assert_same, backend, execute, parse, run_passes
 
-from torchopt._backends.tosa.support import library_supports
 from torchopt._backends.unsupported import list_unsupported
 from torchopt._core.diagnostics import codes
 from torchopt._core.facts import records
@@ -139,17 +138,6 @@ def test_a_loop_ends_by_its_count_or_its_condition():
     run_passes(module, backend("linalg"))
     for start, trips, end in ((3.0, 0, 3.0), (3.0, 3, 11.0), (3.0, 99, 23.0), (30.0, 3, 30.0)):
         assert_same(execute(module, [torch.tensor(start), torch.tensor(trips)]), [torch.tensor(end)])
-
-
-def test_only_plain_ops_count_as_measured():
-    def is_supported(*operands, **options):
-        op = op_module("aten.mul.Tensor", *operands, **options)[0].functions()[0].regions[0].first
-        return library_supports(op)
-
-    x = torch.ones(3)
-    assert is_supported(x, x)
-    assert not is_supported(x, x, hide_sizes=True)
-    assert not any(is_supported(x[:1], other) for other in (x.byte(), x[0], x[:0]))
 
 
 def test_list_unsupported_counts_by_backend():

@@ -1,4 +1,4 @@
-"""The plain f32 ops, which are stamped or left to the library's patterns, on odder operands than OpInfo has."""
+"""The plain f32 ops, which are stamped, on odder operands than OpInfo has."""
 
 import math
 import random

@@ -13,7 +13,7 @@ from torchopt._backends.arrays.registry import Pointwise, Site
 from torchopt._backends.arrays.target import ArrayTarget
 from torchopt._backends.arrays.writer import StampingWriter
 from torchopt._backends.buffers import VIEW, is_view
-from torchopt._core.ir.graph import Op, Operand, Value, exact_key
+from torchopt._core.ir.graph import Block, Op, Operand, Value, exact_key
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
 from torchopt._core.rewrite.decompositions import Declined
@@ -30,21 +30,31 @@ class Stamper:
         self._by_signature: dict[Hashable, Stamp | None] = {}
         self._fused: dict[Hashable, Op] = {}  # what a pointwise call became, by its pattern
 
-    def takes(self, op: Op) -> bool:
-        """False if the op must be lowered by itself."""
+    def stamp_of(self, op: Op) -> Stamp | None:
+        """None if the op must be lowered by itself."""
         if op.attributes or op.name not in self._target.lowerings:
-            return False
+            return None
         signature, inputs = signature_of(op)
         try:
             stamp = self._by_signature[signature]
         except KeyError:
             stamp = self._by_signature[signature] = self._record(op) if _is_routine(op) else None
-        if stamp is None:
-            return False
         lowered = self._target.lowered
-        for tensor in inputs:
+        for tensor in inputs if stamp else ():
             if tensor in lowered and lowered[tensor].value is None:
-                return False  # it is all one number, which the lowering can fold
+                return None  # it is all one number, which the lowering can fold
+        return stamp
+
+    def release(self) -> None:
+        """Ends the stamps, whose ops still count as users of the graph's constants."""
+        for stamp in filter(None, self._by_signature.values()):
+            for op in reversed(stamp.ops):
+                Block().insert(op).erase()
+
+    def takes(self, op: Op) -> bool:
+        """True if `write` is to put a copy of a stamp in the op's place."""
+        if (stamp := self.stamp_of(op)) is None:
+            return False
         self._stamps[op] = stamp
         if stamp in self._views:
             op.attributes[VIEW] = True

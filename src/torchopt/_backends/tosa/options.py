@@ -64,22 +64,18 @@ class TosaOptions(Backend):
     def library_steps(self) -> list[str]:
         if self.profiles:
             return ["torch-propagate-tosa-layout", "torch-conform-tosa", *self._validation()]
+        return ["torch-propagate-tosa-layout", "func.func(tosa-layerwise-constant-fold,canonicalize,cse)"]
+
+    def conversion_steps(self) -> str:
+        """What `torch-legalize` runs inside itself if Torch ops or types are left, as by calls or legal ops."""
         is_full = self.require_full_tosa_conversion and not self.backend_legal_ops
         settings = [f"require-full-tosa-conversion={value_text(is_full)}"]
         for name, patterns in (("disabled", self.disabled_patterns), ("enabled", self.enabled_patterns)):
             if patterns:
                 settings.append(f"{name}-patterns={','.join(patterns)}")
-        return [
-            "torch-propagate-tosa-layout",
-            f"func.func(convert-torch-to-tosa{{{' '.join(settings)}}})",
-            "func.func(tosa-layerwise-constant-fold)",
-            "func.func(tosa-reduce-transposes)",
-            "func.func(tosa-make-broadcastable)",
-            "torch-func-backend-type-conversion",
-            "func.func(canonicalize)",
-            "func.func(cse)",
-            "func.func(torch-finalizing-backend-type-conversion)",
-        ]
+        patterns_step = f"func.func(convert-torch-to-tosa{{{' '.join(settings)}}})"
+        closing = "" if self.backend_legal_ops else ",torch-finalizing-backend-type-conversion"
+        return f"{patterns_step},torch-func-backend-type-conversion,func.func(canonicalize{closing})"
 
     def _validation(self) -> list[str]:
         """Nothing may fold here: it would pull constants out of the regions that we have isolated."""
