@@ -1,4 +1,4 @@
-"""The array language as StableHLO ops: elementwise ops and movement."""
+"""The array language as StableHLO ops. Elementwise ops and movement are here, and the others in `structured`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from torchopt._backends.arrays.emitter import Emitter, int_array
 from torchopt._backends.arrays.erf import erf
 from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.buffers import apart_from
+from torchopt._backends.stablehlo import structured
 from torchopt._backends.stablehlo.options import StablehloOptions
 from torchopt._core.facts.dtypes import BOOL, INT32, INT64, DType
 from torchopt._core.facts.shapes import replaced
@@ -29,7 +30,7 @@ def _is_static(sizes: Sequence[Any]) -> bool:
     return all(type(size) is int for size in sizes)
 
 
-class BasicOps(Emitter):
+class StablehloEmitter(Emitter):
     title = "StableHLO"
     keeps_unsigned = True
     has_empty_tensors = True
@@ -44,6 +45,18 @@ class BasicOps(Emitter):
         # Neither MLIR's lowering to linalg nor IREE takes all of StableHLO's own ops for dynamic shapes.
         self.use_tensor_ops = options.use_tensor_ops and not options.portable
         self.broadcasts: dict[Value | None, tuple[Array, Sequence[int]]] = {}
+
+    emit_reduce = structured.reduce
+    position_of = structured.position_of
+    scan = structured.scan
+    pool = structured.pool
+    sort = structured.sort
+    take = structured.take
+    gather = structured.gather
+    scatter = structured.scatter
+    matmul = structured.matmul
+    convolve = structured.convolve
+    convolve_transposed = structured.convolve_transposed
 
     def vector(self, sizes: Sequence[Dim]) -> Array:
         """The sizes as one i64 tensor."""

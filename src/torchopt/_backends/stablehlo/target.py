@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from torchopt._backends.arrays.stamping import Stamper
 from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
+from torchopt._backends.stablehlo.emitter import StablehloEmitter
 from torchopt._backends.stablehlo.natives import lowers
 from torchopt._backends.stablehlo.options import StablehloOptions
-from torchopt._backends.stablehlo.structured import StablehloEmitter
 from torchopt._core.facts import dtypes
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op
