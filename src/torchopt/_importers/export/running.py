@@ -127,10 +127,28 @@ def _watching(module: torch.nn.Module) -> Iterator[tuple[list[Change], list[Guar
         _quiet_export(),
         without_fused_attention(),
         recording_frames(frames_inside_call),
+        _pooling_any_length(),
         gradients.refusing_hidden_state(),
         recording_comparisons() as guards,
     ):
         yield changes, guards
+
+
+@contextlib.contextmanager
+def _pooling_any_length() -> Iterator[None]:
+    """`max_pool1d` fixes a dynamic length, and the form that also gives the indices does not."""
+    original = torch.max_pool1d
+
+    def max_pool1d(input: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        if isinstance(input.shape[-1], torch.SymInt):
+            return torch.max_pool1d_with_indices(input, *args, **kwargs)[0]
+        return original(input, *args, **kwargs)
+
+    torch.max_pool1d = max_pool1d
+    try:
+        yield
+    finally:
+        torch.max_pool1d = original
 
 
 @contextlib.contextmanager
