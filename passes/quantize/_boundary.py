@@ -54,7 +54,9 @@ def grid_of(quantize: Op) -> tuple[Value, Grid | None]:
         x, scale = x.producer.operands
     dtype = quantize.result.tensor_type.dtype
     is_known = all(isinstance(n, int | float) for n in (scale, zero, low, high)) and scale > 0
-    return x, Grid(scale, zero, low, high, dtype) if is_known and dtype.kind == "int" else None
+    if not (is_known and dtype.kind == "int" and integer_range(dtype)[0] <= zero <= integer_range(dtype)[1]):
+        return x, None
+    return x, Grid(scale, zero, low, high, dtype)
 
 
 def strip_boundary(function: Op) -> None:

@@ -14,6 +14,8 @@ from torchopt._core.facts.types import tensor_type
 from torchopt._core.rewrite.decompositions import Declined
 from torchopt._core.rewrite.handles import Tensor
 
+_MOST_STEPS_OFF = 2
+
 
 def integer_range(dtype: DType) -> tuple[int, int]:
     low = -(1 << dtype.bits - 1) if dtype.signed else 0
@@ -28,6 +30,7 @@ class Levels(NamedTuple):
     zero: int
     reach: float  # no `steps - zero` is larger in size
     limits: tuple[float, float] = (-math.inf, math.inf)
+    error: float = 0  # how far rounding may have taken them from the floats that they stand for
 
     @classmethod
     def of(cls, steps: Tensor, scale: Any, zero: int) -> Levels:
@@ -41,22 +44,36 @@ class Levels(NamedTuple):
             return self
         if self.scale.ndim and not set(self.limits) <= {-math.inf, 0, math.inf}:
             raise Declined("it is clamped before it is quantized")
-        low, high = Grid(float(self.scale.max()), self.zero, *integer_range(self.steps.dtype)).steps_of(self.limits)
-        return self._replace(steps=self.steps.clamp(low, high), limits=(-math.inf, math.inf))
+        step, (lowest, highest) = float(self.scale.max()), integer_range(self.steps.dtype)
+        exact = np.array(self.limits) / step + self.zero
+        low, high = np.rint(exact).clip(lowest, highest).astype(int).tolist()
+        missed = max(abs(low - max(exact[0], lowest)), abs(high - min(exact[1], highest)))  # a limit between two steps
+        error = self.error + (missed * step if missed > 0.01 else 0)
+        return self._replace(steps=self.steps.clamp(low, high), limits=(-math.inf, math.inf), error=error)
 
     def rescaled(self, scale: float, zero: int, dtype: DType) -> Tensor:
         """The steps on another grid, without regard to the limits."""
         ratios = self.scale / scale
         if (self.zero, self.steps.dtype) == (zero, dtype) and np.all(abs(ratios - 1) * self.reach < 0.01):
             return self.steps
-        if ratios.max() >= 2**29:
+        if dtype.bits <= 16:
+            ratios = np.minimum(ratios, 2.0**17)  # at which one step saturates already
+        # TOSA takes no value whose result may pass 2**29, even if it saturates.
+        room = 2.0 ** (30 - np.frexp(ratios)[1].clip(-30)) - 1
+        steps = self.steps
+        if np.any(room < self.reach) and dtype.bits > 16:
             raise Declined("the scales of its operands are too far apart")
+        if np.any(room < self.reach):
+            low, high = (np.clip(self.zero + x, *integer_range(steps.dtype)) for x in (-room, room))
+            low, high = (steps.builder.constant(np.asarray(x), steps.dtype) for x in (low, high))
+            steps = steps.maximum(low).minimum(high)
         dim = int(np.argmax(ratios.shape)) if ratios.ndim else 0
-        operands = [self.steps, ratios.ravel().tolist(), dim, self.zero, zero]
+        operands = [steps, ratios.ravel().tolist(), dim, self.zero, zero]
         return integer_op("rescale", operands, self.steps.shape, dtype)
 
     def centered(self) -> Tensor:
-        return self.clamped()._replace(scale=np.ones(())).rescaled(1, 0, dtypes.INT32)
+        """`steps - zero`, without regard to the limits."""
+        return self._replace(scale=np.ones(())).rescaled(1, 0, dtypes.INT32)
 
 
 class Table(NamedTuple):
@@ -103,6 +120,8 @@ class Grid(NamedTuple):
         steps = aten.wrap(form.steps.value)
         if isinstance(form, Table):
             return integer_op("table", [steps, self.steps_of(form.values())], steps.shape, self.dtype)
+        if form.error > _MOST_STEPS_OFF * self.scale:
+            raise Declined("its steps are finer than those in which its operand is computed")
         steps = form._replace(steps=steps).rescaled(self.scale, self.zero, self.dtype)
         low, high = self.steps_of(form.limits)
         return steps if (low, high) == integer_range(self.dtype) else steps.clamp(low, high)

@@ -15,15 +15,18 @@ from torchopt._core.rewrite.handles import Tensor
 from ._forms import Levels, integer_op
 
 _ROOM = 2**30  # for the sum of products, and as much again for the bias
+_DYNAMIC_DEPTH = 2**14
 _Multiply = Callable[[Tensor, int, Tensor, Any], Tensor]  # of the input, its zero point, the weight and the bias
 
 
-def _summed(x: Levels, weight: Levels, scale: Any, depth: int | None, bias: Any, multiply: _Multiply) -> Levels:
+def _summed(x: Levels, weight: Levels, scale: Any, depth: int, bias: Any, multiply: _Multiply) -> Levels:
     """`scale` is the weight's, and lies along the result's channels, as `bias` does."""
     x = x.clamped()
     if x.scale.ndim or x.steps.dtype not in (INT8, INT16) or weight.steps.dtype is not INT8:
         raise Declined("it needs int8 or int16 with one scale, times int8")
-    reach = (depth or 1 << 14) * 255 * weight.reach
+    if x.error or weight.error:
+        raise Declined("an operand is clamped between two of its steps")
+    reach = depth * 255 * weight.reach
     if reach >= _ROOM:
         raise Declined("its sums could overflow int32")
     # An int16 is multiplied byte by byte, and as many bits of the low byte's sum are kept as there is room for.
@@ -85,7 +88,10 @@ def convolution(shape: Any, x: Levels, weight: Levels, bias: Any, *settings: Any
     return _summed(x, weight, _along(scale, 1, rank), depth, None if bias is None else _along(bias, 1, rank), multiply)
 
 
-def product(shape: Any, x: Levels, weight: Levels, bias: Any) -> Levels:
+def product(shape: Any, x: Levels, weight: Levels, bias: Any, has_floats: bool) -> Levels:
+    depth = x.steps.shape[-1] or weight.steps.shape[max(weight.steps.rank - 2, 0)]
+    if depth is None and has_floats:
+        raise Declined("its depth is dynamic, so its sums could overflow int32")
     rank, weight = len(shape), _with_room_for(bias, x, weight.clamped())
     if min(x.steps.rank, weight.steps.rank) < 2 and weight.scale.ndim:
         raise Declined("the weight's scales do not lie along the result's channels")
@@ -99,7 +105,12 @@ def product(shape: Any, x: Levels, weight: Levels, bias: Any) -> Levels:
         _along(_channel_scales(weight, -1), rank - 1, rank),
         None if bias is None else _along(bias, rank - 1, rank),
     )
-    return _summed(x, weight, scale, x.steps.shape[-1], bias, multiply)
+    result = _summed(x, weight, scale, depth or _DYNAMIC_DEPTH, bias, multiply)
+    if depth is None:
+        x.steps.builder.require(
+            x.steps.size(-1) <= _DYNAMIC_DEPTH, f"a product of integers has at most {_DYNAMIC_DEPTH} terms"
+        )
+    return result
 
 
 def average(shape: Any, x: Levels, kernel: list[int], stride: list[int], padding: list[int], *flags: Any) -> Levels:

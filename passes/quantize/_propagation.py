@@ -21,7 +21,7 @@ from . import _products as products
 from ._forms import Form, Joined, Levels, Table, integer_range
 
 _HANDLERS: dict[str, Callable[..., Form]] = {}
-_SUM_REACH = 2**29
+_SUM_REACH = 2**29 - 2**20  # just below what a rescale can give
 
 
 def _handles(*names: str) -> Callable[[Callable[..., Form]], Callable[..., Form]]:
@@ -37,7 +37,8 @@ class Propagation:
 
     aten: Builder
 
-    def __init__(self) -> None:
+    def __init__(self, has_floats: bool) -> None:
+        self.has_floats = has_floats
         self.forms: dict[Value, list[Form]] = {}  # the first is the cheapest
 
     def visit(self, op: Op, aten: Builder) -> None:
@@ -103,7 +104,7 @@ class Propagation:
 
     def _table_of(self, value: Value) -> Table | None:
         form = self.forms[value][-1]
-        if isinstance(form, Levels) and form.steps.dtype.bits <= 16 and not form.scale.ndim:
+        if isinstance(form, Levels) and form.steps.dtype.bits <= 16 and not (form.scale.ndim or form.error):
             low, high = integer_range(form.steps.dtype)
             floats = (np.arange(low, high + 1, dtype=np.float32) - form.zero) * np.float32(form.scale)
             return Table(form.steps, floats.clip(*form.limits).copy)
@@ -120,7 +121,7 @@ def _convolution(walk: Propagation, x: Value, weight: Value, bias: Value | None,
 
 @_handles("mm", "bmm", "matmul")
 def _product(walk: Propagation, x: Value, weight: Value) -> Levels:
-    return products.product(walk.shape, walk.levels(x), walk.levels(weight), None)
+    return products.product(walk.shape, walk.levels(x), walk.levels(weight), None, walk.has_floats)
 
 
 @_handles("avg_pool1d", "avg_pool2d", "avg_pool3d")
@@ -147,21 +148,28 @@ def _sum(walk: Propagation, a: Value, b: Any, alpha: Any) -> Levels:
     ):
         assert source is not None
         if a.tensor_type.shape == walk.shape:
-            return products.product(walk.shape, *map(walk.levels, source.operands), bias * factor)  # type: ignore[call-arg]
+            x, weight = map(walk.levels, source.operands)
+            return products.product(walk.shape, x, weight, bias * factor, walk.has_floats)
     if len(walk.op.inputs()) == 1 and walk._table_of(a):
         raise Declined("a table does it better")
-    terms = [walk.levels(x).clamped() if data is None else data for x, data in zip((a, b), constants)]
-    sizes = [x.reach * x.scale.max() if isinstance(x, Levels) else abs(x).max() for x in terms]
+    terms = [walk.levels(x) if data is None else data for x, data in zip((a, b), constants)]
+    sizes = [_largest(x) if isinstance(x, Levels) else abs(x).max() for x in terms]
     scale = (sizes[0] + sizes[1] * abs(factor)) / _SUM_REACH
     if not (factor and 0 < scale < math.inf):
         raise Declined("an operand is not finite")
     left, right = (
-        x.rescaled(step, 0, INT32)
+        Levels(x.rescaled(step, 0, INT32), np.asarray(step), 0, _SUM_REACH, x.limits).clamped().steps
         if isinstance(x, Levels)
         else walk.aten.constant(np.asarray(np.rint(x / step)), INT32)
         for x, step in zip(terms, (scale, scale / abs(factor)))
     )
-    return Levels(left + right if factor > 0 else left - right, np.asarray(scale), 0, _SUM_REACH)
+    error = scale + sum(x.error * abs(n) for x, n in zip(terms, (1, factor)) if isinstance(x, Levels))
+    return Levels(left + right if factor > 0 else left - right, np.asarray(scale), 0, _SUM_REACH, error=error)
+
+
+def _largest(x: Levels) -> float:
+    """A limit beyond every step is the value of all."""
+    return max(x.reach * x.scale.max(), x.limits[0], -x.limits[1])
 
 
 @_handles("mul.Tensor", "mul.Scalar", "div.Tensor", "div.Scalar")
@@ -170,13 +178,16 @@ def _scaling(walk: Propagation, a: Value, b: Any) -> Levels:
     number = None if b in walk.forms else walk.constant(b)
     if number is not None and number.size == 1 and 0 < number.item() < math.inf and x.steps.shape == walk.shape:
         factor = 1 / number.item() if divides else number.item()
-        return x._replace(scale=x.scale * factor, limits=(x.limits[0] * factor, x.limits[1] * factor))
+        return x._replace(
+            scale=x.scale * factor, limits=(x.limits[0] * factor, x.limits[1] * factor), error=x.error * factor
+        )
     if divides:
         raise Declined("integers cannot be divided by it")
-    y = walk.levels(b)
+    x, y = x.clamped(), walk.levels(b).clamped()
     if x.scale.ndim or y.scale.ndim or x.reach * y.reach >= 2**31:
         raise Declined("its product could overflow int32")
-    return Levels(x.centered() * y.centered(), x.scale * y.scale, 0, x.reach * y.reach)
+    error = x.error * (_largest(y) + y.error) + y.error * _largest(x)
+    return Levels(x.centered() * y.centered(), x.scale * y.scale, 0, x.reach * y.reach, error=error)
 
 
 @_handles("relu", "clamp")
@@ -190,12 +201,13 @@ def _clamp(walk: Propagation, x: Value, low: Any = 0, high: Any = None) -> Level
 @_handles("sum.dim_IntList")
 def _total(walk: Propagation, x: Value, dims: Any, keeps: bool, _: Any) -> Levels:
     form, sizes = (
-        walk.levels(x),
+        walk.levels(x).clamped(),
         [x.tensor_type.shape[dim] for dim in dims] if type(dims) is list and dims else x.tensor_type.shape,
     )
     if form.scale.ndim or None in sizes or (reach := form.reach * math.prod(sizes)) >= 2**31:  # type: ignore[arg-type]
         raise Declined("its sum could overflow int32")
-    return Levels(walk.aten.op("aten.sum.dim_IntList", form.centered(), dims, keeps, INT32), form.scale, 0, reach)
+    total = walk.aten.op("aten.sum.dim_IntList", form.centered(), dims, keeps, INT32)
+    return Levels(total, form.scale, 0, reach, error=form.error * reach / form.reach)
 
 
 @_handles("cat")

@@ -20,7 +20,7 @@ from torchopt._core.rewrite.rewriter import Rewriter
 from torchopt.api import Pass, option
 
 from ._boundary import DEQUANTIZE, QUANTIZE, as_decomposed, grid_of, strip_boundary
-from ._forms import Levels, with_other_sign
+from ._forms import Levels, integer_range, with_other_sign
 from ._propagation import Propagation
 
 _BY_CHANNEL = "torch.quantized_decomposed.dequantize_per_channel"
@@ -37,7 +37,7 @@ class TorchIntegerKernels(Pass, name="torch-integer-kernels"):
         for op in module.walk():
             as_decomposed(op, module)
         for function in module.functions():
-            walk = _Walk(module)
+            walk = _Walk(module, self.allow_floats)
             for op in function.walk():
                 walk.visit(op)
             walk.finish_products()
@@ -52,8 +52,8 @@ class TorchIntegerKernels(Pass, name="torch-integer-kernels"):
 
 
 class _Walk:
-    def __init__(self, module: Module) -> None:
-        self.module, self.known = module, Propagation()
+    def __init__(self, module: Module, has_floats: bool) -> None:
+        self.module, self.known = module, Propagation(has_floats)
         self.signed: dict[Value, Value] = {}  # for the unsigned results that were computed as signed ones
         self.reasons: dict[Op, str] = {}
         self.products: list[Op] = []
@@ -75,10 +75,13 @@ class _Walk:
         except Declined as error:
             self.reasons[op] = str(error)
         for created in aten._created:
-            created.attributes |= (
-                {IN_RANGE: True} if created.name.startswith(("torch.aten.add", "torch.aten.sub")) else {}
-            )
-            self.products += [op] * (created.name in _PRODUCTS)
+            if (
+                any(getattr(result.type, "dtype", None) is dtypes.INT32 for result in created.results)
+                and created.operands
+            ):
+                created.attributes[IN_RANGE] = True
+            if created.name in _PRODUCTS:
+                self.products.append(op)
 
     def quantize(self, op: Op, aten: Rewriter) -> None:
         x, grid = grid_of(op)
@@ -102,6 +105,10 @@ class _Walk:
             raise Declined("its scale or zero point is known only at run time")
         if zeros.min() != zeros.max() or steps.dtype.kind != "int" or steps.dtype.bits > 32:
             raise Declined("it needs integers with one zero point")
+        if not integer_range(steps.dtype)[0] <= zeros.min() <= integer_range(steps.dtype)[1] or (
+            steps.dtype.bits == 32 and zeros.min()
+        ):
+            raise Declined("its zero point is out of range")
         if op.name == _BY_CHANNEL:
             scales = scales.reshape([-1 if dim == op.operands[3] % steps.rank else 1 for dim in range(steps.rank)])
         zero = int(zeros.min())

@@ -68,6 +68,70 @@ def test_each_kind_of_layer(target, dtype):
     torch.testing.assert_close([x.int() for x in results], [x.int() for x in network(steps)], rtol=0, atol=2)
 
 
+def steps_of(x, scale, dtype=torch.int8):
+    return OPS.quantize_per_tensor(x, scale, 0, torch.iinfo(dtype).min, torch.iinfo(dtype).max, dtype)
+
+
+def floats_of(steps, scale):
+    info = torch.iinfo(steps.dtype)
+    return OPS.dequantize_per_tensor(steps, scale, 3, info.min, info.max, steps.dtype)
+
+
+def run(network, inputs, target, **settings):
+    module = torchopt.compile(network, inputs, target, backend_options=TARGETS[target], **settings)
+    if target == "tosa":
+        return module, list(
+            map(torch.tensor, run_flatbuffer(module, [x.numpy() for x in inputs], len(network(*inputs))))
+        )
+    return module, list(torchopt.load(module, engine="reference")(*inputs))
+
+
+@pytest.mark.parametrize("target", ["linalg-on-tensors", "tosa"])
+def test_a_far_finer_grid_saturates(target):
+    def network(a, b):
+        x, wide = floats_of(a, 0.05), floats_of(b, 1.0)
+        by_channel = F.conv2d(x.view(1, 2, 3, 5), kernel())
+        results = [x, x @ x.T, by_channel, wide, wide + wide.flip(0)]
+        return [
+            steps_of(y, scale, dtype) for y in results for scale, dtype in ((2**-23, torch.int8), (1e-13, torch.int16))
+        ]
+
+    inputs = MATRIX, torch.tensor([30000, 3, -30000, 4], dtype=torch.int16)
+    torch.testing.assert_close(run(network, inputs, target)[1], network(*inputs), rtol=0, atol=0)
+
+
+def test_a_limit_between_two_steps_is_kept():
+    def network(a, b):
+        x, y = floats_of(a, 1.0).clamp(0.4, 1.4), floats_of(b, 0.01)
+        results = [
+            x + y,
+            x * y,
+            x.mean(1),
+            x @ y.T / 4,
+            F.pad(x, (1, 1)),
+            F.pad(x, (1, 1)).tanh(),
+            x.clamp(200) / 99 - y,
+        ]
+        return [steps_of(result, 0.02) for result in results]
+
+    inputs = MATRIX // 30, MATRIX.flip(0)
+    torch.testing.assert_close(run(network, inputs, "linalg-on-tensors")[1], network(*inputs), rtol=0, atol=1)
+
+
+def test_a_product_of_dynamic_depth_does_not_overflow():
+    def network(a):
+        return steps_of(floats_of(a, 0.01) @ floats_of(a, 0.01).T, 4000.0)
+
+    depth, deep = [{1: torch.export.Dim.DYNAMIC}], torch.full((1, 140000), -128, dtype=torch.int8)
+    module = torchopt.compile(
+        network, MATRIX[:1], "linalg-on-tensors", backend_options={"integer_kernels": True}, dynamic_shapes=depth
+    )
+    torch.testing.assert_close(torchopt.load(module, engine="reference")(deep), network(deep), rtol=0, atol=1)
+    only_integers = {"profiles": "pro_int", "version": "1.1", "extensions": "shape"}
+    module = torchopt.compile(network, MATRIX[:1], "tosa", backend_options=only_integers, dynamic_shapes=depth)
+    assert "at most 16384 terms" in str(module)
+
+
 def test_what_stays_in_floats_is_named():
     def network(steps):
         return OPS.quantize_per_tensor(with_zero_point(steps).cumsum(0), 0.1, 0, -128, 127, torch.int8)
