@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
@@ -11,12 +12,16 @@ from torchopt._backends.arrays.registry import Site, known, lowers
 from torchopt._backends.promotion import operand_dtype
 from torchopt._core.facts.dtypes import BOOL
 from torchopt._core.facts.sizes import broadcast_shapes
+from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op
 from torchopt._core.ir.literals import round_to
 from torchopt._core.rewrite.decompositions import Declined
 
 _FUNCTIONS = "neg reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid".split()
-_STEPS = ("floor", "ceil", "round", "trunc", "eq", "ne", "lt", "le", "gt", "ge", "item")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_STEPS = ("floor", "ceil", "round", "trunc", "frac", "fmod", "remainder", "floor_divide", "sign", "histc")
+_BLURS = ("mm", "bmm", "matmul", "convolution", "exp")  # after these, the last bit is not PyTorch's anyway
+_FOLLOWED_OPS = 16
 _LARGEST_UNROLLED_POWER = 8
 
 
@@ -70,7 +75,7 @@ for _kind in _FUNCTIONS:
     lowers.pointwise(_kind, _kind)(float_function)
 for _kind in ("floor", "ceil", "round", "trunc"):
     lowers.pointwise(_kind, _kind)(_rounding)
-for _kind in ("eq", "ne", "lt", "le", "gt", "ge"):
+for _kind in _COMPARISONS:
     lowers.pointwise(f"{_kind}.Tensor {_kind}.Scalar", _kind)(_comparison)
 for _kind in ("and", "or", "xor"):
     lowers.pointwise(f"logical_{_kind}", _kind)(_logical)
@@ -122,13 +127,20 @@ def _mul(site: Site, a: Any, b: Any) -> Array:
 
 
 def needs_precise_quotient(division: Op) -> bool:
-    """True if the result is rounded or compared, which makes much of its last bit. A lone number may be a scale."""
-    return division.result.tensor_type.shape == () or any(map(_is_a_step, division.result.users))
-
-
-def _is_a_step(user: Op) -> bool:
-    name = user.name.removeprefix("torch.aten.").partition(".")[0]
-    return name in _STEPS or (name == "to" and user.result.tensor_type.dtype.is_integral)
+    """True if the result is soon rounded or compared, which shows its last bit. A lone number may be a scale."""
+    found = [division]
+    for op in islice(found, _FOLLOWED_OPS):
+        for user in op.result.users:
+            name = user.name.removeprefix("torch.aten.").partition(".")[0]
+            result = user.results[0].type if len(user.results) == 1 else None
+            if not (isinstance(result, TensorType) and result.dtype.is_float) or name in _STEPS:
+                # No last bit makes a number zero or infinite.
+                is_blunt = name in _COMPARISONS and user.operands[1] in (0, math.inf, -math.inf)
+                if not (is_blunt or user.name == "func.return" or name in ("size", "sym_size")):
+                    return True
+            elif name not in _BLURS and user not in found:
+                found.append(user)
+    return division.result.tensor_type.shape == ()
 
 
 @lowers.pointwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")

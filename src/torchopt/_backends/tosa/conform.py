@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
 
-from torchopt._backends.tosa.types import LARGEST_RANK, integers_in, tensor_of
+from torchopt._backends.tosa.packing import pack_lists
+from torchopt._backends.tosa.types import LARGEST_RANK, LONGEST_LIST, data_of, integers_in, tensor_of
 from torchopt._core.facts.dtypes import BOOL
 from torchopt._core.facts.types import TensorType, Type
 from torchopt._core.ir import literals
-from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import Attr, Block, Op, Value
 from torchopt._core.ir.module import Module
 from torchopt._core.rewrite.dead_code import is_unused
@@ -18,13 +18,18 @@ from torchopt._core.rewrite.dead_code import is_unused
 MOVEMENT = ("tosa.transpose", "tosa.reshape", "tosa.reverse", "tosa.slice")  # what is done to a constant now
 
 
-def conform(module: Module) -> None:
+def conform(module: Module, has_limits: bool) -> None:
     for op in module.walk():
         if op.name in MOVEMENT:
             _fold(op, module)
     for function in module.functions():
         _merge_equal_ops(function.regions[0], {})
         _isolate(function.regions[0])
+        crowded = [op for op in function.walk() if op.regions and max(len(op.operands), len(op.results)) > LONGEST_LIST]
+        if crowded and has_limits:
+            for op in crowded:
+                pack_lists(op, module)
+            _isolate(function.regions[0])
     for op in reversed(module.walk()):
         if is_unused(op) and op.name.startswith("tosa."):
             op.erase()
@@ -36,9 +41,7 @@ def _fold(op: Op, module: Module) -> None:
     constants = [x for x in sources if x is not None and x.name in ("tosa.const", "tosa.const_shape")]
     if constants != sources or "?" in op.result.type.text or (type_ := tensor_of(op.operands[0])).dtype is BOOL:
         return
-    attribute = constants[0].attributes["values"]
-    attribute = ir.Attribute.parse(str(attribute), module._context) if type(attribute) is Attr else attribute
-    if (data := literals.read_bytes(attribute, type_)) is None:
+    if (data := literals.read_bytes(data_of(constants[0], module._context), type_)) is None:
         return
     if op.name != "tosa.reshape" and len(data) * 8 > type_.dtype.bits:
         import numpy as np

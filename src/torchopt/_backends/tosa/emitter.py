@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.tosa.emit import elementwise, indexing, movement, reductions, windows
+from torchopt._backends.tosa.narrowing import Suspect, may_need_64_bits
 from torchopt._backends.tosa.options import TosaOptions
+from torchopt._backends.tosa.ranges import SIZE, Range, Ranges, spanning
 from torchopt._backends.tosa.types import LARGEST_RANK, in_32_bits
 from torchopt._core.facts.dtypes import INT64, DType
-from torchopt._core.facts.sizes import Dim, bounds, product
+from torchopt._core.facts.sizes import Dim, Size, bounds, product, symbols_in
 from torchopt._core.facts.types import Type
-from torchopt._core.ir.graph import Attr, Value
+from torchopt._core.ir.graph import Attr, Op, Value
 from torchopt._core.rewrite.decompositions import Declined
+
+
+def _counts(size: Size) -> bool:
+    """Whether it is made of sizes and counters alone."""
+    return all(symbol.bounds[0] >= 0 for symbol in symbols_in(size))
 
 
 class TosaEmitter(Emitter):
@@ -32,7 +40,10 @@ class TosaEmitter(Emitter):
         self.conforms = bool(options.profiles)
         self.has_shape_ops = self.has_dynamic_padding = "shape" in options.extensions
         self.narrowed: dict[DType, DType] = {}
-        self.wraps = False  # set while an op on the user's int32 is lowered: PyTorch wraps around, and TOSA forbids it
+        self.ranges = Ranges()
+        self.suspects: list[Suspect] = []
+        self.wrapping_steps: set[Op] = set()  # the ops that sums which wrap around are made of
+        self.wraps = False  # set while the user's op on integers is lowered: PyTorch wraps around, and TOSA forbids it
         self.zero_points: tuple[int, int] | None = None  # those of the operands, while a product of int8 is lowered
 
     def stored(self, dtype: DType) -> DType:
@@ -77,6 +88,44 @@ class TosaEmitter(Emitter):
         # No TOSA op gives an empty tensor, but the contract allows this constant.
         empty = Attr(f"dense<> : {self.type_of(x.shape, x.dtype)}")
         return self.value_of(self.op("arith.constant", [], x.shape, x.dtype, {"value": empty}))
+
+    def range_of(self, x: Array) -> Range:
+        if x.value is None:
+            return spanning([x.splat if x.splat == x.splat else 0])
+        return self.ranges.of(x.value)
+
+    def within(self, x: Array, found: Range) -> Array:
+        """Records what the ops that made `x` do not show."""
+        if x.value is not None and self.conforms:
+            self.ranges.known.setdefault(x.value, found)
+        return x
+
+    def narrows(self, dtype: DType) -> bool:
+        """Whether arithmetic on the user's `dtype` loses bits, without the user's leave."""
+        return dtype in self.narrowed and self.conforms and not self.options.allow_narrowing
+
+    def suspect(self, kind: str, result: Array, exact: Range, *operands: Range) -> None:
+        if result.value is not None and may_need_64_bits(kind, result.dtype, exact, *operands):
+            self.suspects.append(Suspect(result.value, result.dtype, kind, self.subject))
+
+    @contextmanager
+    def trusted(self) -> Iterator[None]:
+        """For the steps of an op whose result is judged as a whole."""
+        count = len(self.suspects)
+        yield
+        del self.suspects[count:]
+
+    def evaluate(self, size: Size) -> Array:
+        """Sizes and counters narrow, but not a product of two numbers that come from data."""
+        if any(sum(not _counts(Size({(x,): 1})) for x in atoms) > 1 for atoms in size.terms):
+            return super().evaluate(size)
+        with self.trusted():
+            result = super().evaluate(size)
+        return self.within(result, SIZE) if _counts(size) else result
+
+    def floor_divide(self, a: Array, b: Array) -> Array:
+        with self.trusted():
+            return super().floor_divide(a, b)
 
     def trips_for(self, length: Dim) -> Dim:
         # No level has a longer tensor of four-byte elements.

@@ -15,7 +15,7 @@ from torchopt._core.ir.graph import Attr
 from torchopt._core.rewrite.decompositions import Declined
 
 NO_COMPLEX_NUMBERS = "TOSA has no complex type; take and return the real and imaginary parts instead"
-_LARGEST_IMAGE, _LARGEST_NUMERATOR = 16384, 2048  # the limits of `tosa.resize`
+_LARGEST_IMAGE, _LARGEST_NUMERATOR, _LARGEST_SCALE = 16384, 2048, 256  # the limits of `tosa.resize`
 
 lowers = Lowerings()
 
@@ -70,7 +70,7 @@ def _resize(site: Site, x: Array, mode: str, pairs: list[tuple[int, int]], maps:
     assert isinstance(emit, TosaEmitter)
     for (old, new), numbers in zip(pairs, maps):
         n, d, offset = (number // math.gcd(*numbers) for number in numbers)
-        if n > _LARGEST_NUMERATOR or d >= 16 * n:
+        if n > _LARGEST_NUMERATOR or d >= 16 * n or n > _LARGEST_SCALE * d:
             raise Declined("")
         scale += [n, d]
         offsets.append(offset)

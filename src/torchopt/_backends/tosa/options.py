@@ -24,6 +24,7 @@ class TosaOptions(Backend):
     level: str = option("8k", "With profiles, the level whose limits hold.", choices=("8k", "none"))
     version: str = option("1.0", "With profiles, the version of the specification.", choices=("1.0", "1.1"))
     quantized_io: bool = option(False, "With pro_int, take and return the integers of quantized tensors.")
+    allow_narrowing: bool = option(False, "With profiles, use 32 bits also where int64 or f64 may need their 64.")
     drop_assertions: bool = option(False, DROP_ASSERTIONS)
     require_full_tosa_conversion: bool = option(True, "Fail if the library's conversion leaves a Torch op.")
     disabled_patterns: tuple[str, ...] = option((), "Patterns of the library's conversion to switch off.")
@@ -63,7 +64,7 @@ class TosaOptions(Backend):
 
     def library_steps(self) -> list[str]:
         if self.profiles:
-            return ["torch-propagate-tosa-layout", "torch-conform-tosa", *self._validation()]
+            return ["torch-propagate-tosa-layout", f"torch-conform-tosa{{level={self.level}}}", *self._validation()]
         return ["torch-propagate-tosa-layout", "func.func(tosa-layerwise-constant-fold,canonicalize,cse)"]
 
     def conversion_steps(self) -> str:

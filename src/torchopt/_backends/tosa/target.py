@@ -8,14 +8,13 @@ from torchopt._backends.arrays.stamping import Stamper
 from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.builtin import FROM_TENSOR
 from torchopt._backends.lowerings.elementwise import needs_precise_quotient
-from torchopt._backends.tosa import integers, natives
+from torchopt._backends.tosa import integers, narrowing, natives
 from torchopt._backends.tosa.conform import outside_version_1
 from torchopt._backends.tosa.emitter import TosaEmitter
 from torchopt._backends.tosa.options import TARGET, TosaOptions
 from torchopt._backends.tosa.types import check_signatures, narrowed_types
-from torchopt._backends.tosa.unnest import needs_unnesting, unnest
+from torchopt._backends.tosa.unnest import is_too_deep, repeats_a_kind, unnest
 from torchopt._core.diagnostics import codes
-from torchopt._core.facts.dtypes import INT32
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op
 from torchopt._core.ir.import_attributes import IN_RANGE
@@ -35,6 +34,7 @@ class TosaTarget(TensorsOnlyTarget):
 
     def prepare(self, module: Module, ctx: PassContext) -> None:
         self.module, self.stamper = module, Stamper(self, module)
+        self.emit.ranges.context = module._context
         if self.emit.conforms:
             check_signatures(module, self.options, ctx)
         self.emit.narrowed = narrowed_types(module, self.options, ctx)
@@ -42,15 +42,15 @@ class TosaTarget(TensorsOnlyTarget):
 
     def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
         types = [value.type for value in op.inputs()]
-        has_int32 = any(getattr(type_, "dtype", None) is INT32 for type_ in types)
-        self.emit.wraps = self.emit.conforms and has_int32 and IN_RANGE not in op.attributes
+        has_integers = any(isinstance(type_, TensorType) and type_.dtype.kind == "int" for type_ in types)
+        self.emit.wraps = self.emit.conforms and has_integers and IN_RANGE not in op.attributes
         return super().lower(op, rewriter)
 
     def _stamps(self, op: Op) -> bool:
         """The copy goes into the graph at once, for the passes that follow. The op becomes the cast of its result."""
         if op.name.startswith("torch.aten.div.") and needs_precise_quotient(op):
             return False
-        if (stamp := self.stamper.stamp_of(op)) is None:
+        if (stamp := self.stamper.stamp_of(op)) is None or self.emit.narrows(op.result.tensor_type.dtype):
             return False
         self.emit.insert_with(rewriter := Rewriter(self.module, op))
         inputs = [self.read(x).value for x in op.inputs()]
@@ -67,12 +67,16 @@ class TosaTarget(TensorsOnlyTarget):
 
     def tidy(self, module: Module, ctx: PassContext) -> None:
         if self.emit.conforms:
+            narrowing.report(self.emit.suspects, self.emit.ranges, self.emit.wrapping_steps, ctx)
+        is_nested = is_too_deep if self.emit.conforms else repeats_a_kind
+        for op in [op for function in module.functions() for op in function.regions[0] if op.regions and is_nested(op)]:
+            if not any(inner.name.startswith(("torch.", "torch_c.")) for inner in op.walk()):
+                self.emit.insert_with(Rewriter(module, op))
+                unnest(op, self.emit)
+                self.erase_unused(module)
+        if self.emit.conforms:
             module.root.attributes[TARGET] = self.options.attach_target(self.options.level)
             return
-        for op in [op for function in module.functions() for op in function.regions[0] if needs_unnesting(op)]:
-            self.emit.insert_with(Rewriter(module, op))
-            unnest(op, self.emit)
-            self.erase_unused(module)
         if found := outside_version_1(module):
             help = "set profiles=pro_int,pro_fp on the pipeline, for output that conforms or an error that says why not"
             message = f"the output lies outside TOSA 1.0: it has {', '.join(found)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from torchopt._backends.tosa.options import TosaOptions
 from torchopt._core.diagnostics import codes
@@ -10,12 +11,13 @@ from torchopt._core.facts import types as ty
 from torchopt._core.facts.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, DType, dtype_named
 from torchopt._core.facts.sizes import INT64_RANGE
 from torchopt._core.facts.types import SCALAR_DTYPES, TensorType, Type
-from torchopt._core.ir.graph import Op, Value, type_of
+from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.graph import Attr, Op, Value, type_of
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
 from torchopt._core.rewrite.decompositions import Declined
 
-LARGEST_RANK = 6
+LARGEST_RANK, LONGEST_LIST, DEEPEST_NEST = 6, 64, 6  # at level 8k
 NEEDS_INT64 = "int64 needs version=1.1 and the extension int64"
 
 
@@ -32,6 +34,12 @@ def tensor_of(value: Value) -> TensorType:
     *sizes, element = value.type.text[len("tensor<") : -1].split("x")
     name = "s" + element if element.startswith("i") and element != "i1" else element
     return ty.tensor_type([None if size == "?" else int(size) for size in sizes], dtype_named(name))
+
+
+def data_of(constant: Op, context: Any) -> Any:
+    """The native attribute of a `tosa.const`."""
+    attribute = constant.attributes["values"]
+    return ir.Attribute.parse(str(attribute), context) if type(attribute) is Attr else attribute
 
 
 def integers_in(attribute: object) -> list[int]:

@@ -1,4 +1,5 @@
 """Takes a loop out of a loop, and a branch out of a branch, because MLIR's `tosa-to-scf` cannot lower them there.
+With profiles, it flattens only a nest that is deeper than a level allows.
 
 Such a nest is cut into straight steps. A counter says which step is next, each step becomes a branch on it, and if
 the nest has a loop, one loop runs them all.
@@ -8,6 +9,7 @@ from __future__ import annotations
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
+from torchopt._backends.tosa.types import DEEPEST_NEST
 from torchopt._core.facts.dtypes import BOOL, INT32
 from torchopt._core.facts.types import Type, parse_type
 from torchopt._core.ir.graph import Attr, Block, Op, Value
@@ -28,12 +30,14 @@ class _Step:
         return [*(value for op in self.ops for value in op.operands), *self.assigns.values(), *last]
 
 
-def needs_unnesting(op: Op) -> bool:
-    if op.name not in (_IF, _WHILE):
-        return False
-    nest = [op, *op.walk()]
-    repeats = any(inner.name == outer.name for outer in nest if outer.regions for inner in outer.walk())
-    return repeats and not any(inner.name.startswith(("torch.", "torch_c.")) for inner in nest)
+def repeats_a_kind(op: Op) -> bool:
+    outers = [outer for outer in (op, *op.walk()) if outer.name in (_IF, _WHILE)]
+    return op in outers and any(inner.name == outer.name for outer in outers for inner in outer.walk())
+
+
+def is_too_deep(op: Op, room: int = DEEPEST_NEST) -> bool:
+    inners = (inner for region in op.regions for inner in region)
+    return op.name in (_IF, _WHILE) and (room == 1 or any(is_too_deep(inner, room - 1) for inner in inners))
 
 
 def unnest(root: Op, emit: Emitter) -> None:

@@ -36,7 +36,7 @@ def _register(name: str, polynomial: Polynomial) -> None:
 
     @float_op(base, f"{base}.x_scalar", f"{base}.n_scalar", operands=2)
     def evaluate(aten: Builder, x: Tensor, degree: Tensor) -> Tensor:
-        return polynomial(x, select(degree.abs() < 2.0**63, degree, -1.0).to(dtypes.INT64))
+        return polynomial(x, select(degree.abs() < 2.0**63, degree, -1.0).clamp(-1, 2**30).to(dtypes.INT64))
 
 
 def _chebyshev(linear: Callable[[Tensor], Tensor], shifted: bool) -> Polynomial:

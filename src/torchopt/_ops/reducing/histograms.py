@@ -51,7 +51,7 @@ def histc(aten: Builder, x: Tensor, bins: Number, low: Number, high: Number) -> 
     margin = first.eq(last).to(x.dtype)
     first, last = first - margin, last + margin
     inside = (x >= first) & (x <= last)
-    index = select(inside, (x - first) * bins / (last - first), 0.0).to(dtypes.INT64).clamp(None, bins - 1)
+    index = select(inside, (x - first) * bins / (last - first), 0.0).to(dtypes.INT64).clamp(0, bins - 1)
     return _tally(bins, index, inside.to(dtypes.INT32)).to(x.dtype)
 
 

@@ -41,7 +41,7 @@ def scan(items: Items, dim: int, combine: Callable[[Items, Items], Items]) -> It
         reaches = spread >= span
         return [span * 2, *(select(reaches, new, old) for new, old in zip(combined, current))]
 
-    initial = [aten.constant(1, dtypes.INT64), *items]
+    initial = [aten.constant(1, dtypes.INT32), *items]
     if isinstance(length, int):
         return aten.loop((length - 1).bit_length(), initial, lambda _, *state: step(*state))[1:]
     limit = as_tensor(aten, length, dtypes.INT64)

@@ -13,6 +13,7 @@ from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter, widened
 from torchopt._backends.builtin import element_text
 from torchopt._backends.tosa.emit import functions, ranks
+from torchopt._backends.tosa.ranges import combined, spanning
 from torchopt._backends.tosa.types import NEEDS_INT64
 from torchopt._core.facts import dtypes
 from torchopt._core.facts.dtypes import BOOL, INT8, INT32, INT64, DType
@@ -100,8 +101,12 @@ def convert(emit: TosaEmitter, x: Array, dtype: DType) -> Array:
     if source.kind == "int" and not source.signed and (dtype.is_float or dtype.bits > source.bits):
         return (_cast(emit, x, roomy(source)) & (1 << source.bits) - 1).to(dtype)
     if source.is_float and dtype.kind == "int":  # TOSA's cast rounds and saturates, PyTorch's truncates and wraps
-        return _cast(emit, emit.truncate(x.to(widened(source))), INT64 if dtype.bits == 64 else roomy(dtype)).to(dtype)
-    return _cast(emit, x, dtype)
+        result = _cast(emit, emit.truncate(x.to(widened(source))), INT64 if dtype.bits == 64 else roomy(dtype))
+    else:
+        result = _cast(emit, x, dtype)
+    if emit.narrows(dtype) and source.is_float != dtype.is_float and (x.rank or source.is_float):
+        emit.suspect("cast", result, emit.range_of(x))
+    return result.to(dtype)
 
 
 def unary(emit: TosaEmitter, kind: str, x: Array) -> Array:
@@ -120,6 +125,20 @@ def unary(emit: TosaEmitter, kind: str, x: Array) -> Array:
 
 
 def binary(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+    if not emit.narrows(a.dtype):
+        return _binary(emit, kind, a, b, shape)
+    with emit.trusted():
+        result = _binary(emit, kind, a, b, shape)
+    if kind in ("add", "sub", "mul", "shl", "pow") or (kind == "div" and a.dtype.is_float):
+        operands = emit.range_of(a), emit.range_of(b)
+        exact = spanning([0], *operands) if a.dtype.is_float else combined(kind, *operands)
+        emit.suspect(kind, result, exact, *operands)
+        if a.dtype is INT64 and exact.fits(INT32):
+            emit.within(result, exact)
+    return result
+
+
+def _binary(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
     dtype = a.dtype
     if kind in ("and", "or", "xor"):
         return _broadcasting(emit, ("logical_" if dtype is BOOL else "bitwise_") + kind, [a, b], shape, dtype)
@@ -129,13 +148,16 @@ def binary(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Dim
         return emit.full(shape, a.splat // b.splat, dtype)
     if kind in ("min", "max") and dtype.is_integral and not emit.options.allows("pro_int"):
         return (a < b if kind == "min" else a > b).where(a, b)
-    if kind in ("add", "sub") and dtype is INT32 and emit.wraps:
+    if kind in ("add", "sub") and emit.wraps and may_overflow(emit, kind, a, b):
         return _wrapping(emit, kind, a, b)
     built = (functions.ON_FLOATS if dtype.is_float else functions.ON_INTEGERS).get(kind)
     if (wide := widened(dtype) if built and dtype.is_float else roomy(dtype)) is not dtype:
-        return emit.emit_binary(kind, a.to(wide), b.to(wide), shape).to(dtype)
+        return _binary(emit, kind, a.to(wide), b.to(wide), shape).to(dtype)
     if built:
         return built(a, b).broadcast(shape)
+    if kind == "div" and emit.conforms and _may_be_lowest_and_minus_one(emit, a, b):
+        by_minus_one = b.eq(-1)  # TOSA forbids that quotient, but lets a product wrap around
+        return emit.native("intdiv", a, by_minus_one.where(1, b)) * by_minus_one.where(b, 1)
     if kind != "mul":
         return emit.native(_NAMES.get(kind, kind), a, b, shape=shape)
     if dtype.is_float and 0 in (a.splat, b.splat):  # the library would fold it to zero, and lose a NaN
@@ -147,16 +169,43 @@ def binary(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Dim
 def native(
     emit: TosaEmitter, name: str, a: Array, b: Array, shape: Sequence[Dim] | None = None, **attributes: Any
 ) -> Array:
+    if name in ("add", "sub") and a.value is None and b.value is None:
+        return emit.binary(name, a, b)  # which folds
     shape = broadcast_shapes(a.shape, b.shape) if shape is None else shape
     return _broadcasting(emit, name, [a, b], shape, a.dtype, **attributes)
 
 
+def may_overflow(emit: TosaEmitter, kind: str, a: Array, b: Array) -> bool:
+    if a.dtype not in (INT32, INT64):
+        return False
+    return not combined(kind, emit.range_of(a), emit.range_of(b)).fits(emit.stored(a.dtype))
+
+
+def _may_be_lowest_and_minus_one(emit: TosaEmitter, a: Array, b: Array) -> bool:
+    dividends, divisors = emit.range_of(a), emit.range_of(b)
+    is_lowest = dividends.low <= emit.extreme("max", a.dtype) or (dividends.is_assumed and dividends.low < 0)
+    return is_lowest and divisors.low <= -1 <= divisors.high
+
+
 def _wrapping(emit: TosaEmitter, kind: str, a: Array, b: Array) -> Array:
-    """Fixes the sign bits so that nothing can overflow, and puts the true one back afterwards."""
-    sign, rest = -(2**31), 2**31 - 1
-    if kind == "add":
-        return emit.native(kind, a | sign, b & rest) ^ (~(a ^ b) & sign)
-    return emit.native(kind, a & rest, b & rest) ^ ((a ^ b) & sign)
+    """Works on the high and the low halves apart, which cannot overflow. Every profile has these shifts."""
+    half = emit.stored(a.dtype).bits // 2
+    start = len(emit.builder._created)
+    (a_high, a_low), (b_high, b_low) = split(emit, a, half), split(emit, b, half)
+    carry, low = split(emit, emit.native(kind, a_low, b_low), half)
+    high = emit.native("add", emit.native(kind, a_high, b_high), carry)
+    result = emit.native("add", emit.native("logical_left_shift", high, emit.array(half, a.dtype)), low)
+    emit.wrapping_steps.update(emit.builder._created[start:])
+    return result
+
+
+def split(emit: TosaEmitter, x: Array, bits: int) -> tuple[Array, Array]:
+    """The high bits, and these many low ones, as numbers that are not negative."""
+    if x.value is None:
+        high_bits, low_bits = divmod(x.splat % 2 ** emit.stored(x.dtype).bits, 2**bits)
+        return emit.full(x.shape, high_bits, x.dtype), emit.full(x.shape, low_bits, x.dtype)
+    high = emit.native("logical_right_shift", x, emit.array(bits, x.dtype))
+    return high, emit.native("sub", x, emit.native("logical_left_shift", high, emit.array(bits, x.dtype)))
 
 
 def _shift(emit: TosaEmitter, kind: str, x: Array, by: Array, bits: int) -> Array:
@@ -176,15 +225,27 @@ def compare(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Di
         return ~emit.emit_compare("eq", a, b, shape)
     operands = [x.to(roomy(x.dtype)) for x in ((b, a) if kind in ("lt", "le") else (a, b))]
     if a.dtype.is_integral and not emit.options.allows("pro_int"):  # pro_fp subtracts integers, and casts them
-        operands = [(operands[0] - operands[1]).to(dtypes.FLOAT32), emit.array(0, dtypes.FLOAT32)]
+        operands = [_difference(emit, *operands), emit.array(0, dtypes.FLOAT32)]
     name = "equal" if kind == "eq" else "greater" if kind in ("lt", "gt") else "greater_equal"
     return _broadcasting(emit, name, operands, shape, BOOL)
+
+
+def _difference(emit: TosaEmitter, a: Array, b: Array) -> Array:
+    """A float with the sign of `a - b`."""
+    if not may_overflow(emit, "sub", a, b):
+        return _cast(emit, emit.native("sub", a, b), dtypes.FLOAT32)
+    a_high, b_high = (x / 2**16 if x.value else emit.array(int(x.splat / 2**16), x.dtype) for x in (a, b))
+    low = emit.native("sub", emit.native("sub", a, a_high * 2**16), emit.native("sub", b, b_high * 2**16))
+    return _cast(emit, emit.native("sub", a_high, b_high), dtypes.FLOAT32) * 2**16 + _cast(emit, low, dtypes.FLOAT32)
 
 
 def select(emit: TosaEmitter, condition: Array, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
     if a.dtype.kind == "int" and not emit.options.allows("pro_int"):
         is_a = _cast(emit, condition.where(emit.array(1, dtypes.FLOAT32), 0), roomy(a.dtype)).to(a.dtype)
-        return (is_a * a + (1 - is_a) * b).broadcast(shape)
+        with emit.trusted():
+            chosen = emit.native("add", (is_a * a).to(roomy(a.dtype)), ((1 - is_a) * b).to(roomy(a.dtype)))
+        ranges = emit.range_of(a), emit.range_of(b)
+        return emit.within(chosen, spanning([*ranges[0][:2], *ranges[1][:2]], *ranges)).to(a.dtype).broadcast(shape)
     return _broadcasting(emit, "select", [condition, a, b], shape, a.dtype)
 
 
@@ -203,8 +264,10 @@ def divide_precisely(emit: TosaEmitter, a: Array, b: Array) -> Array:
     # Multiplying by the reciprocal can miss the quotient by a bit, as in 49 * (1 / 49).
     wide_a, wide_b = a.to(widened(a.dtype)), b.to(widened(a.dtype))
     quotient = wide_a / wide_b
-    corrected = quotient + _less_product(wide_a, quotient, wide_b) / wide_b
-    return ((abs(corrected) < math.inf) & quotient.ne(0)).where(corrected, quotient).to(a.dtype)
+    with emit.trusted():
+        corrected = quotient + _less_product(wide_a, quotient, wide_b) / wide_b
+    result = ((abs(corrected) < math.inf) & quotient.ne(0)).where(corrected, quotient)
+    return (emit.within(result, emit.range_of(quotient)) if emit.conforms else result).to(a.dtype)
 
 
 def _limit_attribute(value: float, dtype: DType) -> Attr:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
+from torchopt._backends.tosa.ranges import spanning
 from torchopt._core.facts.sizes import broadcast_shapes
 
 
@@ -120,7 +121,13 @@ def _float_remainder(a: Array, b: Array) -> Array:
 
 
 def _integer_remainder(a: Array, b: Array) -> Array:
-    return _native("sub", a, a / b * b)
+    emit: Any = a.emitter
+    rest = _native("sub", a, a / b * b)
+    if not emit.conforms:
+        return rest
+    dividends, divisors = emit.range_of(a), emit.range_of(b)
+    size = min(dividends.magnitude, divisors.magnitude)
+    return emit.within(rest, spanning([-size if dividends.low < 0 else 0, size], dividends, divisors))
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:

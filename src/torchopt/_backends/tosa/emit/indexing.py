@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.arrays.sequences import comes_first
+from torchopt._backends.tosa.ranges import counts_to
 from torchopt._core.facts.dtypes import BOOL, INT8, INT32, INT64
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import at_most, product
@@ -109,6 +110,9 @@ def _merge_by_pairs(emit: TosaEmitter, kind: str | None, at: Array, new: Array) 
 
 def sort(emit: TosaEmitter, x: Array, dim: int, descending: bool) -> Sequence[Array]:
     values, order = emit.sort_by_network(_as_rows(x, dim), 1, descending)
+    if emit.conforms and x.dtype.is_integral:
+        emit.within(values, emit.range_of(x))
+    emit.within(order, counts_to(x.shape[dim])._replace(is_data=True))
     return _from_rows(values, x, dim), _from_rows(order, x, dim).to(INT64)
 
 

@@ -9,6 +9,8 @@ from torchopt._backends.arrays.array import Array, static_shape
 from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.tosa.emit import ranks, rulers, shapes
 from torchopt._backends.tosa.emit.shapes import LONGEST_IOTA_CONSTANT, axis_attribute
+from torchopt._backends.tosa.ranges import SIZE
+from torchopt._backends.tosa.types import LONGEST_LIST
 from torchopt._core.facts.dtypes import INT32, INT64, DType
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, Size, bounds, follows_from_shapes, larger, product
@@ -16,8 +18,6 @@ from torchopt._core.ir.graph import Attr
 
 if TYPE_CHECKING:
     from torchopt._backends.tosa.emitter import TosaEmitter
-
-_MOST_OPERANDS = 64
 
 
 def retype(emit: TosaEmitter, x: Array, shape: Sequence[Dim | None]) -> Array:
@@ -72,7 +72,7 @@ def size_of(emit: TosaEmitter, x: Array, dim: int) -> Array:
         ones = _tile(emit, emit.constant([1], [1], INT32), [x.shape[dim]])
     else:
         ones = rulers.ones_along(emit, x, dim)
-    return emit.reduce("add", ones, [0], keep=False).to(INT64)
+    return emit.within(emit.reduce("add", ones, [0], keep=False), SIZE).to(INT64)
 
 
 def narrow(emit: TosaEmitter, x: Array, dim: int, start: Dim, length: Dim, step: Dim) -> Array:
@@ -97,9 +97,9 @@ def narrow(emit: TosaEmitter, x: Array, dim: int, start: Dim, length: Dim, step:
 def concat(emit: TosaEmitter, parts: Sequence[Array], dim: int, shape: Sequence[Dim]) -> Array:
     if emit.is_flat(shape):
         return emit.concat([ranks.around(x, dim) for x in parts], 1).reshape(shape)
-    if len(parts) > _MOST_OPERANDS:
-        starts = range(0, len(parts), _MOST_OPERANDS)
-        return emit.concat([emit.concat(parts[at : at + _MOST_OPERANDS], dim) for at in starts], dim)
+    if len(parts) > LONGEST_LIST:
+        starts = range(0, len(parts), LONGEST_LIST)
+        return emit.concat([emit.concat(parts[at : at + LONGEST_LIST], dim) for at in starts], dim)
     if emit.conforms and parts[0].dtype.bits == 16 and parts[0].dtype.is_integral:  # CONCAT takes it from 1.1 on
         return emit.concat([x.to(INT32) for x in parts], dim).to(parts[0].dtype)
     inferred = shape if all(type(x.shape[dim]) is int for x in parts) else replaced(shape, dim, None)
@@ -123,7 +123,7 @@ def pad(emit: TosaEmitter, x: Array, padding: Padding, fill: Array, shape: Seque
 
 def iota(emit: TosaEmitter, length: Dim, dtype: DType) -> Array:
     if isinstance(length, Size) and emit.has_shape_ops:
-        return shapes.iota(emit, length, min(bounds(length)[1], 2**31)).to(dtype)
+        return emit.within(shapes.iota(emit, length, min(bounds(length)[1], 2**31)), SIZE).to(dtype)
     if isinstance(length, Size):
         return rulers.iota(emit, length).to(dtype)
     if length <= LONGEST_IOTA_CONSTANT:

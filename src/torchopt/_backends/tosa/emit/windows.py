@@ -10,6 +10,7 @@ from torchopt._backends.arrays.emitter import int_array, widened
 from torchopt._backends.arrays.interface import Window
 from torchopt._backends.lowerings.windows import add_bias, convolve_as_product, convolve_dilated
 from torchopt._backends.tosa.emit.elementwise import roomy
+from torchopt._backends.tosa.ranges import spanning
 from torchopt._core.facts.dtypes import FLOAT64, INT8, INT32, DType
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, product
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_SEPARATE_GROUPS = 8
 _LARGEST_WINDOW = 8192
+_DEEPEST_PRODUCT = 2**17  # of int8, whose sum must not overflow int32
 
 
 def _in_2d(window: Window) -> Window:
@@ -65,7 +67,9 @@ def matmul(emit: TosaEmitter, a: Array, b: Array, dtype: DType | None = None) ->
     shape = [*a.shape[:-1], b.shape[-1]]
     stored = a.dtype if a.dtype is INT8 else roomy(a.dtype)
     a, b = a.to(stored), b.to(stored)
-    if emit.conforms and stored.is_integral and stored is not INT8:  # MATMUL takes no wider integers
+    is_too_deep = not (emit.zero_points or emit.holds("lt", a.shape[-1], _DEEPEST_PRODUCT))
+    if emit.conforms and stored.is_integral and (stored is not INT8 or is_too_deep):  # MATMUL takes only int8
+        a, b = a.to(roomy(stored)), b.to(roomy(stored))
         b = b.reshape([*b.shape[:-2], *[1] * (a.rank - b.rank + 1), *b.shape[-2:]])
         return emit.reduce("add", a.unsqueeze(a.rank) * b, [a.rank - 1], keep=False)
     if b.rank == 2 and a.rank == 3 and not any(type(size) is int for size in a.shape[:2]):
@@ -75,7 +79,14 @@ def matmul(emit: TosaEmitter, a: Array, b: Array, dtype: DType | None = None) ->
     right = b.reshape([batches, *b.shape[-2:]])
     total = widened(roomy(stored))
     operands = [left, right, *_zero_points(emit, stored)]
-    return emit.op("tosa.matmul", operands, [*left.shape[:2], shape[-1]], total).reshape(shape)
+    return _judged(emit, emit.op("tosa.matmul", operands, [*left.shape[:2], shape[-1]], total), a, b).reshape(shape)
+
+
+def _judged(emit: TosaEmitter, result: Array, a: Array, b: Array) -> Array:
+    if emit.narrows(result.dtype):
+        operands = emit.range_of(a), emit.range_of(b)
+        emit.suspect("mul", result, spanning([0], *operands), *operands)
+    return result
 
 
 def _zero_points(emit: TosaEmitter, dtype: DType) -> list[Array]:
@@ -134,7 +145,7 @@ def _weighted(
     # Lowerings of TOSA add up in the result's type whatever `acc_type` says, so halves are widened.
     operands = [y.to(widened(x.dtype)) for y in (x, weight, bias, *[emit.full([1], 0, x.dtype)] * 2)]
     result = emit.op("tosa." + name, operands, shape, widened(x.dtype), {**attributes, "acc_type": Attr("f32")})
-    return result.to(x.dtype)
+    return _judged(emit, result, x, weight).to(x.dtype)
 
 
 def _convolve_depthwise(emit: TosaEmitter, x: Array, weight: Array, bias: Array, window: Window, groups: int) -> Array:
