@@ -12,7 +12,7 @@ from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.buffers import apart_from
 from torchopt._backends.stablehlo import structured
 from torchopt._backends.stablehlo.options import StablehloOptions
-from torchopt._core.facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._core.facts.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, follows_from_shapes, larger
 from torchopt._core.facts.types import parse_type
@@ -85,6 +85,9 @@ class StablehloEmitter(Emitter):
     def emit_convert(self, x: Array, dtype: DType) -> Array:
         if x.dtype.is_float and dtype.kind == "int" and dtype.bits < 32:
             x = x.to(INT32)  # PyTorch wraps what a narrow integer cannot hold
+        if x.dtype is FLOAT64 and dtype.kind == "int" and not (x.rank or self.is_portable):
+            # IREE would compute a size on the host, which lacks this conversion. A reduction stays in a kernel.
+            return self.reduce("max", x.broadcast([2]).to(dtype), [0], keep=False)
         return self.op("stablehlo.convert", [x], x.shape, dtype)
 
     def emit_unary(self, kind: str, x: Array) -> Array:
@@ -97,9 +100,24 @@ class StablehloEmitter(Emitter):
         return self.op("stablehlo." + _NAMES.get(kind, kind), [x], x.shape, x.dtype)
 
     def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        if kind == "pow" and a.dtype.is_integral:
+            return self._integer_power(a.broadcast(shape), b.broadcast(shape))
         if kind == "shr":
             kind = "shift_right_arithmetic" if a.dtype.signed else "shift_right_logical"
         return self.op("stablehlo." + _NAMES.get(kind, kind), [a.broadcast(shape), b.broadcast(shape)], shape, a.dtype)
+
+    def _integer_power(self, base: Array, exponent: Array) -> Array:
+        """XLA and MLIR read only six bits of an exponent, so it is taken in digits of five bits."""
+
+        def power(x: Array, digit: Array) -> Array:
+            return self.op("stablehlo.power", [x, digit.broadcast(x.shape)], x.shape, x.dtype)
+
+        result, raised = power(base, exponent & 31), base
+        for place in range(5, base.dtype.bits, 5):
+            raised = power(raised, self.array(32, base.dtype))
+            result = result * power(raised, self.binary("shr", exponent, place) & 31)
+        # Only the powers of 1 and -1 are whole for a negative exponent, and they depend on its last bit alone.
+        return ((exponent < 0) & abs(base).ne(1)).where(0, result) if base.dtype.signed else result
 
     def emit_compare(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
         if a.value and a.value is b.value and a.dtype.is_integral:  # IREE would fold it to a constant of dynamic shape

@@ -18,7 +18,7 @@ from torchopt._backends.lowerings.windows import (
     padded,
     total_dtype,
 )
-from torchopt._core.facts.dtypes import INT32, INT64, DType
+from torchopt._core.facts.dtypes import FLOAT32, INT32, INT64, DType
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, at_most, product
 from torchopt._core.ir.graph import Attr, Block
@@ -220,9 +220,21 @@ def matmul(emit: StablehloEmitter, a: Array, b: Array, dtype: DType | None = Non
         rhs_contracting_dimensions=[b.rank - 2],
     )
     shape = (*a.shape[:-1], b.shape[-1])
-    return emit.op(
-        "stablehlo.dot_general", [a, b], shape, dtype or widened(a.dtype), {"dot_dimension_numbers": numbers}
-    )
+    return _product(emit, "dot_general", a, b, shape, dtype or widened(a.dtype), {"dot_dimension_numbers": numbers})
+
+
+def _product(
+    emit: StablehloEmitter,
+    name: str,
+    a: Array,
+    b: Array,
+    shape: Sequence[Dim],
+    total: DType,
+    attributes: dict[str, Any],
+) -> Array:
+    if a.dtype is FLOAT32:  # by default, a GPU or a TPU rounds the operands to TF32 or bf16
+        attributes["precision_config"] = [Attr("#stablehlo<precision HIGHEST>")] * 2
+    return emit.op("stablehlo." + name, [a, b], shape, total, attributes)
 
 
 def convolve(emit: StablehloEmitter, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
@@ -273,12 +285,10 @@ def _convolution(
     }
     dilated: list[Dim] = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], spread)]
     shape = [x.shape[0], weight.shape[0], *window.output_shape(dilated)]
+    total = total_dtype(x, bias)
     if x.is_static:
-        result = emit.op("stablehlo.convolution", [x, weight], shape, total_dtype(x, bias), attributes)
+        result = _product(emit, "convolution", x, weight, shape, total, attributes)
     else:
-        operands, moved = (
-            [x.move(1, -1), weight.permute([*range(2, x.rank), 1, 0])],
-            [shape[0], *shape[2:], shape[1]],
-        )
-        result = emit.op("stablehlo.convolution", operands, moved, total_dtype(x, bias), attributes).move(x.rank - 1, 1)
+        x, weight, shape = x.move(1, -1), weight.permute([*range(2, x.rank), 1, 0]), [shape[0], *shape[2:], shape[1]]
+        result = _product(emit, "convolution", x, weight, shape, total, attributes).move(x.rank - 1, 1)
     return add_bias(result, bias and bias.to(result.dtype))
