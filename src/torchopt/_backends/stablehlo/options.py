@@ -20,7 +20,7 @@ class StablehloOptions(Backend):
         passed_on = ("allow_non_finites", "enable_i32_index", "enable_static_shape")
         settings = [f"{name.replace('_', '-')}={value_text(getattr(self, name))}" for name in passed_on]
         # The library's own pipeline also expands CHLO and refines shapes. Our ops need neither.
-        for_xla = ["torch-guard-xla-rewrites"] if self.portable else []
+        for_xla = ["torch-narrow-stablehlo-products", "torch-guard-xla-rewrites"] if self.portable else []
         return [
             *for_xla,
             f"func.func(convert-torch-to-stablehlo{{{' '.join(settings)}}})",

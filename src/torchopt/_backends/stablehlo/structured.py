@@ -18,7 +18,7 @@ from torchopt._backends.lowerings.windows import (
     padded,
     total_dtype,
 )
-from torchopt._core.facts.dtypes import FLOAT32, INT32, INT64, DType
+from torchopt._core.facts.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INT64, DType
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, at_most, product
 from torchopt._core.ir.graph import Attr, Block
@@ -234,6 +234,8 @@ def _product(
 ) -> Array:
     if a.dtype is FLOAT32:  # by default, a GPU or a TPU rounds the operands to TF32 or bf16
         attributes["precision_config"] = [Attr("#stablehlo<precision HIGHEST>")] * 2
+    elif emit.is_portable and a.dtype in (FLOAT16, BFLOAT16):  # XLA adds up in f32 anyway, and is faster without
+        total = a.dtype
     return emit.op("stablehlo." + name, [a, b], shape, total, attributes)
 
 
