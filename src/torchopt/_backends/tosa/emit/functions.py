@@ -36,7 +36,9 @@ def _sqrt(x: Array) -> Array:
 
 
 def _expm1(x: Array) -> Array:
-    return (x * 0.5).apply("tanh") * (x.apply("exp") + 1)
+    # The ratio undoes what rounding `exp(x)` lost.
+    power = x.apply("exp")
+    return power.eq(1).where(x, (abs(x) < 1).where((power - 1) * (x / power.apply("log")), power - 1))
 
 
 def _log1p(x: Array) -> Array:
@@ -78,7 +80,7 @@ def _power(base: Array, exponent: Array) -> Array:
             return has_no_root.where(math.nan, result)
         return _is_negative(base).where(-result, result) if exponent.splat % 2 else result
     signed = (_is_negative(base) & _is_odd(exponent)).where(-result, result)
-    return (has_no_root & (exponent.apply("floor") < exponent)).where(math.nan, signed)
+    return (has_no_root & exponent.apply("floor").ne(exponent)).where(math.nan, signed)
 
 
 def _atan2(y: Array, x: Array) -> Array:
