@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from torchopt._backends import iree_math
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Emitter, int_array
+from torchopt._backends.arrays.emitter import Emitter, int_array, widened
 from torchopt._backends.arrays.erf import erf
 from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.buffers import apart_from
 from torchopt._backends.stablehlo import structured
 from torchopt._backends.stablehlo.options import StablehloOptions
-from torchopt._core.facts.dtypes import BOOL, FLOAT64, INT32, INT64, DType
+from torchopt._core.facts.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 from torchopt._core.facts.shapes import replaced
-from torchopt._core.facts.sizes import Dim, follows_from_shapes, larger
+from torchopt._core.facts.sizes import Dim, broadcast_shapes, follows_from_shapes, larger
 from torchopt._core.facts.types import parse_type
 from torchopt._core.ir.graph import Attr, Value
 from torchopt._core.rewrite.decompositions import Declined
@@ -24,6 +26,7 @@ _NAMES = {
     "cos": "cosine", "sigmoid": "logistic", "round": "round_nearest_even", "sub": "subtract", "mul": "multiply",
     "div": "divide", "rem": "remainder", "pow": "power", "min": "minimum", "max": "maximum", "shl": "shift_left",
 }  # fmt: skip
+_INEXACT_ON_IREE = ("sin", "cos", "log1p", "expm1")
 
 
 def _is_static(sizes: Sequence[Any]) -> bool:
@@ -85,6 +88,8 @@ class StablehloEmitter(Emitter):
     def emit_convert(self, x: Array, dtype: DType) -> Array:
         if x.dtype.is_float and dtype.kind == "int" and dtype.bits < 32:
             x = x.to(INT32)  # PyTorch wraps what a narrow integer cannot hold
+        if x.dtype is BFLOAT16 and dtype is FLOAT32 and not self.is_portable:
+            return iree_math.from_bfloat16(x)
         if x.dtype is FLOAT64 and dtype.kind == "int" and not (x.rank or self.is_portable):
             # IREE would compute a size on the host, which lacks this conversion. A reduction stays in a kernel.
             return self.reduce("max", x.broadcast([2]).to(dtype), [0], keep=False)
@@ -97,25 +102,38 @@ class StablehloEmitter(Emitter):
             return 0 - x
         if kind == "erf":
             return erf(x)
+        if kind == "tan" and not self.is_portable:
+            raise Declined("")  # IREE's is inexact; the decomposition divides a sine by a cosine
+        if self.is_portable or kind not in _INEXACT_ON_IREE:
+            return self._function(kind, x)
+        return iree_math.unary(kind, x.to(widened(x.dtype)), self._function).to(x.dtype)
+
+    def bitcast(self, x: Array, dtype: DType) -> Array:
+        return self.op("stablehlo.bitcast_convert", [x], x.shape, dtype)
+
+    def _function(self, kind: str, x: Array) -> Array:
         return self.op("stablehlo." + _NAMES.get(kind, kind), [x], x.shape, x.dtype)
 
     def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
         if kind == "pow" and a.dtype.is_integral:
             return self._integer_power(a.broadcast(shape), b.broadcast(shape))
+        if kind in ("pow", "atan2") and not self.is_portable:
+            function, wide = iree_math.power if kind == "pow" else iree_math.arctangent, widened(a.dtype)
+            return function(a.to(wide), b.to(wide), partial(self._arithmetic, kind)).to(a.dtype).broadcast(shape)
+        return self._arithmetic(kind, a, b, shape)
+
+    def _arithmetic(self, kind: str, a: Array, b: Array, shape: Sequence[Dim] | None = None) -> Array:
+        shape = broadcast_shapes(a.shape, b.shape) if shape is None else shape
         if kind == "shr":
             kind = "shift_right_arithmetic" if a.dtype.signed else "shift_right_logical"
         return self.op("stablehlo." + _NAMES.get(kind, kind), [a.broadcast(shape), b.broadcast(shape)], shape, a.dtype)
 
     def _integer_power(self, base: Array, exponent: Array) -> Array:
         """XLA and MLIR read only six bits of an exponent, so it is taken in digits of five bits."""
-
-        def power(x: Array, digit: Array) -> Array:
-            return self.op("stablehlo.power", [x, digit.broadcast(x.shape)], x.shape, x.dtype)
-
-        result, raised = power(base, exponent & 31), base
+        result, raised = self._arithmetic("pow", base, exponent & 31), base
         for place in range(5, base.dtype.bits, 5):
-            raised = power(raised, self.array(32, base.dtype))
-            result = result * power(raised, self.binary("shr", exponent, place) & 31)
+            raised = self._arithmetic("pow", raised, self.array(32, base.dtype))
+            result = result * self._arithmetic("pow", raised, self.binary("shr", exponent, place) & 31)
         # Only the powers of 1 and -1 are whole for a negative exponent, and they depend on its last bit alone.
         return ((exponent < 0) & abs(base).ne(1)).where(0, result) if base.dtype.signed else result
 
