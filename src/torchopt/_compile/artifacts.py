@@ -27,6 +27,7 @@ from torchopt._runtime.artifact import WEIGHTS_SCOPE, Artifact, Manifest, read_a
 from torchopt._runtime.interpreter.outline import nested
 from torchopt._runtime.loading import is_installed
 
+_FUNCTION_OF_F64 = re.compile(rb'math\.\w+".*\(f64|stablehlo\.(exp|log|pow|rem|sine|cosine|tan|atan2)\w*".*f64>')
 _EMBEDDED_SCOPE = "embedded"
 _WORTH_THREADS = 1 << 17  # elements in all tensors together
 _FLAGS = ("--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false")
@@ -144,7 +145,7 @@ def _is_small(lowered: Any) -> bool:
 def _run_iree(text: bytes, input_type: str, flags: list[str], users_flags: Sequence[str], path: str) -> None:
     from iree.compiler import tools
 
-    if re.search(rb'math\.\w+".*\(f64', text):  # IREE's own linker has no library for functions of f64
+    if _FUNCTION_OF_F64.search(text):  # IREE's own linker has no library for these
         flags = [*flags, "--iree-llvmcpu-link-embedded=false"]
     try:
         tools.compile_str(text, input_type=input_type, extra_args=[*flags, *users_flags], output_file=path)

@@ -116,6 +116,14 @@ def test_iree_sorts_scans_and_convolves_a_dynamic_length(output_type):
     torch.testing.assert_close(torchopt.load(module, engine="iree")(x := make(1100)), function(x))
 
 
+def test_iree_takes_a_size_that_is_computed_through_a_float():
+    def function(x):
+        return F.max_pool1d(F.interpolate(x, scale_factor=1.3), 2)
+
+    module = torchopt.compile(function, torchopt.TensorPlaceholder([1, 1, -1], torch.float32), "stablehlo")
+    torch.testing.assert_close(torchopt.load(module, engine="iree")(x := make(1, 1, 23)), function(x))
+
+
 def test_iree_writes_into_what_a_loop_may_have_handed_on():
     class Shift(torch.nn.Module):
         def forward(self, x, trips):

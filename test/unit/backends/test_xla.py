@@ -2,17 +2,16 @@
 
 import math
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
+from consumers import CONSUMERS
 from operands import make
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
 import torchopt
+from torchopt._runtime.interpreter.isolation import isolated
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 COUNTS = torch.arange(1.0, 200.0)
@@ -46,23 +45,21 @@ def attention(x):
     return F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], mask, enable_gqa=True)
 
 
-def check_on_xla():
-    import xla
-
-    for name, (function, x) in EXACT.items():
-        got = list(map(torch.tensor, xla.run_artifact(portable(function, x), [x.numpy()])))
-        torch.testing.assert_close(
-            got, tree_leaves(function(x)), rtol=0, atol=0, equal_nan=True, msg=f"{name}: {{}}".format
-        )
-    x = make(2, 4, 6, 8).half() * 200  # its scores pass the range of f16
-    got = torch.tensor(xla.run_artifact(portable(attention, x), [x.numpy()])[0])
-    torch.testing.assert_close(got, attention(x), rtol=1e-2, atol=0.5)
+def on_xla(modules_and_inputs):
+    """In a process of its own, since XLA's threads and our forks do not mix."""
+    texts = [(str(module), [x]) for module, x in modules_and_inputs]
+    return isolated(lambda: [CONSUMERS["xla"].run(*each) for each in texts], 120)
 
 
 def test_results_are_exact():
-    """In a process of its own, since XLA's threads and our forks do not mix."""
-    script = f"import sys; sys.path[:0] = {[str(Path(__file__).parent), *sys.path]!r}; import test_xla"
-    subprocess.run([sys.executable, "-Wignore", "-c", script + "; test_xla.check_on_xla()"], check=True)
+    results = on_xla([(portable(function, x), x) for function, x in EXACT.values()])
+    expected = {name: tree_leaves(function(x)) for name, (function, x) in EXACT.items()}
+    torch.testing.assert_close(dict(zip(EXACT, results)), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_scores_may_pass_the_range_of_f16():
+    x = make(2, 4, 6, 8).half() * 200
+    torch.testing.assert_close(on_xla([(portable(attention, x), x)])[0][0], attention(x), rtol=1e-2, atol=0.5)
 
 
 def products(module):
