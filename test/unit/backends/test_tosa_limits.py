@@ -44,6 +44,7 @@ def test_integers_wrap_around(dtype, options):
     check(function, *(x.contiguous() for x in pairs), options=options)
 
 
+@pytest.mark.thorough
 def test_a_product_of_narrow_integers_wraps_around():
     check(lambda x: x @ x.T, torch.full((2, 9), -32768, dtype=torch.int16), options={"profiles": "pro_int"})
     check(lambda x: x @ x.T, torch.full((1, 2**17 + 1), -128, dtype=torch.int8))
@@ -87,6 +88,19 @@ class Ladder(torch.nn.Module):
 @pytest.mark.parametrize("depth", [4, 5, 8])
 def test_branches_nest_to_any_depth(depth):
     check(Ladder(depth), torch.tensor([1.0, 0.5]), capture="script")
+
+
+def test_an_empty_tensor_may_have_a_dynamic_size_without_profiles():
+    module = torchopt.compile(F.softsign, torchopt.TensorPlaceholder([-1, 0], torch.float32), "tosa")
+    assert torchopt.load(module, engine="reference")(torch.ones(3, 0)).shape == (3, 0)
+
+
+def test_a_quotient_of_sizes_is_no_tensor_division():
+    def function(x):
+        return x * (1 / x.size(0))
+
+    module = torchopt.compile(function, torchopt.TensorPlaceholder([-1], torch.float32), "tosa", capture="script")
+    torch.testing.assert_close(torchopt.load(module, engine="reference")(FLOATS), function(FLOATS))
 
 
 NEED_64_BITS = {

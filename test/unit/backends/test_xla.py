@@ -57,6 +57,7 @@ def test_results_are_exact():
     torch.testing.assert_close(dict(zip(EXACT, results)), expected, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.thorough
 def test_scores_may_pass_the_range_of_f16():
     x = make(2, 4, 6, 8).half() * 200
     torch.testing.assert_close(on_xla([(portable(attention, x), x)])[0][0], attention(x), rtol=1e-2, atol=0.5)

@@ -48,7 +48,7 @@ class TosaTarget(TensorsOnlyTarget):
 
     def _stamps(self, op: Op) -> bool:
         """The copy goes into the graph at once, for the passes that follow. The op becomes the cast of its result."""
-        if op.name.startswith("torch.aten.div.") and needs_precise_quotient(op):
+        if op.name.startswith("torch.aten.div.") and op.result.type.kind == "tensor" and needs_precise_quotient(op):
             return False
         if (stamp := self.stamper.stamp_of(op)) is None or self.emit.narrows(op.result.tensor_type.dtype):
             return False

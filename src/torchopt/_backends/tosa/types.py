@@ -60,6 +60,8 @@ def _dtype(type_: Type) -> DType | None:
 def _broken_rule(type_: TensorType, options: TosaOptions) -> tuple[str, str] | None:
     if type_.dtype is FLOAT64:
         return "no profile has f64", "convert the model and its inputs to float32"
+    if type_.dtype.is_complex:
+        return "TOSA has no complex type", "take and return the real and imaginary parts instead"
     if 0 in type_.shape:
         return "TOSA has no empty tensors", "leave it out"
     if None in type_.shape and not options.allows("shape"):

@@ -47,6 +47,8 @@ def permute(emit: TosaEmitter, x: Array, order: Sequence[int], shape: Sequence[D
 
 
 def broadcast(emit: TosaEmitter, x: Array, shape: Sequence[Dim]) -> Array:
+    if 0 in shape and not emit.conforms:
+        return rulers.empty(emit, shape, x.dtype)
     x = ranks.with_rank(x, len(shape))
     if emit.is_flat(shape):
         return ranks.along(x, range(x.rank), lambda line, dim: line.broadcast(replaced(line.shape, 1, shape[dim])))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.tosa.emit.shapes import DEPENDS_ON_DATA, LONGEST_IOTA_CONSTANT
-from torchopt._core.facts.dtypes import BOOL, INT32
+from torchopt._core.facts.dtypes import BOOL, INT32, DType
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Atom, Dim, Size, Source, follows_from_shapes
 from torchopt._core.facts.types import parse_type
@@ -59,6 +59,10 @@ def reshape(emit: TosaEmitter, x: Array, shape: Sequence[Dim]) -> Array:
     return emit.op("tensor.reshape", [x, sizes], shape, x.dtype)
 
 
+def empty(emit: TosaEmitter, shape: Sequence[Dim], dtype: DType) -> Array:
+    return emit.op("tensor.empty", [_index(emit, size) for size in shape if type(size) is not int], shape, dtype)
+
+
 def stretch(emit: TosaEmitter, x: Array, dim: int, length: Dim) -> Array:
     zeros = _ruler(emit, length).along(dim, x.rank).to(x.dtype)
     # Subtracting keeps the sign of a zero.
@@ -87,6 +91,8 @@ def _from_tensors(emit: TosaEmitter, length: Dim) -> Array:
 def _ruler_of(emit: TosaEmitter, source: Source) -> Array:
     x, dim = source
     assert dim is not None
+    if x.is_empty:
+        raise Declined("TOSA has no empty tensors")
     for other, size in enumerate(x.shape):
         if other != dim and size != 1:
             x = x.narrow(other, 0, 1)
