@@ -2,8 +2,8 @@
 // RUN: not torchopt %s '-torch-backend-to-tosa-backend-pipeline=profiles=pro_int,pro_fp' 2>&1 | FileCheck %s --check-prefix=OLD
 // RUN: torchopt %s -torch-backend-to-tosa-backend-pipeline 2>&1 | FileCheck %s --check-prefix=LOOSE
 
-// LOOSE: warning: the output lies outside TOSA 1.0
-// LOOSE: tensor.reshape
+// LOOSE-DAG: warning: the output lies outside TOSA 1.0
+// LOOSE-DAG: tensor.reshape
 // OLD: argument 0 of @f is f32[?, ?], but dynamic sizes need the extension shape
 // CHECK-COUNT-2: tosa.dim
 // CHECK:         tosa.concat_shape

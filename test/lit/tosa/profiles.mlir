@@ -1,8 +1,9 @@
-// RUN: torchopt %s '-torch-backend-to-tosa-backend-pipeline=profiles=pro_int,pro_fp' 2>&1 | FileCheck %s
+// RUN: torchopt %s '-torch-backend-to-tosa-backend-pipeline=profiles=pro_int,pro_fp' | FileCheck %s
+// RUN: torchopt %s '-torch-backend-to-tosa-backend-pipeline=profiles=pro_int,pro_fp' 2>&1 | FileCheck %s --check-prefix=REMARK
 // RUN: torchopt %s -torch-backend-to-tosa-backend-pipeline 2>&1 | FileCheck %s --check-prefix=LOOSE
 // RUN: not torchopt %s '-torch-backend-to-tosa-backend-pipeline=profiles=pro_fp extensions=shape' 2>&1 | FileCheck %s --check-prefix=OPTION
 
-// CHECK:  remark: int64 becomes i32
+// REMARK: remark: int64 becomes i32
 // LOOSE:  warning: the output lies outside TOSA 1.0: it has the type i64
 // LOOSE:  profiles=
 // OPTION: the extension `shape` needs version=1.1

@@ -139,6 +139,7 @@ def test_sizes_indices_and_masks_narrow():
             (steps * steps, mask * 2**steps, mask << steps, x.argmax() * x.argmin(), grid[ids, ids.int()]),
             (x.long().clamp(0, 9), (x.sigmoid() * 9).long(), x.clamp(-9, 9).long(), x.to(torch.int8).long() ** 2),
             (x[x.abs().fmod(4).long()], x.argsort() * ids, x.cummax(0)[1], x.mode()[1]),
+            ((ids + 1).float().log() / torch.tensor(1.1).log()).long(),
             ((x.double() * 2 + 1).float(), (steps.double() * steps.double()).float()),
         )
 

@@ -126,6 +126,8 @@ def _ends(op: Op, name: str, ranges: list[Range]) -> Sequence[float] | None:
         return (-a.high, -a.low) if name == "negate" else (0, a.magnitude)
     if name == "reciprocal" and (a.low > 0 or a.high < 0):
         return 1 / a.low, 1 / a.high
+    if name == "log" and 0 < a.low <= a.high < math.inf:
+        return math.log(a.low), math.log(a.high)
     if name == "exp" and a.high < 700:
         return 0, math.exp(a.high)
     if name == "pow" and 0 <= b.low <= b.high <= 1:
