@@ -36,7 +36,7 @@ class TorchPartition(AcceleratorPass, name="torch-partition"):
             for op in ops:
                 op.detach()
                 block.insert(op, end)
-        fused = {}
+        fused: dict[Op, Op | None] = {}
         for name, ops in placement.sequences:
             call = functions.outline(ops, f"{self.chip.name}_{name}", {attributes.FUSED: name})
             fused |= dict.fromkeys(ops[:-1]) | {ops[-1]: call}

@@ -22,7 +22,7 @@ from torchopt._runtime.program import Program
 
 
 class DeviceFunction(NamedTuple):
-    """`inputs` and `results` are those of its first call on the sample inputs, if there were any and they reached it."""
+    """`inputs` and `results` are those of its first call on the sample inputs, if any reached it."""
 
     name: str
     device: str
@@ -90,7 +90,7 @@ def write_device_functions(
     serialize: Callable[[Any], bytes],
     suffix: str,
 ) -> None:
-    """Each as a file with its name, and beside it an `.npz` with `in0`, ... and `out0`, ... No file changes if one fails."""
+    """Each as a file with its name, and beside it an `.npz` with `in0`, ... and `out0`, ..."""
     contents = {}
     for function in device_functions(module, inputs):
         contents[function.name + suffix] = serialize(function.lowered(output_type, backend_options))

@@ -1,19 +1,22 @@
-"""The array language as StableHLO ops: elementwise ops and movement."""
+"""The array language as StableHLO ops. Elementwise ops and movement are here, and the others in `structured`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from torchopt._backends import iree_math
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Emitter, int_array
+from torchopt._backends.arrays.emitter import Emitter, int_array, widened
 from torchopt._backends.arrays.erf import erf
 from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.buffers import apart_from
+from torchopt._backends.stablehlo import structured
 from torchopt._backends.stablehlo.options import StablehloOptions
-from torchopt._core.facts.dtypes import BOOL, INT32, INT64, DType
+from torchopt._core.facts.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 from torchopt._core.facts.shapes import replaced
-from torchopt._core.facts.sizes import Dim, follows_from_shapes, larger
+from torchopt._core.facts.sizes import Dim, broadcast_shapes, follows_from_shapes, larger
 from torchopt._core.facts.types import parse_type
 from torchopt._core.ir.graph import Attr, Value
 from torchopt._core.rewrite.decompositions import Declined
@@ -23,13 +26,14 @@ _NAMES = {
     "cos": "cosine", "sigmoid": "logistic", "round": "round_nearest_even", "sub": "subtract", "mul": "multiply",
     "div": "divide", "rem": "remainder", "pow": "power", "min": "minimum", "max": "maximum", "shl": "shift_left",
 }  # fmt: skip
+_INEXACT_ON_IREE = ("sin", "cos", "log1p", "expm1")
 
 
 def _is_static(sizes: Sequence[Any]) -> bool:
     return all(type(size) is int for size in sizes)
 
 
-class BasicOps(Emitter):
+class StablehloEmitter(Emitter):
     title = "StableHLO"
     keeps_unsigned = True
     has_empty_tensors = True
@@ -44,6 +48,18 @@ class BasicOps(Emitter):
         # Neither MLIR's lowering to linalg nor IREE takes all of StableHLO's own ops for dynamic shapes.
         self.use_tensor_ops = options.use_tensor_ops and not options.portable
         self.broadcasts: dict[Value | None, tuple[Array, Sequence[int]]] = {}
+
+    emit_reduce = structured.reduce
+    position_of = structured.position_of
+    scan = structured.scan
+    pool = structured.pool
+    sort = structured.sort
+    take = structured.take
+    gather = structured.gather
+    scatter = structured.scatter
+    matmul = structured.matmul
+    convolve = structured.convolve
+    convolve_transposed = structured.convolve_transposed
 
     def vector(self, sizes: Sequence[Dim]) -> Array:
         """The sizes as one i64 tensor."""
@@ -72,6 +88,11 @@ class BasicOps(Emitter):
     def emit_convert(self, x: Array, dtype: DType) -> Array:
         if x.dtype.is_float and dtype.kind == "int" and dtype.bits < 32:
             x = x.to(INT32)  # PyTorch wraps what a narrow integer cannot hold
+        if x.dtype is BFLOAT16 and dtype is FLOAT32 and not self.is_portable:
+            return iree_math.from_bfloat16(x)
+        if x.dtype is FLOAT64 and dtype.kind == "int" and not (x.rank or self.is_portable):
+            # IREE would compute a size on the host, which lacks this conversion. A reduction stays in a kernel.
+            return self.reduce("max", x.broadcast([2]).to(dtype), [0], keep=False)
         return self.op("stablehlo.convert", [x], x.shape, dtype)
 
     def emit_unary(self, kind: str, x: Array) -> Array:
@@ -81,12 +102,40 @@ class BasicOps(Emitter):
             return 0 - x
         if kind == "erf":
             return erf(x)
+        if kind == "tan" and not self.is_portable:
+            raise Declined("")  # IREE's is inexact; the decomposition divides a sine by a cosine
+        if self.is_portable or kind not in _INEXACT_ON_IREE:
+            return self._function(kind, x)
+        return iree_math.unary(kind, x.to(widened(x.dtype)), self._function).to(x.dtype)
+
+    def bitcast(self, x: Array, dtype: DType) -> Array:
+        return self.op("stablehlo.bitcast_convert", [x], x.shape, dtype)
+
+    def _function(self, kind: str, x: Array) -> Array:
         return self.op("stablehlo." + _NAMES.get(kind, kind), [x], x.shape, x.dtype)
 
     def emit_binary(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
+        if kind == "pow" and a.dtype.is_integral:
+            return self._integer_power(a.broadcast(shape), b.broadcast(shape))
+        if kind in ("pow", "atan2") and not self.is_portable:
+            function, wide = iree_math.power if kind == "pow" else iree_math.arctangent, widened(a.dtype)
+            return function(a.to(wide), b.to(wide), partial(self._arithmetic, kind)).to(a.dtype).broadcast(shape)
+        return self._arithmetic(kind, a, b, shape)
+
+    def _arithmetic(self, kind: str, a: Array, b: Array, shape: Sequence[Dim] | None = None) -> Array:
+        shape = broadcast_shapes(a.shape, b.shape) if shape is None else shape
         if kind == "shr":
             kind = "shift_right_arithmetic" if a.dtype.signed else "shift_right_logical"
         return self.op("stablehlo." + _NAMES.get(kind, kind), [a.broadcast(shape), b.broadcast(shape)], shape, a.dtype)
+
+    def _integer_power(self, base: Array, exponent: Array) -> Array:
+        """XLA and MLIR read only six bits of an exponent, so it is taken in digits of five bits."""
+        result, raised = self._arithmetic("pow", base, exponent & 31), base
+        for place in range(5, base.dtype.bits, 5):
+            raised = self._arithmetic("pow", raised, self.array(32, base.dtype))
+            result = result * self._arithmetic("pow", raised, self.binary("shr", exponent, place) & 31)
+        # Only the powers of 1 and -1 are whole for a negative exponent, and they depend on its last bit alone.
+        return ((exponent < 0) & abs(base).ne(1)).where(0, result) if base.dtype.signed else result
 
     def emit_compare(self, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
         if a.value and a.value is b.value and a.dtype.is_integral:  # IREE would fold it to a constant of dynamic shape

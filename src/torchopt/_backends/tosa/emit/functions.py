@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
+from torchopt._backends.tosa.ranges import spanning
 from torchopt._core.facts.sizes import broadcast_shapes
 
 
@@ -35,7 +36,9 @@ def _sqrt(x: Array) -> Array:
 
 
 def _expm1(x: Array) -> Array:
-    return (x * 0.5).apply("tanh") * (x.apply("exp") + 1)
+    # The ratio undoes what rounding `exp(x)` lost.
+    power = x.apply("exp")
+    return power.eq(1).where(x, (abs(x) < 1).where((power - 1) * (x / power.apply("log")), power - 1))
 
 
 def _log1p(x: Array) -> Array:
@@ -77,7 +80,7 @@ def _power(base: Array, exponent: Array) -> Array:
             return has_no_root.where(math.nan, result)
         return _is_negative(base).where(-result, result) if exponent.splat % 2 else result
     signed = (_is_negative(base) & _is_odd(exponent)).where(-result, result)
-    return (has_no_root & (exponent.apply("floor") < exponent)).where(math.nan, signed)
+    return (has_no_root & exponent.apply("floor").ne(exponent)).where(math.nan, signed)
 
 
 def _atan2(y: Array, x: Array) -> Array:
@@ -120,7 +123,13 @@ def _float_remainder(a: Array, b: Array) -> Array:
 
 
 def _integer_remainder(a: Array, b: Array) -> Array:
-    return _native("sub", a, a / b * b)
+    emit: Any = a.emitter
+    rest = _native("sub", a, a / b * b)
+    if not emit.conforms:
+        return rest
+    dividends, divisors = emit.range_of(a), emit.range_of(b)
+    size = min(dividends.magnitude, divisors.magnitude)
+    return emit.within(rest, spanning([-size if dividends.low < 0 else 0, size], dividends, divisors))
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:
