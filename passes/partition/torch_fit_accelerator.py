@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from torchopt._ops.common.numeric import select
 from torchopt.api import (
     Accelerator,
     Decline,
@@ -21,6 +20,7 @@ from torchopt.api import (
     pattern,
     try_pattern,
 )
+from torchopt.api.shapes import select
 
 from ..optimize.torch_simplify_movement import PERMUTE, order_of
 from ._options import AcceleratorPass

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.shapes import expand, reshape, swap_axes
 from torchopt.api import Builder, Declined, Form, Tensor, before_widening, dtypes, either, named, reshaped, rule
+from torchopt.api.shapes import expand, reshape, swap_axes
 
 from ..optimize.torch_simplify_movement import PERMUTE, order_of
 from ._activations import one_axis

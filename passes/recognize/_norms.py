@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.shapes import move_axes, product, reshape, same_size
 from torchopt.api import Builder, Declined, Tensor, either, named, reshaped, rule
+from torchopt.api.shapes import move_axes, product, reshape, same_size
 
 from ._activations import in_floats
 

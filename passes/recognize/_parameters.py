@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.shapes import permute, reshape
 from torchopt.api import (
     Builder,
     Declined,
@@ -21,6 +20,7 @@ from torchopt.api import (
     reshaped,
     rule,
 )
+from torchopt.api.shapes import permute, reshape
 
 from ..optimize.torch_simplify_movement import order_of
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.shapes import join
 from torchopt.api import Builder, Declined, Tensor, either, named, reshaped, rule
+from torchopt.api.shapes import join
 
 
 def _rotated(aten: Builder, x: Tensor, cos: Tensor, sin: Tensor, low: Tensor, high: Tensor, dim: Any) -> Tensor:

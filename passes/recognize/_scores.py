@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import expand, reshape, same_size
 from torchopt.api import (
     STATIC_CAST,
     Builder,
@@ -24,6 +22,7 @@ from torchopt.api import (
     only_moves,
     stored_part,
 )
+from torchopt.api.shapes import expand, reshape, same_size, select
 
 _ABSORBS = -1e30  # adding a score to such a number does not change it
 _HIDES = -1e9  # no real score comes near it

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from torchopt._ops.common.shapes import (
+from torchopt.api import DType, Tensor
+from torchopt.api.shapes import (
     ceil_div,
     join,
     merge_axes,
@@ -21,7 +22,6 @@ from torchopt._ops.common.shapes import (
     repeat_each,
     reshape,
 )
-from torchopt.api import DType, Tensor
 
 from . import _winograd as winograd
 from ._cpu import CACHE_BYTES, Cpu

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._ops.common.shapes import ceil_div, pad_axes, split_axis
 from torchopt.api import Declined, DType, Tensor, before_widening, dtypes, is_constant, is_tensor, only_moves
+from torchopt.api.shapes import ceil_div, pad_axes, split_axis
 
 from ..optimize.torch_simplify_movement import PERMUTE, order_of
 

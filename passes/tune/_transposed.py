@@ -7,7 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from torchopt._ops.common.shapes import (
+from torchopt.api import Declined, Tensor
+from torchopt.api.shapes import (
     ceil_div,
     filled,
     join,
@@ -18,7 +19,6 @@ from torchopt._ops.common.shapes import (
     reshape,
     split_axis,
 )
-from torchopt.api import Declined, Tensor
 
 from ._convolutions import Convolver, Window
 

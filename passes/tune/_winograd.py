@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from torchopt._ops.common.shapes import ceil_div, narrow, pad_axes, permute, pick, reshape
 from torchopt.api import Tensor, dtypes, is_constant
+from torchopt.api.shapes import ceil_div, narrow, pad_axes, permute, pick, reshape
 
 from ._shapes import every
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.shapes import reshape
 from torchopt.api import (
     Decline,
     Declined,
@@ -23,6 +22,7 @@ from torchopt.api import (
     pattern,
     sized_type,
 )
+from torchopt.api.shapes import reshape
 
 from ..optimize.torch_simplify_movement import merged_views
 from ._shapes import matching_runs

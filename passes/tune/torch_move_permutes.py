@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchopt._ops.common.shapes import permute, reshape
 from torchopt.api import (
     STATIC_CAST,
     Builder,
@@ -27,6 +26,7 @@ from torchopt.api import (
     sized_type,
     try_pattern,
 )
+from torchopt.api.shapes import permute, reshape
 
 from ..optimize.torch_simplify_movement import MOVEMENT, PERMUTE, order_of
 from ._shapes import matching_runs

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import (
+from torchopt.api import Decline, Declined, Module, Op, PassContext, Rewriter, Tensor, dtypes, pattern
+from torchopt.api.shapes import (
     ceil_div,
     expand,
     iota,
@@ -16,9 +16,9 @@ from torchopt._ops.common.shapes import (
     permute,
     reshape,
     same_size,
+    select,
     split_axis,
 )
-from torchopt.api import Decline, Declined, Module, Op, PassContext, Rewriter, Tensor, dtypes, pattern
 
 from ._cpu import Cpu, CpuPass
 from ._shapes import as_stored, computed_in, contract, in_panels

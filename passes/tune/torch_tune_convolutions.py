@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from torchopt._ops.common.shapes import per_axis, permute
 from torchopt.api import (
     Builder,
     Decline,
@@ -15,6 +14,7 @@ from torchopt.api import (
     option,
     pattern,
 )
+from torchopt.api.shapes import per_axis, permute
 
 from ._convolutions import Convolver, Window
 from ._cpu import CpuPass

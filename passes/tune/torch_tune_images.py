@@ -6,8 +6,8 @@ import math
 from functools import reduce
 from typing import Any
 
-from torchopt._ops.common.shapes import along, pad_axes, per_axis, product, reshape, split_axis
 from torchopt.api import Decline, Declined, Module, Op, Pass, PassContext, Rewriter, Tensor, pattern
+from torchopt.api.shapes import along, pad_axes, per_axis, product, reshape, split_axis
 
 from ._shapes import computed_in, every
 

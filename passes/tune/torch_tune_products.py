@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from torchopt._ops.common.shapes import merge_axes, narrow, reshape, same_size, swap_axes
 from torchopt.api import (
     Builder,
     Declined,
@@ -18,6 +17,7 @@ from torchopt.api import (
     either,
     rule,
 )
+from torchopt.api.shapes import merge_axes, narrow, reshape, same_size, swap_axes
 
 from ..optimize.torch_simplify_movement import PERMUTE, order_of
 from ._cpu import CACHE_BYTES, NEAR_BYTES, Cpu, CpuPass, Tile

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from torchopt._ops.common.shapes import along, permute, reshape
 from torchopt.api import (
     Builder,
     Declined,
@@ -21,6 +20,7 @@ from torchopt.api import (
     is_constant,
     rule,
 )
+from torchopt.api.shapes import along, permute, reshape
 
 from ..optimize.torch_simplify_movement import PERMUTE, order_of
 

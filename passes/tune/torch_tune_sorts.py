@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import along, iota, join
 from torchopt.api import Decline, Module, Op, Pass, PassContext, Rewriter, Tensor, dtypes, pattern
+from torchopt.api.shapes import along, iota, join, select
 
 _FEW = 16  # so many of the first are picked one after another, and the rest is not sorted
 _POSITION = 2**32

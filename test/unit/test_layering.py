@@ -62,6 +62,13 @@ def test_imports_go_one_way():
     assert not wrong
 
 
+def test_only_the_entries_to_the_evaluator_and_the_legalizer_import_private_modules():
+    entries = ("frontend/", "legalize/", "pipelines/backend.py")
+    paths = [*(ROOT / "passes").rglob("*.py"), *(ROOT / "examples").rglob("*.py")]
+    importers = {path for path in paths if any(name.startswith("torchopt._") for name in imports_of(path))}
+    assert importers and not [path for path in importers if not any(entry in path.as_posix() for entry in entries)]
+
+
 def test_no_test_module_imports_another():
     imported = {name.partition(".")[0] for path in (ROOT / "test").rglob("*.py") for name in imports_of(path)}
     assert not imported & {path.stem for path in (ROOT / "test").rglob("test_*.py")}
@@ -111,8 +118,6 @@ def test_no_modules_or_folders_import_each_other():
         named = [tuple(name.split(".")) for name in imports_of(path)]
         for other in paths.keys() & {*named, *(name[:-1] for name in named)}:
             depth = len(os.path.commonprefix([module, other])) + 1
-            # The sub-folders of `_backends` still import each other, so only its modules are held to this.
-            depth = None if module[1] == other[1] == "_backends" else depth
             needs[module[:depth]].add(other[:depth])
     assert len(needs) > 100
     graphlib.TopologicalSorter(needs).prepare()

@@ -53,7 +53,9 @@ class Backend(Pipeline):
         steps = self.library_steps()
         if self.backend_legal_ops:
             steps = [step for step in steps if not any(name in step for name in _CLOSING_STEPS)]
-        return [f"torch-legalize{{target={self.target} target-options={{{options}}}}}", *steps]
+        legal = value_text(self.backend_legal_ops)
+        preparing = ["torch-assert-guards", f"torch-join-reshapes{{legal-ops={legal}}}"]
+        return [*preparing, f"torch-legalize{{target={self.target} target-options={{{options}}}}}", *steps]
 
 
 def backends(private: bool = False) -> dict[str, type[Backend]]:

@@ -17,9 +17,23 @@ from torchopt._core.rewrite.rewriter import Rewriter
 
 GUARDS = "torchopt.guards"
 _SHOWN = 8
+# Promises about sizes and types, which an export leaves behind and which compute nothing.
+_HINTS = (
+    "torch.bind_symbolic_shape", "torch.aten._assert_tensor_metadata", "torch.aten.sym_constrain_range",
+    "torch.aten.sym_constrain_range_for_size",
+)  # fmt: skip
 
 
-def assert_bindings(module: Module, function: Op) -> None:
+def assert_guards(module: Module) -> None:
+    """Turns the promises about sizes into assertions."""
+    if hints := [op for op in module.walk() if op.name in _HINTS]:
+        for function in module.functions():
+            _assert_bindings(module, function)
+        for op in hints:
+            op.erase()
+
+
+def _assert_bindings(module: Module, function: Op) -> None:
     """Starts the function with an assertion for each thing that its arguments' symbolic shapes say."""
     body, bindings, facts = function.regions[0], Bindings(), Facts()
     rewriter = Rewriter(module, body.first or body.terminator)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torchopt._backends import complex_ops
 from torchopt._backends.backend import Backend
 from torchopt._backends.by_cases import split_by_cases
-from torchopt._backends.guards import assert_bindings, declare
+from torchopt._backends.guards import assert_guards, declare
 from torchopt._backends.input_check import check_input
 from torchopt._backends.seeds import make_seed_state
 from torchopt._backends.target import Target
@@ -26,16 +26,10 @@ from torchopt._core.passes.context import PassContext
 from torchopt._core.rewrite.dead_code import erase_dead_ops, is_dead
 from torchopt._core.rewrite.decompositions import Declined, find_decomposition
 from torchopt._core.rewrite.rewriter import Decline, Rewriter
-from torchopt._core.rewrite.stamps import Decomposer, has_static_tensors
+from torchopt._core.rewrite.stamps import Decomposer
 
 # Lowered with the op that holds them.
 _TERMINATORS = ("torch.prim.If.yield", "torch.prim.Loop.condition")
-# Promises about sizes and types, which an export leaves behind and which compute nothing.
-_HINTS = (
-    "torch.bind_symbolic_shape", "torch.aten._assert_tensor_metadata", "torch.aten.sym_constrain_range",
-    "torch.aten.sym_constrain_range_for_size",
-)  # fmt: skip
-_VIEW = "torch.aten.view"
 _MAX_DEPTH = 40
 
 
@@ -49,17 +43,11 @@ def legalize(module: Module, ctx: PassContext, backend: Backend) -> None:
     target, legal = backend.make_target(), legal_names(backend.backend_legal_ops)
     if not check_input(module, ctx, legal):
         return
-    for function in module.functions():
-        assert_bindings(module, function)
-    for op in module.walk():
-        if op.name in _HINTS:
-            op.erase()
+    assert_guards(module)  # the pipelines have done this, but a guard must not be lost where this pass runs alone
     erase_dead_ops(module.root)
     if backend.integer_kernels and any("quantize" in op.name for op in module.walk()):
         options = f"quantized-io={backend.quantized_io} allow-floats={backend.has_floats}"
         ctx.run_pipeline(module, f"torch-integer-kernels{{{options}}}")
-    if _VIEW not in legal:
-        _join_reshapes(module, legal)
     target.prepare(module, ctx)
     if ctx._failed:
         return
@@ -79,19 +67,6 @@ def legalize(module: Module, ctx: PassContext, backend: Backend) -> None:
         sweep.pass_on_the_seed()
         declare(target.unchecked, target.title, ctx)
         target.finish(module, ctx)
-
-
-def _join_reshapes(module: Module, legal: set[str]) -> None:
-    """Makes one `view` of each chain of reshapes on static sizes, which is less to lower."""
-    ops = module.walk()
-    names = {_VIEW} | {name for name in {op.name for op in ops} - legal if has_trait(name, Trait.RESHAPE)}
-    for op in ops:
-        inner = op.operands[0].producer if op.name in names else None
-        if inner is not None and inner.name in names and has_static_tensors(op) and has_static_tensors(inner):
-            op.name, op.operator = _VIEW, None
-            op.set_operands([inner.operands[0], list(op.result.tensor_type.shape)])
-            if is_dead(inner):
-                inner.erase()
 
 
 def _note_dtypes(function: Op, target: Target) -> None:

@@ -10,7 +10,7 @@ from batches import batch_module, call, check_calls
 from harness import Refused, assert_same, backend, execute, run_passes
 from operands import BYTES, FLAGS, LARGE, SPECIAL, indices, make
 
-from torchopt._backends.arrays.target import lowers
+from torchopt._backends.emitting.target import lowers
 from torchopt._core.ir import literals
 from torchopt._core.ir.graph import Op
 

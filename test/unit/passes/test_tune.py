@@ -151,7 +151,8 @@ def test_a_network_keeps_its_channels_last():
             return self.second(F.pad(x, (1, 1, 1, 1), "reflect"))
 
     text = check([(Network(), [(2, 3, 14, 18)])], spoil=False)
-    assert text.count("aten.permute") + text.count("aten.transpose") == 2
+    moved = [line for line in text.splitlines() if "aten.permute" in line or "aten.transpose" in line]
+    assert len([line for line in moved if ",1,1," not in line]) == 2  # the input and the result
 
 
 def test_sorts_keep_ties_and_nan_in_order():

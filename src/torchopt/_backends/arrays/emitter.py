@@ -14,7 +14,7 @@ from torchopt._backends.arrays.interface import Padding, TargetOps
 from torchopt._backends.builtin import builtin_tensor, element_text
 from torchopt._core.facts import dtypes
 from torchopt._core.facts.conditions import Condition, Facts, compare
-from torchopt._core.facts.dtypes import BOOL, INT64, DType
+from torchopt._core.facts.dtypes import BOOL, INT64, DType, widened
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Atom, Dim, Size, Source, bounds, broadcast_shapes, product, read_from
 from torchopt._core.facts.types import Type
@@ -31,11 +31,6 @@ _NEUTRAL_ON_THE_RIGHT = {"sub": 0, "mul": 1, "div": 1}
 
 def int_array(values: Sequence[Any]) -> Attr:
     return Attr(f"array<i64: {', '.join(map(str, values))}>" if len(values) else "array<i64>")
-
-
-def widened(dtype: DType) -> DType:
-    """The dtype in which PyTorch computes with `dtype`."""
-    return dtypes.FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
 
 
 def _stored(value: Any, dtype: DType) -> Any:

@@ -12,9 +12,9 @@ Both need an op that IREE can neither move nor drop. In upstream dialects, that 
 from __future__ import annotations
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.buffers import in_two_halves
+from torchopt._backends.arrays.buffers import in_two_halves
 from torchopt._backends.builtin import tensor_parts
-from torchopt._backends.linalg.loops import Loops
+from torchopt._backends.linalg.emitter import LinalgEmitter
 from torchopt._backends.linalg.scalars import INDEX
 from torchopt._core.facts.dtypes import BOOL
 from torchopt._core.ir.graph import Op, Operand, Value
@@ -25,7 +25,7 @@ _CASTS = ("torch_c.", "arith.index_cast", "tensor.cast")
 _MESSAGE = "this always holds; it keeps a consumer from reordering"
 
 
-def separate_paths(module: Module, emit: Loops) -> None:
+def separate_paths(module: Module, emit: LinalgEmitter) -> None:
     for op in module.walk():
         if op.name in ("scf.if", "scf.for", "scf.while") and op.results and _is_outside_kernels(op):
             for user in (op, *(block.terminator for block in op.regions if block.terminator.name == "scf.yield")):
@@ -44,7 +44,7 @@ def _is_outside_kernels(op: Op) -> bool:
     return parent is None or parent.name == "func.func"
 
 
-def _in_its_own_buffer(value: Value, emit: Loops) -> Value:
+def _in_its_own_buffer(value: Value, emit: LinalgEmitter) -> Value:
     if not value.type.text.startswith("tensor<") or "?" not in _before_casts(value).type.text:
         return value  # IREE packs static tensors first
     shape, dtype = tensor_parts(value.type)
@@ -54,7 +54,7 @@ def _in_its_own_buffer(value: Value, emit: Loops) -> Value:
     return emit.value_of(in_two_halves(x, dim))
 
 
-def _first_decision(op: Op, emit: Loops) -> Array | None:
+def _first_decision(op: Op, emit: LinalgEmitter) -> Array | None:
     """A bool that only the run knows, if more than one path leads past the op."""
     if op.name == "scf.for":
         return None if _is_constant(op.operands[1]) else Array(emit, op.operands[1], (), INDEX) > 0

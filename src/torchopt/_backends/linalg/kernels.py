@@ -7,7 +7,8 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.interface import Window
 from torchopt._backends.arrays.registry import Lowerings, Site, known
-from torchopt._backends.linalg.windows import LinalgEmitter, multiply_add, window_attributes
+from torchopt._backends.linalg.emitter import LinalgEmitter
+from torchopt._backends.linalg.windows import multiply_add, window_attributes
 from torchopt._core.ir.import_attributes import TILES
 
 lowers = Lowerings()

@@ -10,8 +10,8 @@ from torchopt._backends.arrays.registry import Lowerings, Site, axis, known
 from torchopt._backends.arrays.registry import lowers as shared_lowerings
 from torchopt._backends.linalg import kernels
 from torchopt._backends.linalg.control_flow import COPIES
+from torchopt._backends.linalg.emitter import LinalgEmitter
 from torchopt._backends.linalg.scalars import INDEX
-from torchopt._backends.linalg.windows import LinalgEmitter
 from torchopt._backends.lowerings import random_numbers
 from torchopt._backends.lowerings.elementwise import float_function, promoted
 from torchopt._backends.lowerings.reductions import expect_in_range

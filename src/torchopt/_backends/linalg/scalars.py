@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-from torchopt._backends import iree_math
+from torchopt._backends.arrays import iree_math
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Emitter, widened
+from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.arrays.erf import erf
 from torchopt._backends.builtin import element_text
 from torchopt._core.facts import dtypes
-from torchopt._core.facts.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
+from torchopt._core.facts.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, widened
 from torchopt._core.facts.sizes import Dim
 from torchopt._core.facts.types import Type, parse_type
 from torchopt._core.ir.graph import Attr, Value, exact_key

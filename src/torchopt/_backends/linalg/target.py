@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.signatures import convert_signatures
-from torchopt._backends.arrays.stamping import Stamper
-from torchopt._backends.arrays.target import ArrayTarget
-from torchopt._backends.buffers import needs_copy
+from torchopt._backends.arrays.buffers import needs_copy
 from torchopt._backends.builtin import from_builtin, to_builtin
+from torchopt._backends.emitting.signatures import convert_signatures
+from torchopt._backends.emitting.stamping import Stamper
+from torchopt._backends.emitting.target import ArrayTarget
 from torchopt._backends.linalg import control_flow
 from torchopt._backends.linalg.constants import constant_data
+from torchopt._backends.linalg.emitter import LinalgEmitter
 from torchopt._backends.linalg.iree_control_flow import separate_paths
 from torchopt._backends.linalg.natives import lowers
 from torchopt._backends.linalg.options import LinalgOptions
-from torchopt._backends.linalg.windows import LinalgEmitter
 from torchopt._core.facts import types as ty
 from torchopt._core.facts.dtypes import DType
 from torchopt._core.facts.types import TensorType, Type

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.interface import Window
-from torchopt._backends.linalg.indexing import Indexing
-from torchopt._backends.linalg.scalars import INDEX
+from torchopt._backends.linalg.scalars import INDEX, Scalars
 from torchopt._backends.lowerings.windows import convolve_dilated, padded, total_dtype
-from torchopt._core.facts.dtypes import DType
+from torchopt._core.facts.dtypes import DType, widened
 from torchopt._core.facts.sizes import product
 from torchopt._core.ir.graph import Attr
+
+if TYPE_CHECKING:
+    from torchopt._backends.linalg.emitter import LinalgEmitter
 
 _CONVOLUTIONS = {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"}
 _DEPTHWISE = {1: "depthwise_conv_1d_ncw_cw", 2: "depthwise_conv_2d_nchw_chw", 3: "depthwise_conv_3d_ncdhw_cdhw"}
@@ -32,7 +33,7 @@ def multiply_add(a: Array, b: Array, total: Array) -> Array:
 
 def _extended(x: Array, dtype: DType) -> Array:
     """With the op that the definitions of the named ops have."""
-    assert isinstance(x.emitter, LinalgEmitter)
+    assert isinstance(x.emitter, Scalars)
     return x.emitter.element("arith.extf", [x], dtype) if x.dtype.is_float and x.dtype is not dtype else x.to(dtype)
 
 
@@ -47,74 +48,77 @@ def _reads(window: Window, first_output: int, first_tap: int) -> list[str]:
     return [f"d{first_output + at} * {stride} + d{first_tap + at} * {dilation}" for at, (stride, dilation) in pairs]
 
 
-class LinalgEmitter(Indexing):
-    def matmul(self, a: Array, b: Array, dtype: DType | None = None) -> Array:
-        shape = [*a.shape[:-1], b.shape[-1]]
-        if not a.dtype.signed:  # the named ops extend with a sign
-            a, b = a.to(dtype or a.dtype), b.to(dtype or a.dtype)
-        batch = [product(b.shape[:-2])] if b.rank > 2 else []
-        a, b = a.reshape([*batch, product(a.shape[b.rank - 2 : -1]), a.shape[-1]]), b.reshape([*batch, *b.shape[-2:]])
-        total = self.full([*a.shape[:-1], b.shape[-1]], 0, dtype or widened(a.dtype))
-        name = "linalg.batch_matmul" if batch else "linalg.matmul"
-        # The library leaves the default maps out, and IREE crashes without them.
-        return self.named(name, [a, b], total, multiply_add, indexing_maps=_PRODUCT_MAPS[len(batch)]).reshape(shape)
+def matmul(emit: LinalgEmitter, a: Array, b: Array, dtype: DType | None = None) -> Array:
+    shape = [*a.shape[:-1], b.shape[-1]]
+    if not a.dtype.signed:  # the named ops extend with a sign
+        a, b = a.to(dtype or a.dtype), b.to(dtype or a.dtype)
+    batch = [product(b.shape[:-2])] if b.rank > 2 else []
+    a, b = a.reshape([*batch, product(a.shape[b.rank - 2 : -1]), a.shape[-1]]), b.reshape([*batch, *b.shape[-2:]])
+    total = emit.full([*a.shape[:-1], b.shape[-1]], 0, dtype or widened(a.dtype))
+    name = "linalg.batch_matmul" if batch else "linalg.matmul"
+    # The library leaves the default maps out, and IREE crashes without them.
+    return emit.named(name, [a, b], total, multiply_add, indexing_maps=_PRODUCT_MAPS[len(batch)]).reshape(shape)
 
-    def convolve(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        count, dtype = len(window.kernel), total_dtype(x, bias)
-        filters, channels, *kernel = weight.shape
-        batch, spatial = x.shape[0], window.output_shape(x.shape)
-        shape, x = [batch, filters, *spatial], padded(x, window.padding, 0)
-        total = (
-            self.full(shape, 0, dtype) if bias is None else self.compute(shape, [(bias, [1])], lambda b: b.to(dtype))
-        )
 
-        def named(name: str, x: Array, weight: Array, total: Array) -> Array:
-            return self.named("linalg." + name, [x, weight], total, multiply_add, **window_attributes(window))
+def convolve(emit: LinalgEmitter, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+    count, dtype = len(window.kernel), total_dtype(x, bias)
+    filters, channels, *kernel = weight.shape
+    batch, spatial = x.shape[0], window.output_shape(x.shape)
+    shape, x = [batch, filters, *spatial], padded(x, window.padding, 0)
+    total = emit.full(shape, 0, dtype) if bias is None else emit.compute(shape, [(bias, [1])], lambda b: b.to(dtype))
 
-        if groups == 1:
-            return named(_CONVOLUTIONS[count], x, weight, total)
-        if channels == 1 and filters == groups:
-            return named(_DEPTHWISE[count], x, weight.squeeze(1), total)
-        x = x.reshape([batch, groups, channels, *x.shape[2:]])
-        weight = weight.reshape([groups, filters // groups, channels, *kernel])
-        total = total.reshape([batch, groups, filters // groups, *spatial])
-        if count == 2:
-            return named("conv_2d_ngchw_gfchw", x, weight, total).reshape(shape)
-        reduced = range(3 + count, 4 + 2 * count)
-        inputs: Any = [(x, [0, 1, reduced[0], *_reads(window, 3, reduced[1])]), (weight, [1, 2, *reduced])]
-        return self.generic(inputs, [(total, range(3 + count))], multiply_add, reduced)[0].reshape(shape)
+    def named(name: str, x: Array, weight: Array, total: Array) -> Array:
+        return emit.named("linalg." + name, [x, weight], total, multiply_add, **window_attributes(window))
 
-    def convolve_transposed(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        return convolve_dilated(x, weight, bias, window, groups, 0)
+    if groups == 1:
+        return named(_CONVOLUTIONS[count], x, weight, total)
+    if channels == 1 and filters == groups:
+        return named(_DEPTHWISE[count], x, weight.squeeze(1), total)
+    x = x.reshape([batch, groups, channels, *x.shape[2:]])
+    weight = weight.reshape([groups, filters // groups, channels, *kernel])
+    total = total.reshape([batch, groups, filters // groups, *spatial])
+    if count == 2:
+        return named("conv_2d_ngchw_gfchw", x, weight, total).reshape(shape)
+    reduced = range(3 + count, 4 + 2 * count)
+    inputs: Any = [(x, [0, 1, reduced[0], *_reads(window, 3, reduced[1])]), (weight, [1, 2, *reduced])]
+    return emit.generic(inputs, [(total, range(3 + count))], multiply_add, reduced)[0].reshape(shape)
 
-    def pool(self, kind: str, x: Array, window: Window) -> Array:
-        count = len(window.kernel)
-        if x.rank == count + 1:
-            return self.pool(kind, x.unsqueeze(0), window).squeeze(0)
-        combining = "max" if kind == "max" else "add"
-        start, taps = self.identity(combining, x.dtype), range(x.rank, x.rank + count)
-        inputs = [padded(x, window.padding, start), self.empty(window.kernel, x.dtype)]
-        total = self.full([*x.shape[:2], *window.output_shape(x.shape)], start, x.dtype)
 
-        def body(value: Array, _tap: Array, so_far: Array) -> Array:
-            return self.binary(combining, so_far, value)
+def convolve_transposed(
+    emit: LinalgEmitter, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
+) -> Array:
+    return convolve_dilated(x, weight, bias, window, groups, 0)
 
-        if count in _POOLINGS and x.dtype.signed:
-            name = f"linalg.{_POOLINGS[count]}_{'max' if kind == 'max' else 'sum'}"
-            total = self.named(name, inputs, total, body, **window_attributes(window))
-        else:
-            accesses: Any = [[0, 1, *_reads(window, 2, taps[0])], taps]
-            total = self.generic(list(zip(inputs, accesses)), [(total, range(x.rank))], body, taps)[0]
-        if kind == "max":
-            return total
-        return self.map(lambda value: value / self._covered(x.shape[2:], window).to(x.dtype), total)
 
-    def _covered(self, extents: Sequence[Any], window: Window) -> Array:
-        """Inside a loop over the result, how many elements of the input lie in the window."""
-        covered = self.array(1, INDEX)
-        for loop, (extent, width, stride, _, (before, after)) in enumerate(zip(extents, *window), 2):
-            if before != 0 or after != 0:
-                start = self.position([loop])[0] * stride - before
-                width = (start + width).minimum(extent) - start.maximum(0)
-            covered = self.array(width, INDEX) * covered
-        return covered
+def pool(emit: LinalgEmitter, kind: str, x: Array, window: Window) -> Array:
+    count = len(window.kernel)
+    if x.rank == count + 1:
+        return emit.pool(kind, x.unsqueeze(0), window).squeeze(0)
+    combining = "max" if kind == "max" else "add"
+    start, taps = emit.identity(combining, x.dtype), range(x.rank, x.rank + count)
+    inputs = [padded(x, window.padding, start), emit.empty(window.kernel, x.dtype)]
+    total = emit.full([*x.shape[:2], *window.output_shape(x.shape)], start, x.dtype)
+
+    def body(value: Array, _tap: Array, so_far: Array) -> Array:
+        return emit.binary(combining, so_far, value)
+
+    if count in _POOLINGS and x.dtype.signed:
+        name = f"linalg.{_POOLINGS[count]}_{'max' if kind == 'max' else 'sum'}"
+        total = emit.named(name, inputs, total, body, **window_attributes(window))
+    else:
+        accesses: Any = [[0, 1, *_reads(window, 2, taps[0])], taps]
+        total = emit.generic(list(zip(inputs, accesses)), [(total, range(x.rank))], body, taps)[0]
+    if kind == "max":
+        return total
+    return emit.map(lambda value: value / _covered(emit, x.shape[2:], window).to(x.dtype), total)
+
+
+def _covered(emit: LinalgEmitter, extents: Sequence[Any], window: Window) -> Array:
+    """Inside a loop over the result, how many elements of the input lie in the window."""
+    covered = emit.array(1, INDEX)
+    for loop, (extent, width, stride, _, (before, after)) in enumerate(zip(extents, *window), 2):
+        if before != 0 or after != 0:
+            start = emit.position([loop])[0] * stride - before
+            width = (start + width).minimum(extent) - start.maximum(0)
+        covered = emit.array(width, INDEX) * covered
+    return covered

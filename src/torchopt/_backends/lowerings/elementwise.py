@@ -7,10 +7,9 @@ from itertools import islice
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Site, known, lowers
 from torchopt._backends.promotion import operand_dtype
-from torchopt._core.facts.dtypes import BOOL
+from torchopt._core.facts.dtypes import BOOL, widened
 from torchopt._core.facts.sizes import broadcast_shapes
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Lowerings, Site, known
 from torchopt._backends.seeds import seed_of
 from torchopt._core.facts import dtypes
-from torchopt._core.facts.dtypes import INT64, UINT64
+from torchopt._core.facts.dtypes import INT64, UINT64, widened
 from torchopt._core.rewrite.decompositions import Declined
 
 _GOLDEN = 0x9E3779B97F4A7C15

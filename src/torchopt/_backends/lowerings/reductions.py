@@ -8,9 +8,8 @@ from functools import partial
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.registry import Site, axis, known, lowers
-from torchopt._core.facts.dtypes import BOOL, INT32, INT64
+from torchopt._core.facts.dtypes import BOOL, INT32, INT64, widened
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, product
 from torchopt._core.ir.graph import Value

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import widened
 from torchopt._backends.arrays.interface import Padding, Window
 from torchopt._backends.arrays.registry import Site, known, lowers
-from torchopt._core.facts.dtypes import BOOL, INT32, DType
+from torchopt._core.facts.dtypes import BOOL, INT32, DType, widened
 from torchopt._core.facts.shapes import replaced, window_count
 from torchopt._core.facts.sizes import Dim, broadcast_shapes, larger, product
 from torchopt._core.rewrite.decompositions import Declined

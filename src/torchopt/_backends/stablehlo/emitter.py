@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from torchopt._backends import iree_math
+from torchopt._backends.arrays import iree_math
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Emitter, int_array, widened
+from torchopt._backends.arrays.buffers import apart_from
+from torchopt._backends.arrays.emitter import Emitter, int_array
 from torchopt._backends.arrays.erf import erf
 from torchopt._backends.arrays.interface import Padding
-from torchopt._backends.buffers import apart_from
 from torchopt._backends.stablehlo import structured
 from torchopt._backends.stablehlo.options import StablehloOptions
-from torchopt._core.facts.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from torchopt._core.facts.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, widened
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, broadcast_shapes, follows_from_shapes, larger
 from torchopt._core.facts.types import parse_type

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import int_array, widened
+from torchopt._backends.arrays.buffers import apart_from, in_memory, in_memory_together
+from torchopt._backends.arrays.emitter import int_array
 from torchopt._backends.arrays.interface import Padding, Window
-from torchopt._backends.buffers import apart_from, in_memory, in_memory_together
 from torchopt._backends.lowerings.windows import (
     add_bias,
     as_direct_convolution,
@@ -18,7 +18,7 @@ from torchopt._backends.lowerings.windows import (
     padded,
     total_dtype,
 )
-from torchopt._core.facts.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INT64, DType
+from torchopt._core.facts.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INT64, DType, widened
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, at_most, product
 from torchopt._core.ir.graph import Attr, Block

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from torchopt._backends.arrays.stamping import Stamper
-from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
+from torchopt._backends.emitting.stamping import Stamper
+from torchopt._backends.emitting.tensors_only import TensorsOnlyTarget
 from torchopt._backends.stablehlo.emitter import StablehloEmitter
 from torchopt._backends.stablehlo.natives import lowers
 from torchopt._backends.stablehlo.options import StablehloOptions

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Lowerings
-from torchopt._backends.arrays.stamping import Stamper
-from torchopt._backends.arrays.tensors_only import TensorsOnlyTarget
 from torchopt._backends.builtin import FROM_TENSOR
+from torchopt._backends.emitting.stamping import Stamper
+from torchopt._backends.emitting.tensors_only import TensorsOnlyTarget
 from torchopt._backends.lowerings.elementwise import needs_precise_quotient
 from torchopt._backends.tosa import integers, narrowing, natives
 from torchopt._backends.tosa.conform import outside_version_1

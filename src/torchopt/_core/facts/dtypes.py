@@ -103,3 +103,10 @@ def promote_types(a: DType, b: DType) -> DType:
         return a if a.bits > b.bits else b
     signed, unsigned = (a, b) if a.signed else (b, a)
     return signed if signed.bits > unsigned.bits else dtype_named(f"si{min(2 * unsigned.bits, 64)}")
+
+
+def widened(dtype: DType) -> DType:
+    """The dtype to compute in, for a result of `dtype`."""
+    if dtype is COMPLEX32:
+        return COMPLEX64
+    return FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype

@@ -15,7 +15,7 @@ from torchopt._frontend.evaluator import Evaluator
 from torchopt._frontend.folding.contents import elements_of
 from torchopt._frontend.folding.scalars import compute, select
 from torchopt._frontend.folding.sizes import size_of
-from torchopt._ops.common.shapes import flatten, pick
+from torchopt.api.shapes import flatten, pick
 
 Number = Any  # a Python number, or a `Scalar` known only at run time
 

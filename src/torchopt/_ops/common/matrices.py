@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchopt._ops.common.numeric import Number, holds, iota, positions_along, select
-from torchopt._ops.common.shapes import broadcast_sizes, expand, smaller
+from torchopt._ops.common.numeric import Number, holds, iota, positions_along
 from torchopt.api import Declined, Tensor, dtypes
+from torchopt.api.shapes import broadcast_sizes, expand, select, smaller
 
 
 def row_numbers(x: Tensor) -> Tensor:

@@ -6,8 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from torchopt._core.facts.dtypes import widened
 from torchopt._core.facts.promotion import result_type
 from torchopt.api import Builder, Declined, DType, Scalar, Tensor, dtypes, op
+from torchopt.api.shapes import as_tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 Number = Any  # a Python number, or a `Scalar` known only at run time
@@ -55,23 +57,10 @@ def inexact(dtype: DType) -> DType:
     return dtypes.FLOAT32 if dtype.is_integral else dtype
 
 
-def widened(dtype: DType) -> DType:
-    """The dtype to compute in, for a result of `dtype`."""
-    if dtype is dtypes.COMPLEX32:
-        return dtypes.COMPLEX64
-    return dtypes.FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
-
-
 def dtype_or(code: int | None, default: DType) -> DType:
     if isinstance(code, Scalar):
         raise Declined("its dtype is known only at run time")
     return default if code is None else dtypes.BY_CODE[code]
-
-
-def as_tensor(aten: Builder, value: Any, dtype: DType) -> Tensor:
-    if isinstance(value, Tensor):
-        return value.to(dtype)
-    return aten.full([], value, dtype=dtype) if isinstance(value, Scalar) else aten.constant(value, dtype)
 
 
 def promoted(aten: Builder, *operands: Any) -> list[Tensor]:
@@ -81,13 +70,6 @@ def promoted(aten: Builder, *operands: Any) -> list[Tensor]:
 
 def filled(like: Tensor, value: Number, dtype: DType | None = None) -> Tensor:
     return like.builder.full(like.sizes(), value, dtype=dtype or like.dtype)
-
-
-def select(condition: Tensor, chosen: Any, other: Any, dtype: DType | None = None) -> Tensor:
-    """`where`, of which a number takes the dtype of the tensor beside it."""
-    aten = condition.builder
-    dtype = dtype or (chosen if isinstance(chosen, Tensor) else other).dtype
-    return aten.op("aten.where.self", condition, as_tensor(aten, chosen, dtype), as_tensor(aten, other, dtype))
 
 
 def scaled(x: Tensor, factor: Number) -> Tensor:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from torchopt._ops.common.numeric import scaled, select, sum_over
-from torchopt._ops.common.shapes import (
+from torchopt._ops.common.numeric import scaled, sum_over
+from torchopt.api import Tensor, dtypes
+from torchopt.api.shapes import (
     Size,
     along,
     are_static,
@@ -13,10 +14,10 @@ from torchopt._ops.common.shapes import (
     iota,
     merge_axes,
     narrow,
+    select,
     sizes_with,
     split_axis,
 )
-from torchopt.api import Tensor, dtypes
 
 
 def take(x: Tensor, dim: int, positions: Tensor) -> Tensor:

@@ -6,8 +6,10 @@ import math
 from typing import Any
 
 from torchopt._core.ir.import_attributes import MAY_BE_EMPTY
-from torchopt._ops.common.numeric import dtype_or, scaled, select, sum_over
-from torchopt._ops.common.shapes import (
+from torchopt._ops.common.numeric import dtype_or, scaled, sum_over
+from torchopt._ops.rules import elementwise, layers, products
+from torchopt.api import Builder, Declined, Scalar, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import (
     Size,
     Sizes,
     are_static,
@@ -19,13 +21,12 @@ from torchopt._ops.common.shapes import (
     narrow,
     repeat_each,
     reshape,
+    select,
     split_axis,
     stack,
     swap_axes,
     unhalved,
 )
-from torchopt._ops.rules import elementwise, layers, products
-from torchopt.api import Builder, Declined, Scalar, Tensor, Trait, declare, dtypes, op
 
 Maybe = Tensor | None
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._ops.common.numeric import sum_over
-from torchopt._ops.common.shapes import (
+from torchopt._ops.rules import windows
+from torchopt.api import Builder, Declined, Tensor, Trait, op
+from torchopt.api.shapes import (
     Size,
     Sizes,
     merge_axes,
@@ -16,8 +18,6 @@ from torchopt._ops.common.shapes import (
     split_axis,
     swap_axes,
 )
-from torchopt._ops.rules import windows
-from torchopt.api import Builder, Declined, Tensor, Trait, op
 
 Maybe = Tensor | None
 

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from functools import partial
 
 from torchopt._core.ir.literals import round_to
-from torchopt._ops.common.numeric import select, sum_over
+from torchopt._ops.common.numeric import sum_over
 from torchopt._ops.common.positions import take, window_positions
-from torchopt._ops.common.shapes import (
+from torchopt.api import Builder, Declined, Scalar, Tensor, dtypes, op
+from torchopt.api.shapes import (
     Size,
     along,
     expand,
@@ -24,9 +25,9 @@ from torchopt._ops.common.shapes import (
     permute,
     pick,
     reshape,
+    select,
     split_axis,
 )
-from torchopt.api import Builder, Declined, Scalar, Tensor, dtypes, op
 
 Pair = tuple[Tensor, Tensor]
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import filled, flatten, iota, reshape
 from torchopt.api import Builder, Declined, Tensor, op
+from torchopt.api.shapes import filled, flatten, iota, reshape, select
 
 _MEAN = 1  # the reduction of a loss
 _BAG_MEAN, _BAG_MAX = 1, 2

@@ -6,8 +6,11 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from torchopt._ops.common.numeric import select, sum_over
-from torchopt._ops.common.shapes import (
+from torchopt._ops.common.numeric import sum_over
+from torchopt._ops.layers.interpolation import cubic_weight
+from torchopt._ops.rules import windows
+from torchopt.api import Builder, Declined, Tensor, dtypes, op
+from torchopt.api.shapes import (
     Size,
     Sizes,
     along,
@@ -18,13 +21,11 @@ from torchopt._ops.common.shapes import (
     larger,
     merge_axes,
     reshape,
+    select,
     shifted,
     stack,
     swap_axes,
 )
-from torchopt._ops.layers.interpolation import cubic_weight
-from torchopt._ops.rules import windows
-from torchopt.api import Builder, Declined, Tensor, dtypes, op
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)

@@ -7,9 +7,11 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torchopt._ops.common.numeric import select, sum_over
+from torchopt._ops.common.numeric import sum_over
 from torchopt._ops.common.positions import spread, take
-from torchopt._ops.common.shapes import (
+from torchopt._ops.rules import windows
+from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import (
     Size,
     Sizes,
     along,
@@ -20,13 +22,12 @@ from torchopt._ops.common.shapes import (
     per_axis,
     repeat_each,
     same_size,
+    select,
     shifted,
     smaller,
     stack,
     unhalved,
 )
-from torchopt._ops.rules import windows
-from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
 
 Taps = list[tuple[Tensor, Tensor | None]]  # positions along one axis, and their weights
 

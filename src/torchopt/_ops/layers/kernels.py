@@ -10,9 +10,9 @@ from __future__ import annotations
 from torchopt._core.facts.shapes import window_count
 from torchopt._core.facts.sizes import Dim
 from torchopt._ops.common.numeric import dtype_or
-from torchopt._ops.common.shapes import unhalved
 from torchopt._ops.rules.common import dtype_of, ranked, unified
 from torchopt.api import Builder, Tensor, TensorType, Trait, TypeConflict, dtypes, op, tensor_type
+from torchopt.api.shapes import unhalved
 
 
 def _contracted(a: TensorType, b: TensorType, equation: str, dtype: int, *_: object) -> TensorType:

@@ -4,18 +4,11 @@ from __future__ import annotations
 
 import math
 
-from torchopt._ops.common.numeric import (
-    Number,
-    float_op,
-    iota,
-    mean_over,
-    positions_along,
-    select,
-    sum_over,
-)
+from torchopt._ops.common.numeric import Number, float_op, iota, mean_over, positions_along, sum_over
 from torchopt._ops.reducing.norms import pairwise_distance
 from torchopt._ops.rules import losses
 from torchopt.api import Builder, Tensor, dtypes, op
+from torchopt.api.shapes import select
 
 NONE, MEAN, SUM = range(3)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._ops.common.numeric import sum_over, widened
-from torchopt._ops.common.shapes import Size, Sizes, along, axis, filled, flatten, product, reshape, unhalved
+from torchopt._core.facts.dtypes import widened
+from torchopt._ops.common.numeric import sum_over
 from torchopt._ops.rules import layers
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, dtypes, op
+from torchopt.api.shapes import Size, Sizes, along, axis, filled, flatten, product, reshape, unhalved
 
 Maybe = Tensor | None
 Three = tuple[Tensor, Tensor, Tensor]

@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from torchopt._core.facts.records import Rule
-from torchopt._ops.common.numeric import scaled, select, sum_over
+from torchopt._ops.common.numeric import scaled, sum_over
 from torchopt._ops.common.positions import spread, take, window_positions, windows
-from torchopt._ops.common.shapes import (
+from torchopt._ops.rules import windows as windows_rules
+from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import (
     Size,
     Sizes,
     along,
@@ -26,14 +28,13 @@ from torchopt._ops.common.shapes import (
     per_axis,
     product,
     reshape,
+    select,
     shifted,
     smaller,
     split_axis,
     unhalved,
     value_range,
 )
-from torchopt._ops.rules import windows as windows_rules
-from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
 
 Pair = tuple[Tensor, Tensor]
 _NOWHERE = 2**31 - 1  # the position of padding

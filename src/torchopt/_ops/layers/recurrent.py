@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import (
+from torchopt._ops.rules import layers as layers_rules
+from torchopt.api import Builder, Tensor, declare, op
+from torchopt.api.shapes import (
     filled,
     flatten,
     iota,
@@ -15,12 +16,11 @@ from torchopt._ops.common.shapes import (
     narrow,
     pick,
     reshape,
+    select,
     split_axis,
     stack,
     swap_axes,
 )
-from torchopt._ops.rules import layers as layers_rules
-from torchopt.api import Builder, Tensor, declare, op
 
 Maybe = Tensor | None
 State = Sequence[Tensor]

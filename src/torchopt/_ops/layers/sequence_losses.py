@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._ops.common.matrices import for_each_index
-from torchopt._ops.common.numeric import INF, Number, as_tensor, iota, part, select
-from torchopt._ops.common.shapes import flatten, reshape
+from torchopt._ops.common.numeric import INF, Number, iota, part
 from torchopt._ops.layers.losses import MEAN, NONE, reduced
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
+from torchopt.api.shapes import as_tensor, flatten, reshape, select
 
 
 def _column(aten: Builder, lengths: Any) -> Tensor:

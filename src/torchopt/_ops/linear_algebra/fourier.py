@@ -7,23 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from torchopt._ops.common.numeric import (
-    Number,
-    as_tensor,
-    axes_of,
-    axis_of,
-    dtype_or,
-    filled,
-    inexact,
-    iota,
-    part,
-    select,
-    widened,
-)
-from torchopt._ops.common.shapes import expand, flatten
+from torchopt._core.facts.dtypes import widened
+from torchopt._ops.common.numeric import Number, axes_of, axis_of, dtype_or, filled, inexact, iota, part
 from torchopt._ops.pointwise.complex_numbers import parts
 from torchopt._ops.rules import arranging, spectral
 from torchopt.api import Builder, Declined, DType, Tensor, dtypes, op
+from torchopt.api.shapes import as_tensor, expand, flatten, select
 
 FORWARD, INVERSE = -1, 1  # the sign of the exponent
 UNSCALED, BY_ROOT, BY_LENGTH = range(3)

@@ -24,11 +24,11 @@ from torchopt._ops.common.matrices import (
     transposed,
     upper_triangle,
 )
-from torchopt._ops.common.numeric import NAN, alias, iota, part, product_along, select, sum_over
-from torchopt._ops.common.shapes import expand
+from torchopt._ops.common.numeric import NAN, alias, iota, part, product_along, sum_over
 from torchopt._ops.pointwise.complex_numbers import parts
 from torchopt._ops.rules import products
 from torchopt.api import Builder, Declined, Tensor, declare, dtypes, op
+from torchopt.api.shapes import expand, select
 
 Results = tuple[Tensor, ...]
 _SINGULAR = "the matrix is singular"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torchopt._core.facts.dtypes import widened
 from torchopt._ops.common.matrices import (
     column,
     column_numbers,
@@ -20,7 +21,6 @@ from torchopt._ops.common.numeric import (
     NAN,
     Number,
     any_holds,
-    as_tensor,
     axis_of,
     dtype_or,
     filled,
@@ -28,15 +28,13 @@ from torchopt._ops.common.numeric import (
     float_op,
     holds,
     part,
-    select,
     sum_over,
-    widened,
     without_axes,
 )
-from torchopt._ops.common.shapes import larger, smaller
 from torchopt._ops.pointwise.elementary import LN2, times_power_of_two
 from torchopt._ops.reducing.norms import norm_over
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
+from torchopt.api.shapes import as_tensor, larger, select, smaller
 
 _MAX_SWEEPS = 40
 

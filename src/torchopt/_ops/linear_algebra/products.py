@@ -6,8 +6,10 @@ from collections.abc import Collection, Hashable, Sequence
 from functools import cache
 from typing import Any
 
-from torchopt._ops.common.numeric import dtype_or, scaled, select, sum_over
-from torchopt._ops.common.shapes import (
+from torchopt._ops.common.numeric import dtype_or, scaled, sum_over
+from torchopt._ops.rules import products
+from torchopt.api import Builder, Declined, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import (
     axis,
     broadcast_sizes,
     expand,
@@ -16,12 +18,11 @@ from torchopt._ops.common.shapes import (
     permute,
     product,
     reshape,
+    select,
     shifted,
     swap_axes,
     unhalved,
 )
-from torchopt._ops.rules import products
-from torchopt.api import Builder, Declined, Tensor, Trait, declare, dtypes, op
 
 Labels = list[Hashable]
 

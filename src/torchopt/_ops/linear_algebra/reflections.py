@@ -13,10 +13,11 @@ from torchopt._ops.common.matrices import (
     row_numbers,
     upper_triangle,
 )
-from torchopt._ops.common.numeric import iota, part, select, sum_over
+from torchopt._ops.common.numeric import iota, part, sum_over
 from torchopt._ops.pointwise.complex_numbers import conjugate, parts, squared_magnitude
 from torchopt._ops.rules import products
 from torchopt.api import Builder, Declined, Tensor, op
+from torchopt.api.shapes import select
 
 Pair = tuple[Tensor, Tensor]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from torchopt._ops.common.numeric import dtype_or
 from torchopt._ops.common.positions import spread
-from torchopt._ops.common.shapes import Sizes, iota, narrow, pick, product, reshape
 from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
+from torchopt.api.shapes import Sizes, iota, narrow, pick, product, reshape
 
 _COMPRESSED_ROWS = 2
 

@@ -20,9 +20,10 @@ from torchopt._ops.common.matrices import (
     symmetric,
     transposed,
 )
-from torchopt._ops.common.numeric import select, sum_over
+from torchopt._ops.common.numeric import sum_over
 from torchopt._ops.pointwise.complex_numbers import conjugate
 from torchopt.api import Builder, Tensor, dtypes, op
+from torchopt.api.shapes import select
 
 _GROWTH_BOUND = (1 + math.sqrt(17)) / 8
 

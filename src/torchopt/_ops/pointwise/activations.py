@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from torchopt._ops.common.numeric import NAN, Number, as_tensor, axis_of, float_op, part, result_dtype, scaled, select
+from torchopt._ops.common.numeric import NAN, Number, axis_of, float_op, part, result_dtype, scaled
 from torchopt._ops.rules import elementwise, layers
 from torchopt.api import Builder, Declined, Tensor, Trait, op
+from torchopt.api.shapes import as_tensor, select
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from torchopt._ops.common.numeric import INF, NAN, alias, float_op, select
+from torchopt._ops.common.numeric import INF, NAN, alias, float_op
 from torchopt._ops.common.series import fitted, power_series
 from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor, declare
+from torchopt.api.shapes import select
 
 _EULER = 0.5772156649015329
 # Where each family changes from its series to its asymptotic form.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from torchopt._ops.common.numeric import filled, float_op, is_nan, select
-from torchopt._ops.common.shapes import pick
+from torchopt._ops.common.numeric import filled, float_op, is_nan
 from torchopt._ops.rules import elementwise, views
 from torchopt.api import Builder, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import pick, select
 
 
 def parts(x: Tensor) -> tuple[Tensor, Tensor]:

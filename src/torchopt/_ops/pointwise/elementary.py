@@ -5,21 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from torchopt._ops.common.numeric import (
-    INF,
-    Number,
-    alias,
-    as_tensor,
-    float_format,
-    float_op,
-    inexact,
-    is_nan,
-    result_dtype,
-    select,
-    widened,
-)
+from torchopt._core.facts.dtypes import widened
+from torchopt._ops.common.numeric import INF, Number, alias, float_format, float_op, inexact, is_nan, result_dtype
 from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor, declare, dtypes, op
+from torchopt.api.shapes import as_tensor, select
 
 LN2 = math.log(2)
 _SQUARE_ABSORBS_ONE = 2.0**28

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from torchopt._core.facts.dtypes import widened
 from torchopt._ops.common.numeric import (
     INF,
     Number,
     alias,
     any_holds,
-    as_tensor,
     filled,
     float_format,
     float_op,
@@ -18,13 +18,11 @@ from torchopt._ops.common.numeric import (
     promoted,
     result_dtype,
     scaled,
-    select,
     sum_over,
-    widened,
 )
-from torchopt._ops.common.shapes import broadcast_sizes, expand, flatten
 from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import as_tensor, broadcast_sizes, expand, flatten, select
 
 _OTHER_NAMES = {
     "absolute": "abs", "negative": "neg", "fix": "trunc", "clip": "clamp", "clip.Tensor": "clamp.Tensor",

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from torchopt._ops.common.numeric import INF, float_op, select
+from torchopt._ops.common.numeric import INF, float_op
 from torchopt._ops.common.series import fitted
 from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor
+from torchopt.api.shapes import select
 
 _ROOT_HALF = math.sqrt(0.5)
 

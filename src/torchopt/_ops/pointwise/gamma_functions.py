@@ -15,14 +15,13 @@ from torchopt._ops.common.numeric import (
     float_op,
     iota,
     is_nan,
-    select,
     sum_over,
 )
 from torchopt._ops.common.series import fitted, polynomial
-from torchopt._ops.common.shapes import broadcast_sizes, expand
 from torchopt._ops.pointwise.error_functions import erfc
 from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor, Trait, dtypes
+from torchopt.api.shapes import broadcast_sizes, expand, select
 
 _DIGAMMA_ROOT = 1.4616321449683623
 _EVEN_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)

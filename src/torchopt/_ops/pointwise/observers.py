@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import along, axis, reshape, unhalved
 from torchopt._ops.pointwise.quantization import fake_quantize_with_mask
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
+from torchopt.api.shapes import along, axis, reshape, select, unhalved
 
 _FLOAT32_EPSILON = 2.0**-23
 _SMALLEST_SCALE = 6.1e-5  # of PyTorch's fused observer

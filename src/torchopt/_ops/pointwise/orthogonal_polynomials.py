@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from torchopt._ops.common.numeric import NAN, any_holds, filled, float_op, is_nan, select
-from torchopt._ops.common.shapes import broadcast_sizes, expand
+from torchopt._ops.common.numeric import NAN, any_holds, filled, float_op, is_nan
 from torchopt._ops.rules import elementwise
 from torchopt.api import Builder, Tensor, declare, dtypes
+from torchopt.api.shapes import broadcast_sizes, expand, select
 
 # From x, the degree k, and the polynomials of degrees k - 1 and k, the one of degree k + 1.
 Recurrence = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]

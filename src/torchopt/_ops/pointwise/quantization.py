@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.numeric import dtype_or, select
-from torchopt._ops.common.shapes import along, axis, filled, merge_axes, shifted, split_axis, unhalved, value_range
+from torchopt._ops.common.numeric import dtype_or
 from torchopt._ops.rules import elementwise
 from torchopt._ops.rules.elementwise import PICKS_ELEMENTS
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import along, axis, filled, merge_axes, select, shifted, split_axis, unhalved, value_range
 
 
 def _per_channel(x: Tensor, dim: int, *parameters: Tensor | None) -> list[Any]:

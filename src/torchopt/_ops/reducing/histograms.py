@@ -5,18 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from torchopt._ops.common.numeric import (
-    Number,
-    as_tensor,
-    filled,
-    iota,
-    part,
-    select,
-    sum_over,
-)
-from torchopt._ops.common.shapes import flatten
+from torchopt._ops.common.numeric import Number, filled, iota, part, sum_over
 from torchopt._ops.rules import indexing
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
+from torchopt.api.shapes import as_tensor, flatten, select
 
 
 def _tally(bins: Number, index: Tensor, weights: Tensor) -> Tensor:

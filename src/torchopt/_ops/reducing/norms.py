@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchopt._core.facts.dtypes import widened
 from torchopt._ops.common.numeric import (
     INF,
     Number,
@@ -14,14 +15,12 @@ from torchopt._ops.common.numeric import (
     iota,
     max_over,
     min_over,
-    select,
     sum_over,
-    widened,
 )
-from torchopt._ops.common.shapes import broadcast_sizes, expand
 from torchopt._ops.pointwise.complex_numbers import squared_magnitude
 from torchopt._ops.rules import reductions
 from torchopt.api import Builder, Tensor, dtypes, op
+from torchopt.api.shapes import broadcast_sizes, expand, select
 
 
 def _power_sum(x: Tensor, p: float, axes: Sequence[int], keepdim: bool) -> Tensor:

@@ -6,20 +6,18 @@ from typing import Any
 
 from torchopt._ops.common.numeric import (
     NAN,
-    as_tensor,
     axis_of,
     count_over,
     filled,
     iota,
     part,
     positions_along,
-    select,
     sum_over,
     without_axes,
 )
-from torchopt._ops.common.shapes import flatten
 from torchopt._ops.rules import indexing, reductions
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
+from torchopt.api.shapes import as_tensor, flatten, select
 
 Pair = tuple[Tensor, Tensor]
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from torchopt._core.facts.dtypes import widened
 from torchopt._ops.common.numeric import (
     INF,
     Number,
     alias,
-    as_tensor,
     axes_of,
     axis_of,
     count_over,
@@ -23,15 +23,13 @@ from torchopt._ops.common.numeric import (
     part,
     positions_along,
     product_along,
-    select,
     sum_over,
-    widened,
     without_axes,
 )
-from torchopt._ops.common.shapes import flatten
 from torchopt._ops.pointwise.complex_numbers import squared_magnitude
 from torchopt._ops.rules import arranging, reductions
 from torchopt.api import Builder, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import as_tensor, flatten, select
 
 Dims = int | list[int] | None
 # Over more elements than this, the rounding error of a mean can outweigh a small spread around it.

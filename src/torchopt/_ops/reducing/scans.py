@@ -5,23 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchopt._ops.common.numeric import (
-    as_tensor,
-    axis_of,
-    dtype_or,
-    filled,
-    float_op,
-    holds,
-    iota,
-    is_nan,
-    positions_along,
-    select,
-    widened,
-)
-from torchopt._ops.common.shapes import expand
+from torchopt._core.facts.dtypes import widened
+from torchopt._ops.common.numeric import axis_of, dtype_or, filled, float_op, holds, iota, is_nan, positions_along
 from torchopt._ops.pointwise.elementary import logaddexp, split_exponent, times_power_of_two
 from torchopt._ops.rules import reductions
 from torchopt.api import Builder, Tensor, dtypes, op
+from torchopt.api.shapes import as_tensor, expand, select
 
 Items = Sequence[Tensor]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.numeric import any_holds, promoted, select, sum_over
-from torchopt._ops.common.shapes import Size, axis, filled, flatten, narrow, reshape
+from torchopt._ops.common.numeric import any_holds, promoted, sum_over
 from torchopt._ops.rules import indexing, reductions
 from torchopt.api import Builder, Tensor, Trait, dtypes, op
+from torchopt.api.shapes import Size, axis, filled, flatten, narrow, reshape, select
 
 Pair = tuple[Tensor, Tensor]
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from torchopt._ops.common.numeric import INF, NAN, Number, axis_of, iota, is_nan, part, select, sum_over
-from torchopt._ops.common.shapes import expand, pad_axes, sizes_with
+from torchopt._ops.common.numeric import INF, NAN, Number, axis_of, iota, is_nan, part, sum_over
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
+from torchopt.api.shapes import expand, pad_axes, select, sizes_with
 
 # The reduction that scatters, and the result for an empty segment.
 _SEGMENT_REDUCTIONS = {

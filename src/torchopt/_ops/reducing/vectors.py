@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._ops.common.matrices import adjoint, diagonal
-from torchopt._ops.common.numeric import Number, axes_of, axis_of, iota, part, select, sum_over
-from torchopt._ops.common.shapes import along, reshape
+from torchopt._ops.common.numeric import Number, axes_of, axis_of, iota, part, sum_over
 from torchopt._ops.pointwise.complex_numbers import conjugate
 from torchopt._ops.rules import products as products_rules
 from torchopt.api import Builder, Declined, Tensor, dtypes, op
+from torchopt.api.shapes import along, reshape, select
 
 
 @op("aten.linalg_cross", type_rule=products_rules.cross, widen_halves=True)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from torchopt._ops.common.numeric import dtype_or, select, widened
+from torchopt._core.facts.dtypes import widened
+from torchopt._ops.common.numeric import dtype_or
 from torchopt._ops.common.positions import coordinates, true_positions
-from torchopt._ops.common.shapes import (
+from torchopt._ops.rules import arranging, creation, elementwise, views
+from torchopt.api import Builder, Declined, DType, Scalar, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import (
     Size,
     Sizes,
     are_static,
@@ -18,10 +21,9 @@ from torchopt._ops.common.shapes import (
     join,
     larger,
     reshape,
+    select,
     stack,
 )
-from torchopt._ops.rules import arranging, creation, elementwise, views
-from torchopt.api import Builder, Declined, DType, Scalar, Tensor, Trait, declare, dtypes, op
 
 _DTYPE_OF_KIND = {"bool": dtypes.BOOL, "int": dtypes.INT64, "float": dtypes.FLOAT32}
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.numeric import scaled, select
+from torchopt._ops.common.numeric import scaled
 from torchopt._ops.common.positions import place, spread, take, window_positions, windows
-from torchopt._ops.common.shapes import (
+from torchopt._ops.rules import arranging, views
+from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
+from torchopt.api.shapes import (
     Size,
     Sizes,
     are_static,
@@ -20,11 +22,10 @@ from torchopt._ops.common.shapes import (
     move_axes,
     pad_axes,
     reshape,
+    select,
     shifted,
     smaller,
 )
-from torchopt._ops.rules import arranging, views
-from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
 
 
 def _distance(aten: Builder, rows: Size, columns: Size) -> Tensor:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._ops.common.numeric import select
 from torchopt._ops.common.positions import place, spread, take
-from torchopt._ops.common.shapes import Size, are_static, filled, flatten, iota, narrow, pad_axes, unhalved
 from torchopt._ops.rules import indexing
 from torchopt.api import Builder, Tensor, Trait, dtypes, op
+from torchopt.api.shapes import Size, are_static, filled, flatten, iota, narrow, pad_axes, select, unhalved
 
 _SUM, _MEAN, _MAX = range(3)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from torchopt._ops.common.numeric import scaled, select
+from torchopt._ops.common.numeric import scaled
 from torchopt._ops.common.positions import (
     coordinates,
     count_true,
@@ -16,7 +16,9 @@ from torchopt._ops.common.positions import (
     take,
     true_positions,
 )
-from torchopt._ops.common.shapes import (
+from torchopt._ops.rules import elementwise, indexing
+from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
+from torchopt.api.shapes import (
     Size,
     Sizes,
     along,
@@ -34,12 +36,11 @@ from torchopt._ops.common.shapes import (
     permute,
     product,
     reshape,
+    select,
     sizes_with,
     split_axis,
     stack,
 )
-from torchopt._ops.rules import elementwise, indexing
-from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
 
 Indices = Sequence[Tensor | None]
 

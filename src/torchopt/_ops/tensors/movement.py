@@ -5,10 +5,11 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from torchopt._ops.common import shapes
 from torchopt._ops.common.numeric import sum_over
 from torchopt._ops.common.positions import take
-from torchopt._ops.common.shapes import (
+from torchopt._ops.rules import arranging, views
+from torchopt.api import Builder, Declined, Tensor, Trait, declare, dtypes, op, shapes
+from torchopt.api.shapes import (
     Size,
     Sizes,
     are_static,
@@ -30,8 +31,6 @@ from torchopt._ops.common.shapes import (
     split_axis,
     swap_axes,
 )
-from torchopt._ops.rules import arranging, views
-from torchopt.api import Builder, Declined, Tensor, Trait, declare, dtypes, op
 
 
 def _same_as(name: str) -> Any:

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from torchopt._ops.common.positions import spread, take, window_positions, windows
-from torchopt._ops.common.shapes import (
+from torchopt._ops.rules import arranging
+from torchopt._ops.rules import windows as windows_rules
+from torchopt.api import Builder, Declined, Tensor, Trait, op
+from torchopt.api.shapes import (
     Size,
     Sizes,
     are_static,
@@ -23,9 +26,6 @@ from torchopt._ops.common.shapes import (
     sizes_with,
     stack,
 )
-from torchopt._ops.rules import arranging
-from torchopt._ops.rules import windows as windows_rules
-from torchopt.api import Builder, Declined, Tensor, Trait, op
 
 Source = Callable[[Tensor, Size], Tensor]  # where the element at each position, also beyond the ends, comes from
 

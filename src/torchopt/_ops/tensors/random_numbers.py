@@ -6,21 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from torchopt._ops.common.numeric import (
-    Number,
-    as_tensor,
-    dtype_or,
-    float_format,
-    part,
-    result_dtype,
-    scaled,
-    select,
-    sum_over,
-    widened,
-)
-from torchopt._ops.common.shapes import broadcast_sizes
+from torchopt._core.facts.dtypes import widened
+from torchopt._ops.common.numeric import Number, dtype_or, float_format, part, result_dtype, scaled, sum_over
 from torchopt._ops.rules import creation, elementwise
 from torchopt.api import Builder, Declined, DType, Tensor, Trait, declare, dtypes, op
+from torchopt.api.shapes import as_tensor, broadcast_sizes, select
 
 Sizes = list[Any]
 Sampler = Callable[..., Tensor]

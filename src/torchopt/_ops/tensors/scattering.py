@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._ops.common.positions import from_front
-from torchopt._ops.common.shapes import along, axis, expand, filled, flatten, reshape, sizes_with, value_range
 from torchopt._ops.rules import indexing
 from torchopt.api import Builder, Declined, Tensor, Trait, dtypes, op
+from torchopt.api.shapes import along, axis, expand, filled, flatten, reshape, sizes_with, value_range
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
 

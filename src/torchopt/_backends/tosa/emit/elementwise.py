@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import Emitter, widened
+from torchopt._backends.arrays.emitter import Emitter
 from torchopt._backends.builtin import element_text
 from torchopt._backends.tosa.emit import functions, ranks
 from torchopt._backends.tosa.ranges import combined, spanning
 from torchopt._backends.tosa.types import NEEDS_INT64
 from torchopt._core.facts import dtypes
-from torchopt._core.facts.dtypes import BOOL, INT8, INT32, INT64, DType
+from torchopt._core.facts.dtypes import BOOL, INT8, INT32, INT64, DType, widened
 from torchopt._core.facts.sizes import Dim, broadcast_shapes, product
 from torchopt._core.ir.graph import Attr
 from torchopt._core.ir.literals import dense_attribute

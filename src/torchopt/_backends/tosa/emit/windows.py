@@ -6,12 +6,12 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.emitter import int_array, widened
+from torchopt._backends.arrays.emitter import int_array
 from torchopt._backends.arrays.interface import Window
 from torchopt._backends.lowerings.windows import add_bias, convolve_as_product, convolve_dilated
 from torchopt._backends.tosa.emit.elementwise import roomy
 from torchopt._backends.tosa.ranges import spanning
-from torchopt._core.facts.dtypes import FLOAT64, INT8, INT32, DType
+from torchopt._core.facts.dtypes import FLOAT64, INT8, INT32, DType, widened
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, product
 from torchopt._core.ir.graph import Attr

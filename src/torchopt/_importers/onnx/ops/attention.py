@@ -9,8 +9,8 @@ from typing import Any
 from torchopt._core.ir.onnx_form import MICROSOFT
 from torchopt._importers.onnx.node import Node, Number
 from torchopt._importers.onnx.ops.quantized import scaled_integer_product
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import (
+from torchopt.api import Declined, Tensor, dtypes, onnx_op
+from torchopt.api.shapes import (
     along,
     expand,
     iota,
@@ -23,13 +23,13 @@ from torchopt._ops.common.shapes import (
     repeat_each,
     reshape,
     same_size,
+    select,
     sizes_with,
     split_axis,
     stack,
     swap_axes,
     unhalved,
 )
-from torchopt.api import Declined, Tensor, dtypes, onnx_op
 
 Maybe = Tensor | None
 

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from functools import partial
 
 from torchopt._importers.onnx.node import Node, Number
-from torchopt._ops.common.numeric import select, sum_over
-from torchopt._ops.common.shapes import (
+from torchopt._ops.common.numeric import sum_over
+from torchopt.api import Scalar, Tensor, dtypes, onnx_op
+from torchopt.api.shapes import (
     along,
     expand,
     filled,
@@ -21,9 +22,9 @@ from torchopt._ops.common.shapes import (
     pad_axes,
     permute,
     pick,
+    select,
     unhalved,
 )
-from torchopt.api import Scalar, Tensor, dtypes, onnx_op
 
 Maybe = Tensor | None
 

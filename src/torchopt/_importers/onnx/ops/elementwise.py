@@ -8,13 +8,14 @@ from functools import partial, reduce
 from typing import Any
 
 from torchopt._importers.onnx.node import Node, dtype_for, type_of_attribute
-from torchopt._ops.common.numeric import as_tensor, select
-from torchopt._ops.common.shapes import (
+from torchopt.api import Declined, DType, Tensor, dtypes, onnx_op
+from torchopt.api.shapes import (
+    as_tensor,
     expand,
     filled,
     reshape,
+    select,
 )
-from torchopt.api import Declined, DType, Tensor, dtypes, onnx_op
 
 _UNARY = {
     **{name: name.lower() for name in "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log".split()},

@@ -11,13 +11,13 @@ from torchopt._importers.onnx.ops.layers import gemm, layer_norm, rms_norm
 from torchopt._importers.onnx.ops.recurrent import activations_of
 from torchopt._importers.onnx.ops.windows import convolution
 from torchopt._ops.common.numeric import scaled, sum_over
-from torchopt._ops.common.shapes import (
+from torchopt.api import Tensor, dtypes, onnx_op
+from torchopt.api.shapes import (
     filled,
     iota,
     move_axes,
     swap_axes,
 )
-from torchopt.api import Tensor, dtypes, onnx_op
 
 Maybe = Tensor | None
 

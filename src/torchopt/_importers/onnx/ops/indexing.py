@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchopt._importers.onnx.node import Node, Number, checked_axis
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import (
+from torchopt.api import Declined, Tensor, dtypes, onnx_op
+from torchopt.api.shapes import (
     along,
     expand,
     filled,
@@ -16,10 +16,10 @@ from torchopt._ops.common.shapes import (
     pick,
     product,
     reshape,
+    select,
     sizes_with,
     swap_axes,
 )
-from torchopt.api import Declined, Tensor, dtypes, onnx_op
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 

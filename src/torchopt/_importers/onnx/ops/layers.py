@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from torchopt._importers.onnx.node import Node, checked_axis, dtype_for
-from torchopt._ops.common.numeric import mean_over, scaled, select
-from torchopt._ops.common.shapes import (
+from torchopt._ops.common.numeric import mean_over, scaled
+from torchopt.api import Tensor, onnx_op
+from torchopt.api.shapes import (
     along,
     iota,
     merge_axes,
@@ -16,10 +17,10 @@ from torchopt._ops.common.shapes import (
     pad_axes,
     repeat_each,
     reshape,
+    select,
     swap_axes,
     unhalved,
 )
-from torchopt.api import Tensor, onnx_op
 
 Maybe = Tensor | None
 

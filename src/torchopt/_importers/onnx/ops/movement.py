@@ -7,8 +7,8 @@ from functools import partial, reduce
 from typing import Any
 
 from torchopt._importers.onnx.node import Node, Number, checked_axis, dtype_for
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import (
+from torchopt.api import Scalar, Tensor, onnx_op
+from torchopt.api.shapes import (
     ceil_div,
     expand,
     flatten,
@@ -21,11 +21,11 @@ from torchopt._ops.common.shapes import (
     permute,
     product,
     reshape,
+    select,
     smaller,
     split_axis,
     with_size,
 )
-from torchopt.api import Scalar, Tensor, onnx_op
 
 _END = 2**63 - 1
 

@@ -11,8 +11,8 @@ from torchopt._importers.onnx.ops.elementwise import converted, leaky_relu
 from torchopt._importers.onnx.ops.layers import gemm
 from torchopt._importers.onnx.ops.recurrent import lstm
 from torchopt._importers.onnx.ops.windows import average_pool, convolution, global_average_pool
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import (
+from torchopt.api import Declined, Tensor, dtypes, onnx_op
+from torchopt.api.shapes import (
     along,
     filled,
     join,
@@ -21,11 +21,11 @@ from torchopt._ops.common.shapes import (
     narrow,
     repeat_each,
     reshape,
+    select,
     swap_axes,
     unhalved,
     value_range,
 )
-from torchopt.api import Declined, Tensor, dtypes, onnx_op
 
 Maybe = Tensor | None
 _CARRIED = (dtypes.INT8, dtypes.UINT8, dtypes.INT16, dtypes.INT32)  # by PyTorch's ops, which `integer-kernels` finds

@@ -7,16 +7,16 @@ from functools import partial
 from typing import Any
 
 from torchopt._importers.onnx.node import Node
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import (
+from torchopt.api import Scalar, Tensor, onnx_op
+from torchopt.api.shapes import (
     filled,
     narrow,
     permute,
     pick,
+    select,
     stack,
     swap_axes,
 )
-from torchopt.api import Scalar, Tensor, onnx_op
 
 Maybe = Tensor | None
 Activation = Callable[[Tensor], Tensor]

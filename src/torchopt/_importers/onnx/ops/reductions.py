@@ -10,18 +10,19 @@ from typing import Any
 from torchopt._core.ir.import_attributes import MAY_BE_EMPTY
 from torchopt._importers.onnx.node import Node, Number, checked_axis
 from torchopt._importers.onnx.ops.movement import without_dims
-from torchopt._ops.common.numeric import select, sum_over
-from torchopt._ops.common.shapes import (
+from torchopt._ops.common.numeric import sum_over
+from torchopt.api import Scalar, Tensor, dtypes, onnx_op
+from torchopt.api.shapes import (
     filled,
     larger,
     narrow,
     pad_axes,
     product,
     same_size,
+    select,
     unhalved,
     value_range,
 )
-from torchopt.api import Scalar, Tensor, dtypes, onnx_op
 
 Reducer = Callable[[Tensor, list[int]], Tensor]  # it keeps the reduced axes
 

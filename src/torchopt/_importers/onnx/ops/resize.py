@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from torchopt._importers.onnx.node import Node, Number, checked_axis
-from torchopt._ops.common.numeric import select, sum_over
-from torchopt._ops.common.shapes import (
+from torchopt._ops.common.numeric import sum_over
+from torchopt.api import Declined, DType, Scalar, Tensor, dtypes, onnx_op
+from torchopt.api.shapes import (
     along,
     filled,
     flatten,
     iota,
     repeat_each,
     same_size,
+    select,
     split_axis,
     unhalved,
     value_range,
 )
-from torchopt.api import Declined, DType, Scalar, Tensor, dtypes, onnx_op
 
 Maybe = Tensor | None
 

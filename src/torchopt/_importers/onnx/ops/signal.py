@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from torchopt._importers.onnx.node import Node, Number, dtype_for
-from torchopt._ops.common.numeric import select
-from torchopt._ops.common.shapes import (
+from torchopt.api import Declined, Tensor, dtypes, onnx_op
+from torchopt.api.shapes import (
     flatten,
     iota,
     narrow,
     pick,
+    select,
     split_axis,
     unhalved,
 )
-from torchopt.api import Declined, Tensor, dtypes, onnx_op
 
 Maybe = Tensor | None
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+from torchopt._core.facts.dtypes import widened
 from torchopt._importers.onnx.node import Node, Number
-from torchopt._ops.common.numeric import widened
-from torchopt._ops.common.shapes import (
+from torchopt.api import Declined, Tensor, onnx_op
+from torchopt.api.shapes import (
     along,
     ceil_div,
     filled,
@@ -27,7 +28,6 @@ from torchopt._ops.common.shapes import (
     unhalved,
     value_range,
 )
-from torchopt.api import Declined, Tensor, onnx_op
 
 Maybe = Tensor | None
 Ints = list[int] | None

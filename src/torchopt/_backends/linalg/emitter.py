@@ -1,61 +1,65 @@
-"""Structured ops: `linalg.generic` and its named forms, `scf` loops, and the fused `map` that broadcasts."""
+"""The array language on tensors: `linalg.generic` and its named forms, `scf` loops, and the `map` that broadcasts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 from torchopt._backends.arrays.array import Array, static_shape
+from torchopt._backends.linalg import indexing, movement, windows
+from torchopt._backends.linalg.attributes import loop_attributes, segments
 from torchopt._backends.linalg.scalars import INDEX, Scalars, is_scalar, scalar_type
 from torchopt._core.facts import sizes
 from torchopt._core.facts.dtypes import INT64, DType
 from torchopt._core.facts.sizes import Dim, Size
 from torchopt._core.facts.types import Type
-from torchopt._core.ir.graph import Attr, Block, Op, Value, exact_key
+from torchopt._core.ir.graph import Block, Op, Value, exact_key
 
 # For each dimension of an operand, the loop that runs along it, or an affine expression such as "d2 * 2 + d4".
 Access = Sequence[int | str]
 Operands = Sequence[tuple[Array, Access]]
-_DYNAMIC = -(2**63)
 _NO_BROADCAST = "the sizes do not broadcast"
-
-
-def mixed_array(values: Iterable[Dim], element: str = "i64") -> Attr:
-    """A dense array attribute, in which a run-time size is marked as dynamic."""
-    items = ", ".join(str(value if type(value) is int else _DYNAMIC) for value in values)
-    return Attr(f"array<{element}: {items}>" if items else f"array<{element}>")
-
-
-def segments(*lengths: int) -> dict[str, Any]:
-    return {"operandSegmentSizes": mixed_array(lengths, "i32")}
-
-
-@cache
-def _loop_attributes(accesses: tuple[tuple[int | str, ...], ...], inputs: int, reduced: tuple[int, ...]) -> Any:
-    loops = range(len(reduced) + len(accesses[-1]))
-    names = ", ".join(f"d{loop}" for loop in loops)
-    maps = (", ".join(f"d{axis}" if type(axis) is int else str(axis) for axis in access) for access in accesses)
-    kinds = (f"#linalg.iterator_type<{'reduction' if loop in reduced else 'parallel'}>" for loop in loops)
-    return {
-        "indexing_maps": Attr("[" + ", ".join(f"affine_map<({names}) -> ({text})>" for text in maps) + "]"),
-        "iterator_types": Attr(f"[{', '.join(kinds)}]"),
-    } | segments(inputs, len(accesses) - inputs)
 
 
 def _is_live(x: Array) -> bool:
     return x.value is None or x.value.producer is None or x.value.producer.block is not None
 
 
-class Loops(Scalars):
+class LinalgEmitter(Scalars):
     terminator = "scf.yield"
     size_dtype = INDEX
+    use_tm_tensor = True
 
     def __init__(self, allow_non_finites: bool) -> None:
         super().__init__(allow_non_finites)
         self.strict_sizes = False  # whether a dynamic size is promised never to broadcast
         self.broadcasts: dict[Value | None, Array] = {}  # what each was made from
         self.reusable: dict[tuple[Block, Hashable], Array] = {}
+
+    emit_reshape = movement.emit_reshape
+    emit_permute = movement.emit_permute
+    copy = movement.copy
+    emit_narrow = movement.emit_narrow
+    overwrite = movement.overwrite
+    overwrite_every = movement.overwrite_every
+    emit_concat = movement.emit_concat
+    emit_reverse = movement.emit_reverse
+    emit_pad = movement.emit_pad
+    emit_reduce = indexing.emit_reduce
+    for_a_long_sum = indexing.for_a_long_sum
+    position_of = indexing.position_of
+    within = indexing.within
+    take = indexing.take
+    gather = indexing.gather
+    scan = indexing.scan
+    sort = indexing.sort
+    sorted_integers = indexing.sorted_integers
+    scatter = indexing.scatter
+    matmul = windows.matmul
+    convolve = windows.convolve
+    convolve_transposed = windows.convolve_transposed
+    pool = windows.pool
 
     def reused(self, key: Hashable, build: Callable[[], Array]) -> Array:
         """What `build` made earlier in this block or one around it. That is cheaper than leaving copies to `cse`."""
@@ -179,7 +183,7 @@ class Loops(Scalars):
 
     def _generic(self, inputs: Operands, outputs: Operands, block: Block, reduced: Sequence[int]) -> list[Array]:
         operands = [*inputs, *outputs]
-        attributes = _loop_attributes(tuple([tuple(access) for _, access in operands]), len(inputs), tuple(reduced))
+        attributes = loop_attributes(tuple([tuple(access) for _, access in operands]), len(inputs), tuple(reduced))
         results = [x for x, _ in outputs]
         return self.op_like("linalg.generic", [x for x, _ in operands], results, dict(attributes), [block])
 

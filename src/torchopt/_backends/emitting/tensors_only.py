@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchopt._backends.arrays.array import Array
-from torchopt._backends.arrays.signatures import convert_signatures, entry_points, note_size_checks
-from torchopt._backends.arrays.target import ArrayTarget
-from torchopt._backends.buffers import needs_copy
+from torchopt._backends.arrays.buffers import needs_copy
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
+from torchopt._backends.emitting.signatures import convert_signatures, entry_points, note_size_checks
+from torchopt._backends.emitting.target import ArrayTarget
 from torchopt._core.facts import types as ty
 from torchopt._core.facts.dtypes import BOOL, FLOAT64, INT64, DType
 from torchopt._core.facts.sizes import LARGEST_SIZE, Size

@@ -9,10 +9,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from torchopt._backends.arrays.array import Array
+from torchopt._backends.arrays.buffers import VIEW, is_view
 from torchopt._backends.arrays.registry import Pointwise, Site
-from torchopt._backends.arrays.target import ArrayTarget
-from torchopt._backends.arrays.writer import StampingWriter
-from torchopt._backends.buffers import VIEW, is_view
+from torchopt._backends.emitting.target import ArrayTarget
+from torchopt._backends.emitting.writer import StampingWriter
 from torchopt._core.ir.graph import Block, Op, Operand, Value, exact_key
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext

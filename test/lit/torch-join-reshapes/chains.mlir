@@ -1,5 +1,5 @@
-// RUN: torchopt %s -torch-legalize=target=linalg --check-numerics | FileCheck %s
-// RUN: torchopt %s -torch-legalize="target=linalg legal-ops=aten.unsqueeze" | FileCheck %s --check-prefix=LEGAL
+// RUN: torchopt %s -torch-join-reshapes -torch-legalize=target=linalg --check-numerics | FileCheck %s
+// RUN: torchopt %s -torch-backend-to-linalg-on-tensors-backend-pipeline=backend-legal-ops=aten.unsqueeze | FileCheck %s --check-prefix=LEGAL
 
 // CHECK-LABEL: func.func @chain(
 // CHECK-NEXT:    tensor.expand_shape {{.*}} tensor<4xf32> into tensor<4x1x1xf32>

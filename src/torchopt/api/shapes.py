@@ -1,4 +1,4 @@
-"""Size arithmetic and movement for decompositions. Each helper builds no op where it would change nothing.
+"""Size arithmetic, movement and selection on tensors. Each helper builds no op where it would change nothing.
 
 A size is an int or a `Scalar`. A `Scalar` never equals an int, so `size == 1` means "known to be 1".
 """
@@ -12,7 +12,6 @@ from typing import Any
 from torchopt._core.analysis.inference import size_of, sized_type
 from torchopt._core.facts.sizes import ARITHMETIC
 from torchopt._core.rewrite.handles import unwrap
-from torchopt._ops.common.numeric import widened
 from torchopt.api import Builder, Declined, DType, Scalar, Tensor, dtypes
 
 Size = Any
@@ -195,9 +194,22 @@ def shifted(x: Tensor, offset: Any) -> Tensor:
     return x if offset is None or offset == 0 else x + offset
 
 
+def as_tensor(aten: Builder, value: Any, dtype: DType) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.to(dtype)
+    return aten.full([], value, dtype=dtype) if isinstance(value, Scalar) else aten.constant(value, dtype)
+
+
+def select(condition: Tensor, chosen: Any, other: Any, dtype: DType | None = None) -> Tensor:
+    """`where`, of which a number takes the dtype of the tensor beside it."""
+    aten = condition.builder
+    dtype = dtype or (chosen if isinstance(chosen, Tensor) else other).dtype
+    return aten.op("aten.where.self", condition, as_tensor(aten, chosen, dtype), as_tensor(aten, other, dtype))
+
+
 def unhalved(x: Tensor) -> Tensor:
     """`x` in the dtype in which PyTorch computes with it."""
-    return x.to(widened(x.dtype))
+    return x.to(dtypes.widened(x.dtype))
 
 
 def value_range(dtype: DType) -> tuple[Any, Any]:

@@ -1,0 +1,24 @@
+"""Make one view of each chain of reshapes."""
+
+from __future__ import annotations
+
+from torchopt.api import Module, Pass, PassContext, Trait, erase_dead_ops, has_trait, legal_names, option, try_pattern
+
+from .torch_simplify_movement import merged_views
+
+
+class TorchJoinReshapes(Pass, name="torch-join-reshapes"):
+    """Make one view of each chain of reshapes, which is less to lower. It is a part of torch-simplify-movement."""
+
+    legal_ops: tuple[str, ...] = option((), "Ops to leave as they are.")
+
+    def run(self, module: Module, ctx: PassContext) -> None:
+        ops, legal = module.walk(), legal_names(self.legal_ops)
+        if "torch.aten.view" in legal:
+            return
+        reshapes = {name for name in {op.name for op in ops} - legal if has_trait(name, Trait.RESHAPE)}
+        for op in ops:
+            inner = op.operands[0].producer if op.name in reshapes else None
+            if inner is not None and inner.name in reshapes:
+                try_pattern(module, op, merged_views)
+        erase_dead_ops(module.root)
