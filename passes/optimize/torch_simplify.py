@@ -25,6 +25,7 @@ from torchopt.api import (
     is_tensor,
     named,
     on_values,
+    only_moves,
     option,
     pattern,
     rule,
@@ -40,13 +41,13 @@ class TorchSimplify(Pass, name="torch-simplify"):
     """Compute equal ops once, drop arithmetic that changes nothing, and simplify movement. No value changes."""
 
     per_function = True
-    merge_equal_ops: bool = option(True, "Compute equal ops once.")
+    merge_equal_ops: bool = option(True, "Compute equal ops once. If false, only those that move data are merged.")
 
     def run(self, module: Module, ctx: PassContext) -> None:
         identities = [dropped_arithmetic, joined_casts, transposed_products, sizes_read_earlier]
         ctx.rewrite(module, [*MOVEMENT, *identities])
-        for function in module.functions() if self.merge_equal_ops else ():
-            ctx.count("common subexpressions", _merge_equal_ops(module, function.regions[0], {}))
+        for function in module.functions():
+            ctx.count("common subexpressions", _merge_equal_ops(module, function.regions[0], {}, self.merge_equal_ops))
 
 
 def _without_effect(aten: Builder, x: Tensor) -> Tensor:
@@ -102,11 +103,11 @@ def sizes_read_earlier(op: Op, rewriter: Rewriter) -> Decline | None:
     return Decline("no operand has this size")
 
 
-def _merge_equal_ops(module: Module, block: Block, outside: dict[Hashable, Op]) -> int:
+def _merge_equal_ops(module: Module, block: Block, outside: dict[Hashable, Op], merges_all: bool) -> int:
     seen, count = dict(outside), 0
     for op in block:
-        count += sum(_merge_equal_ops(module, region, seen) for region in op.regions)
-        key = _key(op, module)
+        count += sum(_merge_equal_ops(module, region, seen, merges_all) for region in op.regions)
+        key = _key(op, module) if merges_all or only_moves(op.name) else None
         if key is not None and (first := seen.setdefault(key, op)) is not op:
             Rewriter(module, op).replace(op, *first.results)
             count += 1

@@ -9,6 +9,7 @@ from models_under_test import assert_matches
 from torch.nn import functional as F
 
 import torchopt
+from torchopt._debug.runnable import runnable
 from torchopt.api import Module
 
 ATTENTION = "scaled_dot_product_attention"
@@ -25,7 +26,7 @@ SHOWN[0, 0, 1] = False  # a row that shows no key
 
 def recognized(model, *inputs, legal=ALL, **options):
     module = torchopt.compile(model, inputs, backend_legal_ops=legal, **options)
-    assert_matches(module, model, *inputs)
+    assert_matches(runnable(module.operation), model, *inputs)
     return [op for op in Module(module).walk() if op.name.startswith(("torch.aten.", "torch.torchopt."))]
 
 

@@ -24,6 +24,7 @@ from torchopt._importers.export.fx_memory import needs_memory, written_inputs
 from torchopt._importers.export.fx_nodes import NodeImporter
 from torchopt._importers.export.program import Program
 from torchopt._importers.export.size_guards import Guard, GuardImporter
+from torchopt._importers.refusal import finding
 from torchopt._importers.structure import argument_attributes, results_attribute
 from torchopt._importers.verification import verified
 
@@ -120,6 +121,10 @@ class _ProgramImporter:
         if key not in self.shared and is_four_bit_weight(node, tensor):
             self.shared[key] = import_packed(self.nodes, name, tensor)
         elif key not in self.shared:
+            if tensor.is_meta and node.users and name in self.program.unsaved:
+                message = f"`{name}` is on the meta device and not in the `state_dict`, so no checkpoint will have it"
+                help = "build the layer that computes it on the CPU, or save the tensor beside the checkpoint"
+                self.nodes.remarks.append(finding("warning", message, help=help))
             self.shared[key] = self.nodes.tensor(tensor, name)
         return self.shared[key]
 

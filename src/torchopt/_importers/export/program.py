@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +28,7 @@ class Program(NamedTuple):
     ranges: dict[Any, Any]  # of each symbol
     stored_guards: list[str] = []
     argument_names: list[str] = []
+    unsaved: Collection[str] = ()  # the names of held tensors that a checkpoint lacks
 
 
 def calls_in(graph: Graph) -> Iterator[Node]:
@@ -81,4 +82,5 @@ def from_exported(exported: Any) -> Program:
         exported.range_constraints,
         guards,
         names or [],
+        exported.constants.keys(),
     )
