@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from torchopt._core.facts import types
-from torchopt._core.ir.graph import Block, Op, Operand
+from torchopt._core.ir.graph import Block, Op, Operand, Value
 from torchopt._core.rewrite.builder import UNBOUNDED_TRIPS
 from torchopt._core.rewrite.decompositions import Declined
 from torchopt._core.rewrite.handles import Tensor, unwrap
 from torchopt._frontend import evaluator
 from torchopt._frontend.control.branches import branch
-from torchopt._frontend.control.loops import run_loop
-from torchopt._frontend.evaluator import Evaluator
+from torchopt._frontend.control.loops import Trip, run_loop
+from torchopt._frontend.evaluator import Evaluator, raise_if_lost
 from torchopt._frontend.folding.queries import as_tensor, scalar_of
 from torchopt._frontend.folding.scalars import compute
 from torchopt._frontend.folding.sizes import size_of
+from torchopt._frontend.heap import discard
 from torchopt._frontend.values import Abstract, ListCell, MaybeNone
 from torchopt._importers.onnx.node import Node, checked_axis
+from torchopt.api.shapes import filled
 
+Ints = Sequence[int]
 HANDLERS: dict[str, Callable[..., list[Abstract]]] = {}
 _TENSORS = types.container_type("list", types.UNKNOWN_TENSOR)
 
@@ -59,7 +62,7 @@ def _if(ev: Evaluator, op: Op, condition: Abstract) -> list[Abstract]:
 
 
 def _gathering(
-    ev: Evaluator, op: Op, trips: Operand, start: Operand, initial: Sequence[Abstract], step: Any
+    ev: Evaluator, op: Op, trips: Operand, start: Operand, initial: Sequence[Abstract], step: Trip
 ) -> list[Abstract]:
     """A loop whose `step` gives the condition, the carried values and a row of each further output."""
     rows = [ListCell([], ev.heap.time) for _ in op.results[len(initial) :]]
@@ -70,56 +73,80 @@ def _gathering(
             _torch(ev, "append.t", gathered, row)
         return [again, *results[: len(initial)]]
 
-    return [*run_loop(ev, op, trips, start, list(initial), trip), *rows]
+    carried = run_loop(ev, op, trips, start, list(initial), trip)
+    if rows and rows[0].content == []:
+        return [*carried, *_without_rows(ev, initial, step)]
+    return [*carried, *(_torch(ev, "stack", gathered, 0) for gathered in rows)]
+
+
+def _without_rows(ev: Evaluator, initial: Sequence[Abstract], step: Trip) -> list[Abstract]:
+    """What a loop gathers if it never runs. A trip that is thrown away shows the types."""
+    region = ev.heap.enter(Block([types.INT]))
+    try:
+        rows = step(region.block.arguments[0], list(initial))[1 + len(initial) :]
+    finally:
+        ev.heap.leave()
+        discard(region.block)
+    raise_if_lost(rows)
+    return [filled(ev.builder(), [0, *(size or 0 for size in row.type.shape)], 0, row.type.dtype).value for row in rows]
+
+
+def _as_declared(ev: Evaluator, number: Operand, argument: Value) -> Value:
+    tensor = as_tensor(ev, number)
+    return ev.builder().unsqueeze(tensor, 0).value if argument.tensor_type.shape_or_none else tensor
 
 
 @_handles("Loop")
 def _loop(ev: Evaluator, op: Op, limit: Abstract, condition: Abstract, *initial: Abstract) -> list[Abstract]:
     def step(index: Operand, carried: list[Abstract]) -> list[Abstract]:
-        again, *results = run_region(ev, op.regions[0], [as_tensor(ev, index), as_tensor(ev, True), *carried])
+        controls = map(partial(_as_declared, ev), (index, True), op.regions[0].arguments)
+        again, *results = run_region(ev, op.regions[0], [*controls, *carried])
         return [condition is None or _holds(ev, again), *results]
 
     trips = UNBOUNDED_TRIPS if limit is None else scalar_of(ev, limit)
-    results = _gathering(ev, op, trips, condition is None or _holds(ev, condition), initial, step)
-    return [*results[: len(initial)], *(_torch(ev, "stack", rows, 0) for rows in results[len(initial) :])]
+    return _gathering(ev, op, trips, condition is None or _holds(ev, condition), initial, step)
 
 
 @_handles("Scan")
 def _scan(
-    ev: Evaluator, op: Op, *inputs: Abstract, opset: int, num_scan_inputs: int, **layout: list[int]
+    ev: Evaluator, op: Op, *inputs: Abstract, opset: int | None, directions: Ints = (), **settings: Any
 ) -> list[Abstract]:
-    if opset > 8:
-        return _scan_once(ev, op, inputs, num_scan_inputs, layout)
+    if Node(ev, op, opset).opset > 8:
+        return _scan_once(ev, op, inputs, **settings)
     lengths, *batched = ev.builder().wrap(list(inputs))
-    if lengths is not None or batched[0].shape[0] is None:
+    if lengths is not None or not batched[0].shape[0]:
         raise Declined("opset 8 needs a static batch here, and no `sequence_lens`")
-    layout = {"scan_input_directions": layout.get("directions", [])}
     runs = [
-        _scan_once(ev, op, [x.select(0, at).value for x in batched], num_scan_inputs, layout)
+        _scan_once(ev, op, [x.select(0, at).value for x in batched], scan_input_directions=directions, **settings)
         for at in range(batched[0].shape[0])
     ]
     return [ev.builder().stack(list(parts), 0).value for parts in zip(*runs)]
 
 
 def _scan_once(
-    ev: Evaluator, op: Op, inputs: Sequence[Abstract], count: int, layout: dict[str, list[int]]
-) -> list[Abstract]:
-    def settings(side: str, length: int) -> Any:
-        return zip(*(layout.get(f"scan_{side}_{what}") or [0] * length for what in ("axes", "directions")))
+    ev: Evaluator, op: Op, inputs: Sequence[Abstract], *, num_scan_inputs: int, scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (), scan_output_axes: Ints = (), scan_output_directions: Ints = (),
+) -> list[Abstract]:  # fmt: skip
+    def laid_out(tensors: Sequence[Abstract], axes: Ints, directions: Ints) -> Iterator[tuple[Tensor, int, int]]:
+        usual = [0] * len(tensors)
+        return zip(ev.builder().wrap(list(tensors)), axes or usual, directions or usual, strict=True)
 
-    initial, sequences = inputs[: len(inputs) - count], []
-    for x, (axis, is_reversed) in zip(ev.builder().wrap(list(inputs[len(initial) :])), settings("input", count)):
-        sequences.append((x.flip([axis]) if is_reversed else x).movedim(axis, 0).value)
+    initial = inputs[: len(inputs) - num_scan_inputs]
+    sequences = [
+        (x.flip([axis]) if is_reversed else x).movedim(axis, 0).value
+        for x, axis, is_reversed in laid_out(inputs[len(initial) :], scan_input_axes, scan_input_directions)
+    ]
 
     def step(index: Operand, carried: list[Abstract]) -> list[Abstract]:
         rows = [ev.builder().select(x, 0, index).value for x in sequences]
         return [True, *run_region(ev, op.regions[0], [*carried, *rows])]
 
     results = _gathering(ev, op, size_of(ev, sequences[0], 0), True, initial, step)
-    for at, (axis, is_reversed) in enumerate(settings("output", len(results) - len(initial)), len(initial)):
-        stacked = Tensor(ev.builder(), _torch(ev, "stack", results[at], 0))
-        results[at] = (stacked.flip([0]) if is_reversed else stacked).movedim(0, axis).value
-    return results
+    gathered = laid_out(results[len(initial) :], scan_output_axes, scan_output_directions)
+    return [
+        *results[: len(initial)],
+        *((x.flip([0]) if is_reversed else x).movedim(0, axis).value for x, axis, is_reversed in gathered),
+    ]
 
 
 def _copied(ev: Evaluator, sequence: Abstract) -> Abstract:
@@ -174,20 +201,13 @@ def _concatenate(ev: Evaluator, op: Op, sequence: Abstract, *, axis: int, new_ax
 def _split(
     ev: Evaluator, op: Op, x: Abstract, split: Abstract = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Abstract]:
-    axis, node = checked_axis(axis, x.type.rank), Node(ev, op, 0)
+    axis, node = checked_axis(axis, x.type.rank), Node(ev, op, None)
     if split is None and not keepdims:
         return [_torch(ev, "unbind.int", x, axis, result=_TENSORS)]
-    sizes = unwrap(node.numbers(node.aten.wrap(split)) or [1])
-    return [
-        _torch(
-            ev,
-            "split.sizes" if split and split.type.rank else "split.Tensor",
-            x,
-            sizes if split and split.type.rank else sizes[0],
-            axis,
-            result=_TENSORS,
-        )
-    ]
+    sizes = [1] if split is None else unwrap(node.numbers(node.aten.wrap(split)))
+    if split is not None and split.type.rank:
+        return [_torch(ev, "split.sizes", x, sizes, axis, result=_TENSORS)]
+    return [_torch(ev, "split.Tensor", x, sizes[0], axis, result=_TENSORS)]
 
 
 @_handles("SequenceMap")

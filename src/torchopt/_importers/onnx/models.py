@@ -10,15 +10,14 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from torchopt._core.analysis.bindings import bind_symbols
-from torchopt._core.facts.sizes import INT64_RANGE
 from torchopt._core.facts.types import tensor_type
 from torchopt._core.ir.bindings import ir, new_context
-from torchopt._core.ir.graph import Block, Op, Value
+from torchopt._core.ir.graph import Block, Op
 from torchopt._core.ir.onnx_form import OPSET, OPSETS
 from torchopt._core.ir.signature_attributes import PARAMETERS, RESULT_NAMES
 from torchopt._core.ir.writer import write_module
-from torchopt._importers.onnx.protos import BadModel, GraphReader, Scope, dtype_of, opsets_of
+from torchopt._importers.onnx.dimensions import declare_names
+from torchopt._importers.onnx.protos import BadModel, GraphReader, Scope, dtype_of, opsets_of, text_of
 
 OLDEST_OPSET = 7
 Shape = Sequence[int]  # with -1 for a dynamic size
@@ -31,7 +30,7 @@ def import_onnx(source: Any, shapes: Sequence[Shape] = (), dims: Mapping[str, in
     if not model.HasField("graph") or not model.opset_import:
         raise BadModel("it has no graph or no opset, so it is no ONNX model, or it is cut short")
     opsets = opsets_of(model)
-    if not OLDEST_OPSET <= opsets.get("", OLDEST_OPSET) <= onnx.defs.onnx_opset_version():
+    if opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
         model = _upgraded(model, opsets[""])
         opsets = opsets_of(model)
     folder = os.path.dirname(os.path.abspath(source)) if is_file else ""
@@ -64,13 +63,10 @@ def _load(path: str) -> Any:
 
 
 def _upgraded(model: Any, opset: int) -> Any:
-    newest = onnx.defs.onnx_opset_version()
     try:
-        if opset < OLDEST_OPSET:
-            return onnx.version_converter.convert_version(model, OLDEST_OPSET + 2)
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
-        pass
-    raise BadModel(f"it has opset {opset}, and those from {OLDEST_OPSET} to {newest} are supported")
+        return onnx.version_converter.convert_version(model, OLDEST_OPSET + 2)
+    except (RuntimeError, ValueError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
+        raise BadModel(f"it has opset {opset}, and those from {OLDEST_OPSET} on are supported") from None
 
 
 def _add_arguments(graph: Any, body: Block, shapes: Sequence[Shape], dims: dict[str, int]) -> Scope:
@@ -78,48 +74,51 @@ def _add_arguments(graph: Any, body: Block, shapes: Sequence[Shape], dims: dict[
     inputs = [each for each in graph.input if each.name not in stored]
     if len(shapes) > len(inputs):
         raise ValueError(f"the model has {len(inputs)} inputs, not {len(shapes)}")
-    declared = [_declared_sizes(each, shapes[at] if at < len(shapes) else None, dims) for at, each in enumerate(inputs)]
+    declared = [_declared_sizes(each, shapes[at] if at < len(shapes) else None) for at, each in enumerate(inputs)]
     uses = Counter(size for sizes in declared for size in sizes if isinstance(size, str))
     if unknown := dims.keys() - uses.keys():
         raise ValueError(
             f"no input has a dimension called `{min(unknown)}`; the names are: {', '.join(uses) or 'none'}"
         )
     scope: Scope = {}
-    symbols: dict[str, Value] = {}
-    for each, sizes in zip(inputs, declared):
-        sizes = [dims.get(size, size) for size in sizes]
-        dtype = dtype_of(each.type.tensor_type.elem_type, f"the input `{each.name}`")
-        scope[each.name] = argument = body.add_argument(
-            tensor_type([n if type(n) is int else None for n in sizes], dtype)
-        )
-        if any(uses[size] > 1 for size in sizes):
-            named = [f"{each.name}.{dim}" if size is None else size for dim, size in enumerate(sizes)]
-            bind_symbols(body, argument, named, symbols, lambda _: (0, INT64_RANGE[1]), None)
+    implied: dict[str, int] = {}  # by the given shapes, for the inputs after them
+    sharing = {}
+    for at, (each, own) in enumerate(zip(inputs, declared)):
+        name, sizes = text_of(each.name), [dims.get(size, size) for size in own]
+        if at < len(shapes):
+            sizes = _fixed(name, sizes, shapes[at])
+            implied |= {old: new for old, new in zip(own, sizes) if isinstance(old, str) and isinstance(new, int)}
+        else:
+            sizes = [implied.get(size, size) if isinstance(size, str) else size for size in sizes]
+        dtype = dtype_of(each.type.tensor_type.elem_type, f"the input `{name}`")
+        scope[each.name] = body.add_argument(tensor_type([n if type(n) is int else None for n in sizes], dtype))
+        if any(isinstance(size, str) and uses[size] > 1 for size in sizes):
+            sharing[name] = scope[each.name], sizes
+    declare_names(body, sharing)
     return scope
 
 
-def _declared_sizes(value: Any, given: Shape | None, dims: dict[str, int]) -> list[Any]:
-    """Each is an int, a name or None. A size that is given for a name goes into `dims`."""
+def _declared_sizes(value: Any, given: Shape | None) -> list[Any]:
+    """Each is an int, a name or None."""
     if not value.type.HasField("tensor_type"):
         raise BadModel(f"the input `{value.name}` is not a tensor; sequences and optionals can only be inner values")
-    if not value.type.tensor_type.HasField("shape"):
-        if given is None:
-            raise BadModel(f"the input `{value.name}` has no rank: give its shape, as in --input 1x3x?x?xf32")
-        return [None if size < 0 else size for size in given]
-    sizes = [_declared_size(dim) for dim in value.type.tensor_type.shape.dim]
-    if given is not None and len(given) != len(sizes):
-        raise ValueError(f"the input `{value.name}` has rank {len(sizes)}, not {len(given)}")
-    for dim, size in enumerate(given or ()):
-        own = sizes[dim]
-        if isinstance(own, str) and size >= 0:
-            own = dims.setdefault(own, size)
-        if size >= 0 and own not in (None, size):
-            raise ValueError(f"dimension {dim} of the input `{value.name}` is {own}, not {size}")
-        sizes[dim] = size if size >= 0 and own is None else sizes[dim]
-    return sizes
+    if value.type.tensor_type.HasField("shape"):
+        return [_declared_size(dim) for dim in value.type.tensor_type.shape.dim]
+    if given is None:
+        raise BadModel(f"the input `{value.name}` has no rank: give its shape, as in --input 1x3x?x?xf32")
+    return [None] * len(given)
+
+
+def _fixed(name: str, sizes: list[Any], given: Shape) -> list[Any]:
+    if len(given) != len(sizes):
+        raise ValueError(f"the input `{name}` has rank {len(sizes)}, not {len(given)}")
+    for dim, (own, size) in enumerate(zip(sizes, given)):
+        if isinstance(own, int) and 0 <= size != own:
+            raise ValueError(f"dimension {dim} of the input `{name}` is {own}, not {size}")
+    return [own if size < 0 else size for own, size in zip(sizes, given)]
 
 
 def _declared_size(dim: Any) -> int | str | None:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return int(dim.dim_value)
-    return None if dim.dim_param in ("", "?") else str(dim.dim_param)
+    return None if dim.dim_param in ("", "?") else text_of(dim.dim_param)

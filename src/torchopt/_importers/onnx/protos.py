@@ -28,8 +28,17 @@ class BadModel(Exception):
     """The message says what is wrong with the model, or what it holds that cannot be imported."""
 
 
+def text_of(name: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8. onnxruntime runs such files."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def _domain_of(proto: Any) -> str:
+    return "" if proto.domain == "ai.onnx" else text_of(proto.domain)
+
+
 def opsets_of(proto: Any) -> dict[str, int]:
-    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in proto.opset_import}
+    return {_domain_of(each): each.version for each in proto.opset_import}
 
 
 def dtype_of(code: int, what: str) -> dtypes.DType:
@@ -42,7 +51,7 @@ def dtype_of(code: int, what: str) -> dtypes.DType:
 class GraphReader:
     """Use it inside the MLIR context. Inner values get no types: we infer them, and files have stale ones."""
 
-    def __init__(self, opsets: dict[str, int], functions: Iterable[Any] = (), folder: str = "") -> None:
+    def __init__(self, opsets: dict[str, int], functions: Iterable[Any], folder: str) -> None:
         self.opsets = self.model_opsets = opsets
         self.functions = {(each.domain, each.name, each.overload): each for each in functions}
         self.folder = folder
@@ -54,7 +63,7 @@ class GraphReader:
         for tensor in graph.initializer:
             scope[tensor.name] = self.constant(tensor, block)
         for sparse in graph.sparse_initializer:
-            scope[sparse.values.name] = self.constant(_dense(sparse), block)
+            scope[sparse.values.name] = self.constant(self.dense(sparse), block)
         self.read_nodes(graph.node, block, scope)
         return [_look_up(scope, output.name, "the graph returns") for output in graph.output]
 
@@ -63,14 +72,15 @@ class GraphReader:
             self.nodes_left -= 1
             if self.nodes_left < 0:
                 raise BadModel(f"with its functions expanded, it has more than {_MAX_NODES} nodes")
-            domain = "" if node.domain == "ai.onnx" else node.domain
-            title = f"`{node.name or next(iter(node.output), '')}`"
+            domain, op_type = _domain_of(node), text_of(node.op_type)
+            title = f"`{text_of(node.name or next(iter(node.output), ''))}`"
             operands = [_look_up(scope, name, f"the node {title} reads") if name else None for name in node.input]
-            kind = f"{domain}{'.' * bool(domain)}{node.op_type}, opset {self.opsets.get(domain, '?')}"
-            loc = ir.Location.name(f"{ONNX_NODE}{title} ({kind}) of ({', '.join(node.input)})")
+            kind = f"{domain}.{op_type}" if domain else op_type
+            inputs = ", ".join(map(text_of, node.input))
+            loc = ir.Location.name(f"{ONNX_NODE}{title} ({kind}, opset {self.opsets.get(domain, '?')}) of ({inputs})")
             loc = (loc, self.calls[-1]) if self.calls else loc
             attributes = {
-                each.name: found
+                text_of(each.name): found
                 for each in node.attribute
                 if (found := self.given.get(each.ref_attr_name) if each.ref_attr_name else each) is not None
             }
@@ -93,22 +103,22 @@ class GraphReader:
         attributes: dict[str, Any] = {DOMAIN: domain} if domain else {}
         if self.opsets.get("") != self.model_opsets.get("") and "" in self.opsets:
             attributes[OPSET] = self.opsets[""]
-        regions = []
+        op_type, regions = text_of(node.op_type), []
         for name, attribute in sorted(given.items()):
             if attribute.type == AttributeProto.GRAPH:
                 regions.append(self.read_region(attribute.g, scope, loc))
             elif attribute.type == AttributeProto.SPARSE_TENSOR:
-                attributes[PREFIX + "value"] = self.tensor(_dense(attribute.sparse_tensor))
+                attributes[PREFIX + "value"] = self.tensor(self.dense(attribute.sparse_tensor))
             else:
                 attributes[PREFIX + name] = self.attribute(attribute)
                 attributes |= _width(attribute.t) if attribute.type == AttributeProto.TENSOR else {}
         results = [types.UNKNOWN_TENSOR if name else types.NONE for name in node.output]
-        op = block.insert(Op(PREFIX + node.op_type, operands, results, loc, attributes, regions))
-        op.operator = "onnx." + node.op_type
+        op = block.insert(Op(PREFIX + op_type, operands, results, loc, attributes, regions))
+        op.operator = "onnx." + op_type
         return op.results
 
     def read_region(self, graph: Any, outer: Scope, loc: Location) -> Block:
-        block = Block([types.UNKNOWN_TENSOR] * len(graph.input))
+        block = Block(map(_region_argument_type, graph.input))
         scope = ChainMap(dict(zip((each.name for each in graph.input), block.arguments)), outer)
         block.insert(Op("torch.operator_terminator", self.read_graph(graph, block, scope), (), loc))
         return block
@@ -120,7 +130,7 @@ class GraphReader:
             raise BadModel(f"the function `{function.name}` calls itself, or calls are nested too deeply")
         scope: Scope = dict.fromkeys(function.input) | dict(zip(function.input, operands))
         saved = self.given, self.opsets
-        self.given = {each.name: each for each in function.attribute_proto} | dict(given)
+        self.given = {text_of(each.name): each for each in function.attribute_proto} | dict(given)
         self.opsets = self.opsets | opsets_of(function)
         self.calls.append(loc)
         self.read_nodes(function.node, block, scope)
@@ -130,7 +140,7 @@ class GraphReader:
 
     def constant(self, tensor: Any, block: Block) -> Operand:
         attributes = {PREFIX + "value": self.tensor(tensor), **_width(tensor)}
-        loc = ir.Location.name(f"{ONNX_NODE}`{tensor.name}` (an initializer)")
+        loc = ir.Location.name(f"{ONNX_NODE}`{text_of(tensor.name)}` (an initializer)")
         op = block.insert(
             Op(PREFIX + "Constant", [], [tensor_type(tensor.dims, _stored_dtype(tensor))], loc, attributes)
         )
@@ -147,20 +157,37 @@ class GraphReader:
                 return ir.IntegerAttr.get(ir.IntegerType.get_signed(64), value)
             return ir.FloatAttr.get_f32(value) if isinstance(value, float) else str(value)
 
+        if attribute.type == AttributeProto.UNDEFINED:
+            raise BadModel(f"the attribute `{text_of(attribute.name)}` has no type")
         value = helper.get_attribute_value(attribute)
         return (
             ir.ArrayAttr.get([_native(convert(item)) for item in value]) if isinstance(value, list) else convert(value)
         )
 
-    def tensor(self, tensor: Any) -> Any:
-        dtype = _stored_dtype(tensor)
+    def array(self, tensor: Any) -> np.ndarray:
+        _stored_dtype(tensor)
         try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("it has a negative size")
             if tensor.data_location == TensorProto.EXTERNAL:  # `onnx` refuses a path that leaves the folder
                 reference, tensor = tensor, TensorProto()
                 tensor.CopyFrom(reference)  # so that the model does not come to hold the data too
-            array = numpy_helper.to_array(tensor, self.folder)
+            return numpy_helper.to_array(tensor, self.folder)
         except (ValueError, TypeError, OSError, onnx.checker.ValidationError) as error:
-            raise BadModel(f"cannot read the tensor `{tensor.name}`: {error}") from None
+            raise BadModel(f"cannot read the tensor `{text_of(tensor.name)}`: {error}") from None
+
+    def dense(self, sparse: Any) -> Any:
+        values, indices = self.array(sparse.values), self.array(sparse.indices)
+        name = text_of(sparse.values.name)
+        try:
+            array = np.zeros(sparse.dims, values.dtype)
+            array[np.unravel_index(indices, array.shape) if indices.ndim == 1 else tuple(indices.T)] = values
+        except (ValueError, TypeError, IndexError, MemoryError) as error:
+            raise BadModel(f"cannot read the sparse tensor `{name}`: {error}") from None
+        return numpy_helper.from_array(array, name)
+
+    def tensor(self, tensor: Any) -> Any:
+        dtype, array = _stored_dtype(tensor), self.array(tensor)
         array = np.ascontiguousarray(array.astype(dtype.torch_name) if tensor.data_type in NARROW_INTEGERS else array)
         type_ = ir.Type.parse(literals.builtin_tensor_text(tensor.dims, dtype.name))
         if array.size == 0:
@@ -168,7 +195,7 @@ class GraphReader:
         data = array.reshape(-1) if dtype is dtypes.BOOL else array.reshape(-1).view(np.uint8)
         if array.size < _RESOURCE_ELEMENTS or not dtype.is_float:
             return ir.DenseElementsAttr.get(data, type=type_)
-        key = "_" + re.sub(r"[^\w.]", "_", tensor.name, flags=re.ASCII)
+        key = "_" + re.sub(r"[^\w.]", "_", text_of(tensor.name), flags=re.ASCII)
         return ir.DenseResourceElementsAttr.get_from_buffer(data, key, type_, alignment=array.itemsize)
 
 
@@ -185,50 +212,13 @@ def _width(tensor: Any) -> dict[str, int]:
     return {BITS: NARROW_INTEGERS[tensor.data_type][1]} if tensor.data_type in NARROW_INTEGERS else {}
 
 
-def _dense(sparse: Any) -> Any:
-    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
-    array = np.zeros(sparse.dims, values.dtype)
-    array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
-    return numpy_helper.from_array(array, sparse.values.name)
+def _region_argument_type(value: Any) -> Type:
+    """A loop gives its body the counter and the condition in the shape that the body declares."""
+    rank, dtype = len(value.type.tensor_type.shape.dim), DTYPES.get(value.type.tensor_type.elem_type)
+    return tensor_type([None], dtype) if rank == 1 and dtype else types.UNKNOWN_TENSOR
 
 
 def _look_up(scope: Scope, name: str, who: str) -> Operand:
     if name not in scope:
-        raise BadModel(f"{who} `{name}`, which nothing before it defines")
+        raise BadModel(f"{who} `{text_of(name)}`, which nothing before it defines")
     return scope[name]
-
-
-def function_body(
-    op_type: str, opset: int, attributes: dict[str, Any], inputs: Sequence[Type], outputs: int, loc: Location
-) -> Block | None:
-    """What the standard defines the op to be, as a block with an argument for each input. None if it does not."""
-    if not onnx.defs.has(op_type, opset):
-        return None
-    schema = onnx.defs.get_schema(op_type, opset)
-    names = [f"in{at}" * (type_ is not types.NONE) for at, type_ in enumerate(inputs)]
-    node = helper.make_node(op_type, names, [f"out{at}" for at in range(outputs)], **attributes)
-    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
-    if not versions:
-        return None
-    version = max((each for each in versions if each <= opset), default=min(versions))
-    if schema.has_context_dependent_function:
-        codes = {dtype: code for code, dtype in DTYPES.items()}
-        protos = [
-            helper.make_tensor_type_proto(codes[t.dtype], t.shape)
-            if isinstance(t, types.TensorType)
-            else onnx.TypeProto()
-            for t in inputs
-        ]
-        texts = [proto.SerializeToString() for proto in protos]
-        text = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), texts)
-    else:
-        text = schema.get_function_with_opset_version(version)
-    if not text:
-        return None
-    given = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.name}
-    block, reader = Block(inputs), GraphReader({})
-    reader.opsets = {"": version}
-    given |= {each.name: each for each in node.attribute}
-    results = reader.read_function(onnx.FunctionProto.FromString(text), block, block.arguments, given, loc)
-    block.insert(Op("torch.operator_terminator", results[:outputs], (), loc))
-    return block

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from torchopt._importers.onnx.node import Node, Number
+from torchopt._importers.onnx.node import Maybe, Node, Number, chosen, one_of
 from torchopt._ops.common.numeric import sum_over
 from torchopt.api import Scalar, Tensor, dtypes, onnx_op
 from torchopt.api.shapes import (
@@ -25,8 +25,6 @@ from torchopt.api.shapes import (
     select,
     unhalved,
 )
-
-Maybe = Tensor | None
 
 
 @onnx_op("NonMaxSuppression")
@@ -70,7 +68,8 @@ def roi_align(
     coordinate_transformation_mode: str = "",
 ) -> Tensor:  # fmt: skip
     aten, image = node.aten, node.sizes(x)[2:]
-    is_centered = (coordinate_transformation_mode or ("half_pixel" if node.opset >= 16 else "")) == "half_pixel"
+    mapping = coordinate_transformation_mode or ("half_pixel" if node.opset >= 16 else "output_half_pixel")
+    is_centered = chosen("coordinate_transformation_mode", mapping, {"half_pixel": True, "output_half_pixel": False})
     corners = unhalved(regions) * spatial_scale - 0.5 * is_centered
 
     def taps(at: int, bins: int, size: Number) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -98,7 +97,7 @@ def roi_align(
     flat = combined((along(images.to(dtypes.INT64), 0, 3) * image[0] + rows[0]) * image[1], columns[0], operator.add)
     pixels = merge_axes(permute(unhalved(x), [0, 2, 3, 1]), 0, 3)
     terms = aten.embedding(pixels, flat) * combined(rows[1], columns[1], operator.mul).unsqueeze(5)
-    if mode == "avg":
+    if one_of("mode", mode, ("avg", "max")) == "avg":
         result = sum_over(terms, [2, 4]) / (rows[3] * columns[3]).clamp(1, None).unsqueeze(3)
     else:
         result = select(combined(rows[2], columns[2], operator.and_).unsqueeze(5), terms, -math.inf).amax([2, 4])
@@ -110,7 +109,7 @@ def roi_align(
 def max_roi_pool(
     node: Node, x: Tensor, regions: Tensor, *, pooled_shape: list[int], spatial_scale: float = 1.0
 ) -> Tensor:
-    scaled = regions * spatial_scale
+    scaled = unhalved(regions) * spatial_scale
     corners = (scaled.abs() + 0.5).floor() * scaled.sign()
     result = x.index_select(0, pick(regions, 1, 0).to(dtypes.INT64))
     for dim, at, bins in ((2, 2, pooled_shape[0]), (3, 1, pooled_shape[1])):

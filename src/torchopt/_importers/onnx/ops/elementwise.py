@@ -7,7 +7,10 @@ import operator
 from functools import partial, reduce
 from typing import Any
 
-from torchopt._importers.onnx.node import Node, dtype_for, type_of_attribute
+from torchopt._core.facts.dtypes import widened
+from torchopt._core.ir.literals import round_to
+from torchopt._importers.onnx.node import Maybe, Node, chosen, dtype_for, stored_dtype_for, type_of_attribute
+from torchopt._ops.common.numeric import float_format
 from torchopt.api import Declined, DType, Tensor, dtypes, onnx_op
 from torchopt.api.shapes import (
     as_tensor,
@@ -15,16 +18,17 @@ from torchopt.api.shapes import (
     filled,
     reshape,
     select,
+    unhalved,
 )
 
 _UNARY = {
     **{name: name.lower() for name in "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log".split()},
-    **{name: name.lower() for name in "Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh IsNaN".split()},
+    **{name: name.lower() for name in "Neg Reciprocal Relu Round Sigmoid Sin Sinh Sqrt Tan Tanh IsNaN".split()},
     "Not": "logical_not", "BitwiseNot": "bitwise_not", "HardSwish": "hardswish", "Softplus": "softplus",
-    "Mish": "mish",
+    "Mish": "mish", "Expm1": "expm1", "Log1p": "log1p",
 }  # fmt: skip
 _FOLDED = {
-    "Add": "add", "Sub": "sub", "Mul": "mul", "Sum": "add", "Max": "maximum", "Min": "minimum", "Equal": "eq",
+    "Add": "add", "Sub": "sub", "Mul": "mul", "Max": "maximum", "Min": "minimum", "Equal": "eq",
     "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge", "And": "logical_and",
     "Or": "logical_or", "Xor": "logical_xor", "BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or",
     "BitwiseXor": "bitwise_xor",
@@ -51,6 +55,10 @@ for _op_type, _name in _FOLDED.items():
     _register_folded(_op_type, _name)
 
 
+def plus(x: Tensor, other: Maybe) -> Tensor:
+    return x if other is None else x + other
+
+
 def literal(node: Node, attribute: Any) -> Tensor:
     if isinstance(attribute, str):
         raise Declined("strings are not supported")
@@ -75,6 +83,11 @@ def constant_of_shape(node: Node, shape: Tensor, *, value: Any = None) -> Tensor
     return filled(node.aten, sizes, known[0], element.dtype) if known else expand(reshape(element, []), sizes)
 
 
+@onnx_op("Sign")
+def sign(node: Node, x: Tensor) -> Tensor:
+    return select(x.isnan(), x, x.sign()) if x.dtype.is_float else x.sign()
+
+
 @onnx_op("Div")
 def divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
     return a.div(b, rounding_mode="trunc") if a.dtype.is_integral else a / b
@@ -87,21 +100,36 @@ def modulo(node: Node, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @onnx_op("Pow")
 def power(node: Node, base: Tensor, exponent: Tensor) -> Tensor:
-    dtype = base.dtype if base.dtype.is_float or exponent.dtype.is_integral else dtypes.FLOAT64
     known = node.constants(exponent) if exponent.type.numel == 1 and exponent.rank <= base.rank else None
-    return (base.to(dtype) ** (known[0] if known and (dtype.is_float or known[0] >= 0) else exponent.to(dtype))).to(
-        base.dtype
-    )
+    if not base.dtype.is_float:
+        dtype = dtypes.FLOAT64 if exponent.dtype.is_float else base.dtype
+    elif exponent.dtype is base.dtype or (known and round_to(known[0], base.dtype) == known[0]):
+        dtype = base.dtype
+    else:
+        dtype = dtypes.FLOAT64 if exponent.dtype is dtypes.FLOAT64 else widened(base.dtype)
+    wide = base.to(dtype)
+    if known and round_to(known[0], dtype) == known[0] and (dtype.is_float or known[0] >= 0):
+        return (wide ** known[0]).to(base.dtype)
+    if dtype.is_float and exponent.dtype.is_integral:  # as a float, a large odd exponent would be even
+        magnitude = wide.abs() ** exponent.to(dtype)
+        return select((exponent & 1).ne(0), magnitude.copysign(wide), magnitude).to(base.dtype)
+    return (wide ** exponent.to(dtype)).to(base.dtype)
+
+
+@onnx_op("Sum")
+def sum_(node: Node, *inputs: Tensor) -> Tensor:
+    return reduce(operator.add, map(unhalved, inputs) if len(inputs) > 2 else inputs).to(inputs[0].dtype)
 
 
 @onnx_op("Mean")
 def mean(node: Node, *inputs: Tensor) -> Tensor:
-    return reduce(operator.add, inputs) / len(inputs)
+    return (reduce(operator.add, map(unhalved, inputs)) / len(inputs)).to(inputs[0].dtype)
 
 
 @onnx_op("BitShift")
 def shift(node: Node, x: Tensor, by: Tensor, *, direction: str) -> Tensor:
-    return node.aten.op(f"aten.bitwise_{direction.lower()}_shift.Tensor", x, by)
+    side = chosen("direction", direction, {"LEFT": "left", "RIGHT": "right"})
+    return node.aten.op(f"aten.bitwise_{side}_shift.Tensor", x, by)
 
 
 @onnx_op("Where")
@@ -112,6 +140,9 @@ def where(node: Node, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 @onnx_op("Clip")
 def clip(node: Node, x: Tensor, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None) -> Tensor:
     limits = [old if new is None else (node.constants(new) or [new])[0] for new, old in ((low, min), (high, max))]
+    if x.dtype.is_float and None in limits:  # a missing limit is finite, and before opset 11 that of float32
+        largest = round_to(float_format(x.dtype if node.opset >= 11 else dtypes.FLOAT32).largest, x.dtype)
+        limits = [usual if limit is None else limit for limit, usual in zip(limits, (-largest, largest))]
     if not any(isinstance(limit, Tensor) for limit in limits):
         return x if limits == [None, None] else x.clamp(*limits)
     return x.clamp(*(None if limit is None else reshape(as_tensor(node.aten, limit, x.dtype), []) for limit in limits))
@@ -122,7 +153,12 @@ def is_infinite(node: Node, x: Tensor, *, detect_negative: int = 1, detect_posit
     return (x.eq(math.inf) if detect_positive else x.eq(math.nan)) | x.eq(-math.inf if detect_negative else math.nan)
 
 
-def converted(x: Tensor, dtype: DType, saturate: int = 1) -> Tensor:
+def converted(x: Tensor, dtype: DType, saturate: int = 1, bits: int | None = None) -> Tensor:
+    if dtype is dtypes.FLOAT8_E8M0FNU and x.dtype is not dtype:
+        raise Declined("a cast to float8e8m0 is not supported")
+    if bits:  # the nearest integer, and of that the lowest bits
+        whole, sign = (unhalved(x).round() if x.dtype.is_float else x).to(dtypes.INT32), 1 << bits - 1
+        x = ((whole + sign) & 2 * sign - 1) - sign if dtype.signed else whole & 2 * sign - 1
     if dtype.is_float and dtype.bits == 8 and x.dtype is not dtype:
         x = x.to(dtypes.FLOAT32)
         if dtype is dtypes.FLOAT8_E4M3FN:
@@ -134,108 +170,16 @@ def converted(x: Tensor, dtype: DType, saturate: int = 1) -> Tensor:
 
 @onnx_op("Cast")
 def cast(node: Node, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    if dtype_for(to) is dtypes.FLOAT8_E8M0FNU:
-        raise Declined("a cast to float8e8m0 is not supported")
-    return converted(x, dtype_for(to), saturate)
+    dtype, bits = stored_dtype_for(to, x.dtype)
+    return converted(x, dtype, saturate, bits)
 
 
 @onnx_op("CastLike")
 def cast_like(node: Node, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return converted(x, like.dtype, saturate)
+    return converted(x, like.dtype, saturate, node.narrow_width(1))
 
 
 @onnx_op("BitCast")
 def bit_cast(node: Node, x: Tensor, *, to: int) -> Tensor:
     dtype = dtype_for(to)
     return x.to(dtype) if dtypes.BOOL in (x.dtype, dtype) else node.aten.op("aten.view.dtype", x, dtype)
-
-
-@onnx_op("LeakyRelu")
-def leaky_relu(node: Node, x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    return x.leaky_relu(alpha)
-
-
-@onnx_op("PRelu")
-def parametric_relu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
-    return select(x < 0, x * slope, x)
-
-
-@onnx_op("Elu")
-def elu(node: Node, x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return x.elu(alpha)
-
-
-@onnx_op("Selu")
-def selu(
-    node: Node, x: Tensor, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875
-) -> Tensor:
-    return x.elu(alpha, gamma)
-
-
-@onnx_op("HardSigmoid")
-def hard_sigmoid(node: Node, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return (x * alpha + beta).clamp(0, 1)
-
-
-@onnx_op("Gelu")
-def gelu(node: Node, x: Tensor, *, approximate: str = "none") -> Tensor:
-    return x.gelu(approximate=approximate)
-
-
-@onnx_op("Dropout")
-def dropout(
-    node: Node,
-    x: Tensor,
-    rate: Tensor | None = None,
-    training: Tensor | None = None,
-    *,
-    ratio: float = 0.5,
-    seed: int = 0,
-) -> tuple[Tensor, Tensor]:
-    if training is None or node.constants(training) == [False] or node.constants(rate) == [0]:
-        return x, filled(node.aten, x.sizes(), True, dtypes.BOOL if node.opset >= 10 else x.dtype)
-    dropped = select(training, as_tensor(node.aten, ratio if rate is None else rate, dtypes.FLOAT32), 0)
-    kept = filled(node.aten, x.sizes(), 0, dtypes.FLOAT32).uniform(0.0, 1.0) >= dropped
-    return select(kept, (x / (1 - dropped)).to(x.dtype), 0), kept
-
-
-def _random(node: Node, like: Tensor | None, shape: Any, dtype: int | None) -> Tensor:
-    return filled(
-        node.aten,
-        shape if like is None else like.sizes(),
-        0,
-        dtype_for(dtype, dtypes.FLOAT32 if like is None else like.dtype),
-    )
-
-
-@onnx_op("RandomUniform", "RandomUniformLike")
-def uniform(
-    node: Node,
-    like: Tensor | None = None,
-    *,
-    shape: Any = None,
-    dtype: int = 0,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float = 0.0,
-) -> Tensor:
-    return _random(node, like, shape, dtype).uniform(low, high)
-
-
-@onnx_op("RandomNormal", "RandomNormalLike")
-def normal(
-    node: Node,
-    like: Tensor | None = None,
-    *,
-    shape: Any = None,
-    dtype: int = 0,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float = 0.0,
-) -> Tensor:
-    return _random(node, like, shape, dtype).normal_functional(mean, scale)
-
-
-@onnx_op("Multinomial")
-def multinomial(node: Node, x: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float = 0.0) -> Tensor:
-    return x.softmax(-1).multinomial(sample_size, True).to(dtype_for(dtype))

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
+from itertools import islice, pairwise
 
-from torchopt._importers.onnx.node import Node, Number, checked_axis
+from torchopt._core.facts.dtypes import widened
+from torchopt._core.ir.onnx_form import MICROSOFT
+from torchopt._importers.onnx.node import Node, Number, checked_axis, chosen, one_of
+from torchopt._ops.common.numeric import sum_over
 from torchopt.api import Declined, Tensor, dtypes, onnx_op
 from torchopt.api.shapes import (
     along,
@@ -12,7 +18,9 @@ from torchopt.api.shapes import (
     filled,
     flatten,
     iota,
+    larger,
     merge_axes,
+    narrow,
     pick,
     product,
     reshape,
@@ -21,7 +29,7 @@ from torchopt.api.shapes import (
     swap_axes,
 )
 
-_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
+_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
 
 
 def _from_the_start(node: Node, index: Tensor, size: Number) -> Tensor:
@@ -63,6 +71,7 @@ def _depth(index: Tensor) -> int:
 
 
 @onnx_op("GatherND")
+@onnx_op("GatherND", domain=MICROSOFT)
 def gather_nd(node: Node, x: Tensor, index: Tensor, *, batch_dims: int = 0) -> Tensor:
     sizes, end = node.sizes(x), batch_dims + _depth(index)
     at = _flat_positions(node, index, sizes[batch_dims:end])
@@ -73,11 +82,11 @@ def gather_nd(node: Node, x: Tensor, index: Tensor, *, batch_dims: int = 0) -> T
 
 
 def _scattered(x: Tensor, axis: int, index: Tensor, updates: Tensor, reduction: str) -> Tensor:
-    return (
-        x.scatter(axis, index, updates)
-        if reduction == "none"
-        else x.scatter_reduce(axis, index, updates, _REDUCTIONS[reduction])
-    )
+    if reduction == "none":
+        return x.scatter(axis, index, updates)
+    how = chosen("reduction", reduction, _REDUCTIONS)
+    wide = dtypes.INT64 if how == "mean" and x.dtype.is_integral else widened(x.dtype)
+    return x.to(wide).scatter_reduce(axis, index, updates.to(wide), how).to(x.dtype)
 
 
 @onnx_op("Scatter", "ScatterElements")
@@ -105,7 +114,8 @@ def tensor_scatter(
     axis = checked_axis(axis, cache.rank)
     at = along(iota(node.aten, update.size(axis)), axis, cache.rank)
     at = at if starts is None else at + along(starts, 0, cache.rank)
-    return cache.scatter(axis, expand(at % cache.size(axis) if mode == "circular" else at, update.sizes()), update)
+    at = at % cache.size(axis) if one_of("mode", mode, ("linear", "circular")) == "circular" else at
+    return cache.scatter(axis, expand(at, update.sizes()), update)
 
 
 @onnx_op("NonZero")
@@ -121,7 +131,8 @@ def compress(node: Node, x: Tensor, condition: Tensor, *, axis: int | None = Non
 @onnx_op("OneHot")
 def one_hot(node: Node, index: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     axis, count = checked_axis(axis, index.rank + 1), node.compute("Int", node.number(depth))
-    is_hot = _from_the_start(node, index, count).unsqueeze(axis).eq(along(iota(node.aten, count), axis, index.rank + 1))
+    index = _from_the_start(node, index, count) if node.opset >= 11 else index.to(dtypes.INT64)
+    is_hot = index.unsqueeze(axis).eq(along(iota(node.aten, count), axis, index.rank + 1))
     return select(is_hot, pick(values, 0, 1), pick(values, 0, 0))
 
 
@@ -149,3 +160,27 @@ def unique(node: Node, x: Tensor, *, axis: int | None = None, sorted: int = 1) -
         order.sort(0)[1].index_select(0, inverse),
         counts.index_select(0, order),
     )
+
+
+@onnx_op("TfIdfVectorizer")
+def count_grams(
+    node: Node, x: Tensor, *, mode: str, min_gram_length: int, max_gram_length: int, max_skip_count: int,
+    ngram_counts: list[int], ngram_indexes: list[int], pool_int64s: list[int], weights: Sequence[float] = (),
+) -> Tensor:  # fmt: skip
+    """The pool has the grams of each length in turn, and `ngram_counts` says where each length starts."""
+    aten, last, places = node.aten, x.rank - 1, iter(ngram_indexes)
+    counts = filled(aten, [*x.sizes()[:-1], max(ngram_indexes) + 1], 0, dtypes.FLOAT32)
+    for length, (start, end) in enumerate(pairwise([*ngram_counts, len(pool_int64s)]), 1):
+        own = aten.constant(list(islice(places, (end - start) // length)), dtypes.INT64)
+        if start == end or not min_gram_length <= length <= max_gram_length:
+            continue
+        columns = [aten.constant(pool_int64s[start + at : end : length], dtypes.INT64) for at in range(length)]
+        for step in range(1, 2 if length == 1 else max_skip_count + 2):
+            room = larger(x.size(last) - step * (length - 1), 0)
+            hits = (narrow(x, last, at * step, room).unsqueeze(x.rank).eq(each) for at, each in enumerate(columns))
+            counts = counts.index_add(last, own, sum_over(reduce(operator.and_, hits).to(counts.dtype), [last]))
+    counts = counts.clamp(None, 1) if one_of("mode", mode, ("TF", "IDF", "TFIDF")) == "IDF" else counts
+    if not weights or mode == "TF":
+        return counts
+    by_place = dict(zip(ngram_indexes, weights, strict=True))
+    return counts * aten.constant([by_place.get(place, 0.0) for place in range(counts.size(last))], counts.dtype)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-from torchopt._importers.onnx.node import Node, Number, checked_axis, dtype_for
+from torchopt._core.facts.dtypes import widened
+from torchopt._core.facts.sizes import LARGEST_SIZE
+from torchopt._core.ir.onnx_form import MICROSOFT
+from torchopt._importers.onnx.node import Node, Number, checked_axis, chosen, dtype_for, one_of, symbolic
 from torchopt.api import Scalar, Tensor, onnx_op
 from torchopt.api.shapes import (
     ceil_div,
@@ -42,11 +46,17 @@ def size(node: Node, x: Tensor) -> Tensor:
 
 @onnx_op("Reshape")
 def reshape_(node: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    sizes = node.numbers(shape) or []
-    for dim, (size, own) in enumerate(zip(sizes, () if allowzero else node.sizes(x))):
-        # One that is computed from other sizes is 0 only for an empty tensor, and is then taken as it is.
-        if not isinstance(size, Scalar) or node.compute("ge", size, 0) is not True:
-            sizes[dim] = node.choose(node.compute("eq", size, 0), own, size)
+    sizes, own = node.numbers(shape) or [], node.sizes(x)
+    count = math.prod(map(symbolic, own))
+    for dim, size in enumerate(() if allowzero else sizes[: x.rank]):
+        # A size that is 0 only if the tensor is empty is taken as it is, so that it stays known.
+        if not isinstance(size, Scalar) or not node.names.vanishes_with(count, symbolic(size)):
+            sizes[dim] = node.choose(node.compute("eq", size, 0), own[dim], size)
+    if -1 in sizes and (others := math.prod(symbolic(size) for size in sizes if size != -1)) != 0:
+        rest = node.names.believed(count) // node.names.believed(others)
+        if isinstance(rest, int) and rest > 1:  # such as the number of heads, which must not become dynamic
+            node.names.line_up(count, others * rest)
+            sizes = node.with_wildcard_solved(x, sizes)
     return reshape(x, sizes)
 
 
@@ -71,16 +81,16 @@ def without_dims(node: Node, x: Tensor, axes: Sequence[Number]) -> Tensor:
 
 @onnx_op("Squeeze")
 def squeeze(node: Node, x: Tensor, given: Tensor | None = None, *, axes: Any = None) -> Tensor:
-    chosen = node.numbers(axes if given is None else given)
-    return x.squeeze() if chosen is None else without_dims(node, x, chosen)
+    dims = node.numbers(axes if given is None else given)
+    return without_dims(node, x, dims) if dims else x.squeeze()
 
 
 @onnx_op("Unsqueeze")
 def unsqueeze(node: Node, x: Tensor, given: Tensor | None = None, *, axes: Any = None) -> Tensor:
-    chosen = node.numbers(axes if given is None else given) or []
-    rank = x.rank + len(chosen)
-    if given is None or not any(isinstance(dim, Scalar) for dim in chosen):
-        return reduce(lambda x, dim: x.unsqueeze(dim), sorted({checked_axis(dim, rank) for dim in chosen}), x)
+    dims = node.numbers(axes if given is None else given) or []
+    rank = x.rank + len(dims)
+    if given is None or not any(isinstance(dim, Scalar) for dim in dims):
+        return reduce(lambda x, dim: x.unsqueeze(dim), sorted({checked_axis(dim, rank) for dim in dims}), x)
     is_old = iota(node.aten, rank).unsqueeze(1).ne(flatten(given) % rank).all(1)
     sizes = node.vector([1, *node.sizes(x)]).index_select(0, is_old.cumsum(0) * is_old)
     return reshape(x, node.numbers(sizes) or [])
@@ -107,6 +117,11 @@ def split(
     return [narrow(x, axis, sum(lengths[:at]), length) for at, length in enumerate(lengths)]
 
 
+def _within_sizes(node: Node, numbers: Sequence[Number]) -> list[Number]:
+    """Beyond any size, all numbers slice alike, and arithmetic on them would overflow."""
+    return [node.compute("min", node.compute("max", number, -LARGEST_SIZE), LARGEST_SIZE) for number in numbers]
+
+
 @onnx_op("Slice")
 def slice_(
     node: Node, x: Tensor, *inputs: Tensor | None, starts: Any = None, ends: Any = None, axes: Any = None
@@ -114,10 +129,11 @@ def slice_(
     firsts, lasts, dims, steps = map(node.numbers, [*inputs, None, None][:4] if inputs else (starts, ends, axes, None))
     assert firsts is not None and lasts is not None
     dims = list(range(len(firsts))) if dims is None else dims
-    given = ((firsts, 0), (lasts, _END), (steps or [1] * len(dims), 1))
-    for dim, (start, end, step) in enumerate(
-        zip(*(node.by_dim(dims, values, [usual] * x.rank) for values, usual in given))
-    ):
+    steps, far = _within_sizes(node, steps or [1] * len(dims)), _END
+    if any(isinstance(number, Scalar) for number in (*dims, *steps)):
+        firsts, lasts, far = _within_sizes(node, firsts), _within_sizes(node, lasts), LARGEST_SIZE
+    columns = (node.by_dim(dims, values, [usual] * x.rank) for values, usual in ((firsts, 0), (lasts, far), (steps, 1)))
+    for dim, (start, end, step) in enumerate(zip(*columns)):
         if (backwards := node.compute("lt", step, 0)) is not False:
             x = node.if_else(backwards, partial(x.flip, [dim]), partial(lambda x: x, x))
             mirrored = (
@@ -130,19 +146,24 @@ def slice_(
                 node.choose(backwards, -1 - end, end),
                 node.compute("abs", step),
             )
-        if (start, end, step) != (0, _END, 1):
+        if isinstance(step, Scalar) or step >= 2**31:  # or it overflows when multiplied with a stride
+            step = smaller(step, larger(x.size(dim), 1))
+        if (start, end, step) != (0, far, 1):
             x = node.aten.op("aten.slice.Tensor", x, dim, start, end, step)
     return x
 
 
 @onnx_op("Expand")
 def expand_(node: Node, x: Tensor, shape: Tensor) -> Tensor:
-    wanted, own = node.numbers(shape) or [], node.sizes(x)
-    rank = max(len(wanted), len(own))
-    pairs = zip(*([1] * (rank - len(sizes)) + sizes for sizes in (wanted, own)))
-    return expand(
-        x, [a if b == 1 else b if type(b) is int else node.choose(node.compute("eq", a, 1), b, a) for a, b in pairs]
-    )
+    wanted = node.numbers(shape) or []
+    node.line_up(wanted, node.sizes(x))
+    rank, sizes = max(len(wanted), x.rank), []
+    for new, own in zip(*([1] * (rank - len(each)) + each for each in (wanted, node.sizes(x)))):
+        if own == 1:
+            sizes.append(new)
+        else:
+            sizes.append(own if type(own) is int else node.choose(node.compute("eq", new, 1), own, new))
+    return expand(x, sizes)
 
 
 @onnx_op("Tile")
@@ -151,14 +172,15 @@ def tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
 
 
 @onnx_op("Range")
-def range_(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    first, last, step = map(node.number, (start, limit, delta))
+@onnx_op("Range", domain=MICROSOFT)
+def range_(node: Node, start: Tensor, limit: Tensor, delta: Tensor | None = None, *, stash_type: int = 1) -> Tensor:
+    first, last, step = node.number(start), node.number(limit), node.number(delta, 1)
     if start.dtype.is_float:
         count = node.compute("ceil", node.compute("div", node.compute("sub", last, first), step))
     else:
         count = last - first if step == 1 else -((first - last) // step)
-    counts = iota(node.aten, node.compute("max", node.compute("Int", count), 0), start.dtype)
-    return counts if (first, step) == (0, 1) else counts * step + first
+    counts = iota(node.aten, node.compute("max", node.compute("Int", count), 0), widened(start.dtype))
+    return (counts if (first, step) == (0, 1) else counts * step + first).to(start.dtype)
 
 
 @onnx_op("Pad")
@@ -169,10 +191,13 @@ def pad(
     amounts, dims = node.numbers(pads if given is None else given) or [], node.numbers(axes)
     dims = list(range(x.rank)) if dims is None else dims
     pairs = list(zip(*(node.by_dim(dims, side, [0] * x.rank) for side in (amounts[: len(dims)], amounts[len(dims) :]))))
-    if mode == "constant":
+    crops = {dim: (smaller(before, 0), smaller(after, 0)) for dim, (before, after) in enumerate(pairs)}
+    if one_of("mode", mode, ("constant", "reflect", "edge", "wrap")) == "constant":
         filling = value if fill is None or fill.type.numel == 0 else node.number(fill)
-        return pad_axes(x, dict(enumerate(pairs)), node.compute("Int", filling) if x.dtype.is_integral else filling)
-    x = pad_axes(x, {dim: (smaller(before, 0), smaller(after, 0)) for dim, (before, after) in enumerate(pairs)})
+        growth = {dim: (larger(before, 0), larger(after, 0)) for dim, (before, after) in enumerate(pairs)}
+        # A crop may reach into what the other side adds.
+        return pad_axes(pad_axes(x, growth, node.compute("Int", filling) if x.dtype.is_integral else filling), crops)
+    x = pad_axes(x, crops)
     for dim, pair in enumerate(pairs):
         before, after, length = larger(pair[0], 0), larger(pair[1], 0), x.size(dim)
         if (before, after) != (0, 0):
@@ -187,11 +212,21 @@ def pad(
     return x
 
 
+@onnx_op("CenterCropPad")
+def crop_or_pad(node: Node, x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
+    for axis, size in zip(range(x.rank) if axes is None else axes, node.numbers(shape) or [], strict=True):
+        dim = checked_axis(axis, x.rank)
+        kept = smaller(size, x.size(dim))
+        before = (size - kept) // 2
+        x = pad_axes(narrow(x, dim, (x.size(dim) - kept) // 2, kept), {dim: (before, size - kept - before)})
+    return x
+
+
 @onnx_op("DepthToSpace")
 def depth_to_space(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     batch, channels, height, width = node.sizes(x)
     depth = channels // blocksize**2
-    if mode == "DCR":
+    if one_of("mode", mode, ("DCR", "CRD")) == "DCR":
         blocks = permute(split_axis(x, 1, [blocksize, blocksize, depth]), [0, 3, 4, 1, 5, 2])
     else:
         blocks = permute(split_axis(x, 1, [depth, blocksize, blocksize]), [0, 1, 4, 2, 5, 3])
@@ -199,10 +234,12 @@ def depth_to_space(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") 
 
 
 @onnx_op("SpaceToDepth")
-def space_to_depth(node: Node, x: Tensor, *, blocksize: int) -> Tensor:
+def space_to_depth(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     batch, channels, height, width = node.sizes(x)
     blocks = reshape(x, [batch, channels, height // blocksize, blocksize, width // blocksize, blocksize])
-    return merge_axes(permute(blocks, [0, 3, 5, 1, 2, 4]), 1, 3)
+    return merge_axes(
+        permute(blocks, chosen("mode", mode, {"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]})), 1, 3
+    )
 
 
 def _diagonal_numbers(node: Node, x: Tensor) -> Tensor:
@@ -215,6 +252,7 @@ def eye_like(node: Node, x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
 
 
 @onnx_op("Trilu")
+@onnx_op("Trilu", domain=MICROSOFT)
 def triangle(node: Node, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     numbers, shift = _diagonal_numbers(node, x), node.number(k, 0)
     return select(numbers >= shift if upper else numbers <= shift, x, 0)

@@ -5,19 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchopt._core.ir.onnx_form import BITS, MICROSOFT, NARROW_INTEGERS, plain
-from torchopt._importers.onnx.node import Node, Number, checked_axis, dtype_for
-from torchopt._importers.onnx.ops.elementwise import converted, leaky_relu
-from torchopt._importers.onnx.ops.layers import gemm
+from torchopt._core.ir.onnx_form import MICROSOFT
+from torchopt._importers.onnx.node import Maybe, Node, checked_axis, dtype_for, stored_dtype_for
+from torchopt._importers.onnx.ops.activations import leaky_relu
+from torchopt._importers.onnx.ops.elementwise import converted, plus
+from torchopt._importers.onnx.ops.layers import along_rows, gemm
 from torchopt._importers.onnx.ops.recurrent import lstm
-from torchopt._importers.onnx.ops.windows import average_pool, convolution, global_average_pool
-from torchopt.api import Declined, Tensor, dtypes, onnx_op
+from torchopt._importers.onnx.ops.windows import (
+    Window,
+    average_pool,
+    convolution,
+    global_average_pool,
+    padded,
+    with_channels_first,
+)
+from torchopt.api import Tensor, dtypes, onnx_op
 from torchopt.api.shapes import (
     along,
-    filled,
+    broadcast_sizes,
+    expand,
     join,
-    merge_axes,
-    move_axes,
     narrow,
     repeat_each,
     reshape,
@@ -27,7 +34,6 @@ from torchopt.api.shapes import (
     value_range,
 )
 
-Maybe = Tensor | None
 _CARRIED = (dtypes.INT8, dtypes.UINT8, dtypes.INT16, dtypes.INT32)  # by PyTorch's ops, which `integer-kernels` finds
 
 
@@ -36,7 +42,9 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     if block_size:
         axis = checked_axis(axis, x.rank)
         return narrow(repeat_each(parameter, axis, block_size), axis, 0, x.size(axis))
-    return reshape(parameter, []) if parameter.type.numel == 1 else along(parameter, checked_axis(axis, x.rank), x.rank)
+    if parameter.type.numel == 1:
+        return reshape(parameter, [])
+    return parameter if parameter.rank > 1 else along(parameter, checked_axis(axis, x.rank), x.rank)
 
 
 def _one_pair(node: Node, scale: Tensor, zero: Maybe) -> tuple[float, int] | None:
@@ -50,15 +58,16 @@ def _one_pair(node: Node, scale: Tensor, zero: Maybe) -> tuple[float, int] | Non
 
 @onnx_op("QuantizeLinear")
 @onnx_op("QuantizeLinear", domain=MICROSOFT)
+def quantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Maybe = None, **settings: int) -> Tensor:
+    return quantize(node, x, scale, zero, None if zero is None else node.narrow_width(2), **settings)
+
+
 def quantize(
-    node: Node, x: Tensor, scale: Tensor, zero: Maybe = None, *, axis: int = 1, block_size: int = 0,
-    output_dtype: int = 0, saturate: int = 1, precision: int = 0,
+    node: Node, x: Tensor, scale: Tensor, zero: Maybe = None, bits: int | None = None, *, axis: int = 1,
+    block_size: int = 0, output_dtype: int = 0, saturate: int = 1, precision: int = 0,
 ) -> Tensor:  # fmt: skip
-    dtype, bits = NARROW_INTEGERS.get(output_dtype) or (dtype_for(output_dtype, dtypes.UINT8), 0)
-    if zero is not None:
-        source = node._op.operands[2].producer if node._op.name.endswith(".QuantizeLinear") else None
-        dtype, bits = zero.dtype, plain(source.attributes.get(BITS, 0)) if source else 0
-    x = x.to(dtype_for(precision, scale.dtype if scale.dtype.is_float else dtypes.FLOAT32))
+    dtype, bits = stored_dtype_for(output_dtype, dtypes.UINT8) if zero is None else (zero.dtype, bits)
+    x = x.to(dtype_for(precision, scale.dtype if scale.dtype.is_float and scale.dtype.bits > 8 else dtypes.FLOAT32))
     if dtype.is_float:
         steps = x / _spread(scale.to(x.dtype), x, axis, block_size)
         return converted(
@@ -112,7 +121,7 @@ def quantize_dynamically(node: Node, x: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 def _centered(x: Tensor, zero: Maybe, axis: int) -> Tensor:
     wide = x.to(dtypes.INT32)
-    return wide if zero is None else wide - (zero if zero.rank > 1 else _spread(zero, x, axis, 0)).to(dtypes.INT32)
+    return wide if zero is None else wide - _spread(zero, x, axis, 0).to(dtypes.INT32)
 
 
 @onnx_op("MatMulInteger")
@@ -130,13 +139,14 @@ def integer_convolution(
 @onnx_op("QLinearMatMul")
 def quantized_product(node: Node, *inputs: Tensor) -> Tensor:
     a, b = (dequantize(node, *inputs[at : at + 3], axis=axis, output_dtype=1) for at, axis in ((0, -2), (3, -1)))
-    return quantize(node, a @ b, inputs[6].to(dtypes.FLOAT32), inputs[7])
+    return quantize(node, a @ b, inputs[6].to(dtypes.FLOAT32), inputs[7], axis=-2)
 
 
 def _bias(node: Node, inputs: Sequence[Any], bias: Maybe) -> Maybe:
     """It counts in steps of the input's scale times the weight's."""
     if bias is None:
         return None
+    bias = expand(bias, broadcast_sizes(bias.sizes(), inputs[4].sizes()))
     scales = [node.aten.values_of(inputs[at]) for at in (1, 4)]
     known = scales[0] and scales[1] and node.aten.constant([scales[0][0] * each for each in scales[1]], dtypes.FLOAT32)
     return dequantize(node, bias, known if isinstance(known, Tensor) else inputs[1] * inputs[4], axis=-1)
@@ -147,13 +157,8 @@ def _bias(node: Node, inputs: Sequence[Any], bias: Maybe) -> Maybe:
 def quantized_convolution(node: Node, *inputs: Tensor, channels_last: int = 0, **settings: Any) -> Tensor:
     x, weight = dequantize(node, *inputs[:3]), dequantize(node, *inputs[3:6], axis=0)
     bias = _bias(node, inputs, inputs[8] if inputs[8:] else None)
-    return quantize(
-        node, _channels_first(x, channels_last, lambda x: convolution(node, x, weight, bias, **settings)), *inputs[6:8]
-    )
-
-
-def _channels_first(x: Tensor, channels_last: int, function: Callable[[Tensor], Tensor]) -> Tensor:
-    return move_axes(function(move_axes(x, [-1], [1])), [1], [-1]) if channels_last else function(x)
+    result = with_channels_first(x, channels_last, lambda y: convolution(node, y, weight, bias, **settings))
+    return quantize(node, result, inputs[6], inputs[7])
 
 
 @onnx_op("QGemm", domain=MICROSOFT)
@@ -170,14 +175,23 @@ def _register(op_type: str, count: int, function: Callable[..., Tensor]) -> None
     @onnx_op("QLinear" + op_type, domain=MICROSOFT)
     def through_floats(node: Node, *inputs: Any, channels_last: int = 0, **settings: Any) -> Tensor:
         first, *rest = (dequantize(node, *inputs[at : at + 3]) for at in range(0, 3 * count, 3))
-        result = _channels_first(first, channels_last, lambda x: function(node, x, *rest, **settings))
+        result = with_channels_first(first, channels_last, lambda x: function(node, x, *rest, **settings))
         scale, *zero = inputs[3 * count :]
         return _requantize(node, result, scale, zero[0] if zero else None, inputs[0])
 
 
 def _softmax(node: Node, x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
-    axis = checked_axis(axis, x.rank)
-    return x.softmax(axis) if opset >= 13 else reshape(merge_axes(x, axis, x.rank - axis).softmax(axis), x.sizes())
+    return along_rows(lambda y, dim: y.softmax(dim), x, axis, opset)
+
+
+def _average_pool(
+    node: Node, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0, **settings: Any
+) -> Tensor:
+    """Unlike the standard's op, this one also counts what a last window in ceil mode has beyond the padding."""
+    if count_include_pad and settings.get("ceil_mode"):
+        window = Window(node.sizes(x)[2:], kernel_shape, **settings)
+        x, settings = padded(x, window.pads_with_overhangs()), {"strides": window.strides}
+    return average_pool(node, x, kernel_shape=kernel_shape, count_include_pad=count_include_pad, **settings)
 
 
 _register("Add", 2, lambda node, a, b: a + b)
@@ -185,7 +199,7 @@ _register("Mul", 2, lambda node, a, b: a * b)
 _register("Sigmoid", 1, lambda node, x: x.sigmoid())
 _register("LeakyRelu", 1, leaky_relu)
 _register("Softmax", 1, _softmax)
-_register("AveragePool", 1, average_pool)
+_register("AveragePool", 1, _average_pool)
 _register("GlobalAveragePool", 1, global_average_pool)
 _register("ReduceMean", 1, lambda node, x, axes, keepdims: x.mean(axes, bool(keepdims)))
 
@@ -198,7 +212,8 @@ def quantized_concat(node: Node, scale: Tensor, zero: Tensor, *inputs: Tensor, a
 
 @onnx_op("QLinearWhere", domain=MICROSOFT)
 def quantized_where(node: Node, condition: Tensor, *inputs: Tensor) -> Tensor:
-    return quantize(node, select(condition, dequantize(node, *inputs[:3]), dequantize(node, *inputs[3:6])), *inputs[6:])
+    result = select(condition, dequantize(node, *inputs[:3]), dequantize(node, *inputs[3:6]))
+    return quantize(node, result, inputs[6], inputs[7])
 
 
 @onnx_op("MatMulIntegerToFloat", domain=MICROSOFT)
@@ -212,8 +227,9 @@ def scaled_integer_product(
     b_zero: Maybe = None,
     bias: Maybe = None,
 ) -> Tensor:
-    result = integer_product(node, a, b, a_zero, b_zero).to(a_scale.dtype) * (a_scale * b_scale)
-    return result if bias is None else result + bias
+    result = integer_product(node, a, b, a_zero, b_zero).to(dtypes.FLOAT32)
+    scales = _spread(unhalved(a_scale), a, -2, 0) * unhalved(b_scale)
+    return plus(result * scales, bias).to(a_scale.dtype)
 
 
 @onnx_op("DynamicQuantizeMatMul", domain=MICROSOFT)
@@ -228,43 +244,12 @@ def dynamic_product(
 def dynamic_lstm(
     node: Node, x: Tensor, weight: Tensor, recurrence: Tensor, *rest: Any, **settings: Any
 ) -> tuple[Tensor, ...]:
-    """The weights are dequantized. The activations stay floats, which is nearer to the model than ONNX Runtime is."""
+    def rounded(y: Tensor) -> Tensor:
+        return dequantize(node, *quantize_dynamically(node, y))
 
     def restored(steps: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
         scale, zero = (reshape(each, [each.size(0), -1, 1]) for each in (scale, zero))
         return (swap_axes(steps, 1, 2).to(dtypes.FLOAT32) - zero.to(dtypes.FLOAT32)) * scale
 
-    return lstm(node, x, restored(weight, *rest[5:7]), restored(recurrence, *rest[7:9]), *rest[:5], **settings)
-
-
-def _unpacked(packed: Tensor, bits: int, count: Number) -> Tensor:
-    """The first `count` fields along the last axis, of which each byte has its lowest first."""
-    if bits < 8:
-        shifts = packed.builder.constant(list(range(0, 8, bits)), dtypes.UINT8)
-        fields = packed.unsqueeze(packed.rank).bitwise_right_shift(shifts) & (1 << bits) - 1
-        packed = merge_axes(fields, packed.rank - 1, 2)
-    return narrow(packed, packed.rank - 1, 0, count)
-
-
-@onnx_op("MatMulNBits", domain=MICROSOFT)
-def narrow_product(
-    node: Node, a: Tensor, packed: Tensor, scales: Tensor, zeros: Maybe = None, groups: Maybe = None,
-    bias: Maybe = None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
-) -> Tensor:  # fmt: skip
-    if bits not in (2, 4, 8):
-        raise Declined(f"weights of {bits} bits are not supported")
-    blocks = -(-K // block_size)
-    steps = _unpacked(reshape(packed, [N, blocks, -1]), bits, block_size).to(a.dtype)
-    if zeros is None:
-        zeros = filled(node.aten, [N, blocks], 1 << bits - 1, a.dtype)
-    elif zeros.dtype is dtypes.UINT8:
-        zeros = _unpacked(reshape(zeros, [N, -1]), bits, blocks)
-    scales, zeros = (reshape(each.to(a.dtype), [N, blocks]) for each in (scales, zeros))
-    if groups is None:
-        weight = narrow(merge_axes((steps - zeros.unsqueeze(2)) * scales.unsqueeze(2), 1, 2), 1, 0, K)
-    else:
-        groups = narrow(groups, 0, 0, K)
-        weight = (narrow(merge_axes(steps, 1, 2), 1, 0, K) - zeros.index_select(1, groups)) * scales.index_select(
-            1, groups
-        )
-    return a.linear(weight, bias)
+    weights = restored(weight, *rest[5:7]), restored(recurrence, *rest[7:9])
+    return lstm(node, x, *weights, *rest[:5], rounded=rounded, **settings)

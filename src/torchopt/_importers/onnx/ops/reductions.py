@@ -27,21 +27,24 @@ from torchopt.api.shapes import (
 Reducer = Callable[[Tensor, list[int]], Tensor]  # it keeps the reduced axes
 
 
+def _of_nothing(x: Tensor, dims: list[int], value: Number) -> Tensor:
+    return filled(x.builder, [1 if dim in dims else x.size(dim) for dim in range(x.rank)], value, x.dtype)
+
+
 def _sum(x: Tensor, dims: list[int]) -> Tensor:
-    return sum_over(x, dims, keepdim=True)
+    return _of_nothing(x, dims, 0) if 0 in x.shape else sum_over(x, dims, keepdim=True)
 
 
 def _product(x: Tensor, dims: list[int]) -> Tensor:
-    return reduce(lambda y, dim: y.prod(dim, True).to(x.dtype), dims, x)
+    return _of_nothing(x, dims, 1) if 0 in x.shape else reduce(lambda y, dim: y.prod(dim, True).to(x.dtype), dims, x)
 
 
 def _extreme(side: int, x: Tensor, dims: list[int]) -> Tensor:
     """Over no elements, ONNX gives the far end of the type's range."""
     if x.dtype is dtypes.BOOL:
         return _extreme(side, x.to(dtypes.UINT8), dims).ne(0)
-    if any(x.shape[dim] == 0 for dim in dims):
-        sizes = [1 if dim in dims else x.size(dim) for dim in range(x.rank)]
-        return filled(x.builder, sizes, value_range(x.dtype)[1 - side], x.dtype)
+    if 0 in x.shape:
+        return _of_nothing(x, dims, value_range(x.dtype)[1 - side])
     result = x.amax(dims, True) if side else x.amin(dims, True)
     assert result.value.producer is not None
     result.value.producer.attributes[MAY_BE_EMPTY] = True
@@ -49,18 +52,30 @@ def _extreme(side: int, x: Tensor, dims: list[int]) -> Tensor:
 
 
 def _mean(x: Tensor, over: Callable[[Reducer, Tensor], Tensor]) -> Tensor:
-    total = over(_sum, unhalved(x))
+    total = over(_sum, x)
     count = product(_count_along(x.size(dim), total.size(dim)) for dim in range(x.rank))
-    return total.div(count, rounding_mode="trunc") if x.dtype.is_integral else total / count
+    if x.dtype.is_float:
+        return total / count
+    # The sum may overflow where the mean does not, so quotients and remainders are summed apart.
+    x, count = x.to(dtypes.INT64), larger(count, 1)
+    remainders = over(_sum, x % count)
+    floor = over(_sum, x // count) + remainders // count
+    return floor + ((floor < 0) & (remainders % count).ne(0))
 
 
 def _count_along(before: Number, after: Number) -> Number:
     """How many elements along one axis went into each result."""
-    return before if after == 1 else 1 if same_size(before, after) else before // larger(after, 1)
+    if after == 1:
+        return before
+    return 1 if same_size(before, after) else before // larger(after, 1)
+
+
+def _as_float(x: Tensor) -> Tensor:
+    return x if x.dtype.is_float else x.to(dtypes.FLOAT64)
 
 
 def _log_sum_exp(x: Tensor, over: Callable[[Reducer, Tensor], Tensor]) -> Tensor:
-    x = unhalved(x if x.dtype.is_float else x.to(dtypes.FLOAT64))
+    x = _as_float(x)
     peak = over(partial(_extreme, 1), x)
     peak = select(peak.abs().eq(math.inf), 0, peak)
     return over(_sum, (x - peak).exp()).log() + peak
@@ -73,9 +88,9 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Min": lambda x, over: over(partial(_extreme, 0), x),
     "Mean": _mean,
     "L1": lambda x, over: over(_sum, x.abs()),
-    "L2": lambda x, over: over(_sum, unhalved(x) * unhalved(x)).sqrt(),
+    "L2": lambda x, over: over(_sum, _as_float(x).square()).sqrt(),
     "SumSquare": lambda x, over: over(_sum, x * x),
-    "LogSum": lambda x, over: over(_sum, x).log(),
+    "LogSum": lambda x, over: over(_sum, _as_float(x)).log(),
     "LogSumExp": _log_sum_exp,
 }
 
@@ -104,7 +119,7 @@ def _register(name: str, formula: Callable[..., Tensor]) -> None:
                 y = node.if_else(flags[dim], partial(reducer, y, [dim]), partial(lambda y: y, y))
             return y
 
-        result = formula(x, over).to(x.dtype)
+        result = formula(x if name in ("Sum", "Max", "Min") else unhalved(x), over).to(x.dtype)
         return result if keepdims or not x.rank else without_dims(node, result, chosen)
 
 
@@ -126,8 +141,8 @@ def _register_scan(op_type: str, neutral: int) -> None:
     def scan(node: Node, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         def along_one(dim: int) -> Tensor:
             y = x.flip([dim]) if reverse else x
-            y = pad_axes(y, {dim: (1, -1)}, neutral) if exclusive else y
-            y = node.aten.call("aten." + op_type.lower(), y, dim).to(x.dtype)
+            y = narrow(pad_axes(y, {dim: (1, 0)}, neutral), dim, 0, x.size(dim)) if exclusive else y
+            y = node.aten.call("aten." + op_type.lower(), unhalved(y), dim).to(x.dtype)
             return y.flip([dim]) if reverse else y
 
         return node.along_axis(node.number(axis), x.rank, along_one)
@@ -137,6 +152,11 @@ _register_position("ArgMax")
 _register_position("ArgMin")
 _register_scan("CumSum", 0)
 _register_scan("CumProd", 1)
+
+
+@onnx_op("LogCumSumExp")
+def log_cumulative_sum_exp(node: Node, x: Tensor, *, axis: int = 0) -> Tensor:
+    return x.logcumsumexp(checked_axis(axis, x.rank))
 
 
 @onnx_op("TopK")

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from torchopt._importers.onnx.node import Node, Number, checked_axis
-from torchopt._ops.common.numeric import sum_over
+from torchopt._core.ir.onnx_form import MICROSOFT
+from torchopt._importers.onnx.node import Maybe, Node, Number, checked_axis, chosen
+from torchopt._ops.common.numeric import result_dtype, sum_over
 from torchopt.api import Declined, DType, Scalar, Tensor, dtypes, onnx_op
 from torchopt.api.shapes import (
     along,
@@ -24,7 +25,7 @@ from torchopt.api.shapes import (
     value_range,
 )
 
-Maybe = Tensor | None
+_TIE = 1e-6  # a coordinate this near to a half is a tie that float32 has missed
 
 
 class _Known(np.ndarray):
@@ -44,7 +45,6 @@ class _Axis:
         self.is_static = not any(isinstance(number, Scalar) for number in (size, count, scale, *region))
         self.length, self.start, self.end = map(self.lifted, (size, *region))
         self.scale = self.lifted(count) / self.length if scale is None else self.lifted(scale)
-        self.width = self.lifted(count) if scale is None else self.scale * self.length
 
     def lifted(self, number: Number) -> Any:
         return (
@@ -75,29 +75,33 @@ class _Axis:
         return self.tensor(inside, dtypes.INT64)
 
     def coordinates(self, mode: str) -> Any:
-        at, last, is_long = self.counting(self.count), self.length - 1, self.width > 1
-        steps = self.where(is_long, self.width - 1, 1)
+        at, last, count = self.counting(self.count), self.length - 1, self.lifted(self.count)
+        is_long = count > 1
+        steps = self.where(is_long, count - 1, 1)
         centered = (at + 0.5) / self.scale - 0.5
         formulas = {
             "half_pixel": lambda: centered,
-            "half_pixel_symmetric": lambda: centered + self.length / 2 * (1 - self.lifted(self.count) / self.width),
+            "half_pixel_symmetric": lambda: centered + self.length / 2 * (1 - count / (self.scale * self.length)),
             "pytorch_half_pixel": lambda: self.where(is_long, centered, 0),
             "align_corners": lambda: self.where(is_long, at * last / steps, 0),
             "asymmetric": lambda: at / self.scale,
-            "tf_half_pixel_for_nn": lambda: (at + 0.5) / self.scale,
-            "tf_crop_and_resize": lambda: (
-                self.start * last + self.where(is_long, at / steps, at + 0.5) * (self.end - self.start) * last
+            "tf_half_pixel_for_nn": lambda: self.where((self.scale - 1).abs() > 0, (at + 0.5) / self.scale, at),
+            "tf_crop_and_resize": lambda: self.where(
+                is_long,
+                self.start * last + at * (self.end - self.start) * last / steps,
+                at + (self.start + self.end) * last / 2,
             ),
         }
-        return formulas[mode]()
+        return chosen("coordinate_transformation_mode", mode, formulas)()
 
-
-_ROUNDINGS = {
-    "round_prefer_floor": lambda x: (x - 0.5).ceil(),
-    "round_prefer_ceil": lambda x: (x + 0.5).floor(),
-    "floor": lambda x: x.floor(),
-    "ceil": lambda x: x.ceil(),
-}
+    def nearest(self, centers: Any, mode: str | None) -> Any:
+        """Before opset 11 there is no mode, and the rounding goes up when shrinking."""
+        if mode is None:
+            return self.where(self.scale < 1, centers.ceil(), centers.floor())
+        if mode in ("floor", "ceil"):
+            return centers.floor() if mode == "floor" else centers.ceil()
+        half = chosen("nearest_mode", mode, {"round_prefer_floor": 0.5 + _TIE, "round_prefer_ceil": 0.5 - _TIE})
+        return centers.floor() + self.where(centers - centers.floor() > half, 1, 0)
 
 
 def _kernel(axis: _Axis, distance: Any, cubic: float | None) -> Any:
@@ -128,6 +132,7 @@ def _interpolated(
 
 
 def _scaled_size(node: Node, size: Number, scale: Number) -> Number:
+    """The product is rounded to float32, so that 10 times 0.7 is 7."""
     if not isinstance(scale, Scalar) and (ratio := float(scale).as_integer_ratio())[1] <= 1024:
         return size * ratio[0] // ratio[1]
     exact = filled(node.aten, [], size, dtypes.FLOAT32) * filled(node.aten, [], scale, dtypes.FLOAT32)
@@ -141,18 +146,19 @@ def resize(
     antialias: int = 0, extrapolation_value: float = 0.0, axes: list[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Tensor:  # fmt: skip
-    mapping = coordinate_transformation_mode
-    if node.opset < 11:
-        inputs, mapping, nearest_mode = (None, *inputs), "asymmetric", "floor"
+    mapping, rounding = (coordinate_transformation_mode, nearest_mode) if node.opset >= 11 else ("asymmetric", None)
+    inputs = inputs if node.opset >= 11 else (None, *inputs)
+    cubic = chosen("mode", mode, {"nearest": None, "linear": None, "bilinear": None, "cubic": cubic_coeff_a})
     regions, scales, counts = (node.numbers(each) for each in [*inputs, None, None][:3])
     dims, crops = [checked_axis(dim, x.rank) for dim in axes or range(x.rank)], mapping == "tf_crop_and_resize"
     sizes = [node.sizes(x)[dim] for dim in dims]
     if counts and keep_aspect_ratio_policy != "stretch":
+        choice = chosen(
+            "keep_aspect_ratio_policy", keep_aspect_ratio_policy, {"not_larger": "min", "not_smaller": "max"}
+        )
         ratios = [node.compute("div", count, size) for count, size in zip(counts, sizes)]
-        scales = [
-            reduce(partial(node.compute, "min" if keep_aspect_ratio_policy == "not_larger" else "max"), ratios)
-        ] * len(dims)
-        counts = [node.compute("Int", scales[0] * size + 0.5) for size in sizes]
+        scales = [reduce(partial(node.compute, choice), ratios)] * len(dims)
+        counts = [node.compute("Int", scales[0] * size + 0.5 + _TIE) for size in sizes]
     elif counts:
         scales = [None] * len(dims)
     elif scales:
@@ -165,21 +171,22 @@ def resize(
         if same_size(size, count) and scale in (None, 1) and tuple(region) == (0, 1):
             continue
         times = count // size if scale is None and size != 0 and same_size(count // size * size, count) else scale
-        if (mode, mapping, nearest_mode) == ("nearest", "asymmetric", "floor") and times in range(1, 1025):
+        if (mode, mapping, rounding or "floor") == ("nearest", "asymmetric", "floor") and times in range(1, 1025):
             result = repeat_each(result, dim, int(times))
             continue
         axis = _Axis(node, size, count, scale, region)
         centers = axis.coordinates(mapping)
         if mode == "nearest":
-            result = result.index_select(dim, axis.indices(_ROUNDINGS[nearest_mode](centers)))
+            result = result.index_select(dim, axis.indices(axis.nearest(centers, rounding)))
         else:
-            cubic = {"linear": None, "bilinear": None, "cubic": cubic_coeff_a}[mode]
             result = _interpolated(result, dim, axis, centers, cubic, antialias, exclude_outside)
         if crops:
             outside = axis.tensor((centers < 0) | (centers > axis.length - 1), dtypes.BOOL)
             result = select(along(outside, dim, x.rank), extrapolation_value, result)
     if result.dtype.is_float and not x.dtype.is_float:
-        result = result.round().clamp(*value_range(x.dtype))
+        # The standard does not say how to round. onnxruntime truncates what is plainly linear.
+        result = result.round() if antialias or cubic is not None else (result * (1 + _TIE)).trunc()
+        result = result.clamp(*value_range(x.dtype))
     return result.to(x.dtype)
 
 
@@ -189,13 +196,14 @@ def upsample(node: Node, x: Tensor, given: Maybe = None, *, mode: str = "nearest
 
 
 @onnx_op("GridSample")
+@onnx_op("GridSample", domain=MICROSOFT)
 def grid_sample(
     node: Node, x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Tensor:
-    how = ["linear", "nearest", "cubic"].index(mode.removeprefix("bi"))
-    return x.grid_sampler(
-        grid.to(x.dtype), how, ["zeros", "border", "reflection"].index(padding_mode), bool(align_corners)
-    )
+    how = chosen("mode", mode.removeprefix("bi"), {"linear": 0, "nearest": 1, "cubic": 2})
+    padding = chosen("padding_mode", padding_mode, {"zeros": 0, "border": 1, "reflection": 2})
+    dtype = result_dtype(unhalved(x), unhalved(grid))
+    return x.to(dtype).grid_sampler(grid.to(dtype), how, padding, bool(align_corners)).to(x.dtype)
 
 
 @onnx_op("AffineGrid")

@@ -1,8 +1,11 @@
-"""Fourier transforms and the mel scale. A complex tensor has a last axis of size 2 here."""
+"""Fourier transforms, windows and the mel scale. A complex tensor has a last axis of size 2 here."""
 
 from __future__ import annotations
 
-from torchopt._importers.onnx.node import Node, Number, dtype_for
+import math
+from collections.abc import Sequence
+
+from torchopt._importers.onnx.node import Maybe, Node, Number, dtype_for
 from torchopt.api import Declined, Tensor, dtypes, onnx_op
 from torchopt.api.shapes import (
     flatten,
@@ -13,8 +16,6 @@ from torchopt.api.shapes import (
     split_axis,
     unhalved,
 )
-
-Maybe = Tensor | None
 
 
 def _as_complex(x: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ def _as_complex(x: Tensor) -> Tensor:
 def _transform(x: Tensor, length: Number, dim: int, onesided: int, inverse: int) -> Tensor:
     if onesided and inverse:
         return x.fft_irfft(1 if length is None and x.shape[dim] == 1 else length, dim).unsqueeze(x.rank)
-    result = x.fft_ifft(length, dim) if inverse else x.fft_fft(length, dim)
+    result = x.to(dtypes.complex_of(x.dtype)).fft_ifft(length, dim) if inverse else x.fft_fft(length, dim)
     return (narrow(result, dim, 0, result.size(dim) // 2 + 1) if onesided else result).view_as_real()
 
 
@@ -43,10 +44,8 @@ def dft(
     onesided: int = 0,
 ) -> Tensor:
     signal, count = _as_complex(x), node.number(length)
-    chosen = node.compute("remainder", node.number(given, -2 if node.opset >= 20 else axis), x.rank)
-    return node.along_axis(
-        chosen, signal.rank, lambda dim: _transform(signal, count, dim, onesided, inverse).to(x.dtype)
-    )
+    dim = node.compute("remainder", node.number(given, -2 if node.opset >= 20 else axis), x.rank)
+    return node.along_axis(dim, signal.rank, lambda dim: _transform(signal, count, dim, onesided, inverse).to(x.dtype))
 
 
 @onnx_op("STFT")
@@ -58,9 +57,33 @@ def stft(
     count = (x.size(1) - width) // step + 1
     positions = iota(node.aten, count).unsqueeze(1) * step + iota(node.aten, width)
     frames = split_axis(x.index_select(1, flatten(positions)), 1, [count, width])
-    return _transform(_as_complex(frames if window is None else frames * window.unsqueeze(1)), None, 2, onesided, 0).to(
-        x.dtype
-    )
+    return _transform(
+        _as_complex(frames if window is None else unhalved(frames) * window.unsqueeze(1)), None, 2, onesided, 0
+    ).to(x.dtype)
+
+
+def _window(node: Node, size: Tensor, weights: Sequence[float], periodic: int = 1, output_datatype: int = 1) -> Tensor:
+    """A sum of cosines, whose frequencies count from 0."""
+    dtype, count = dtype_for(output_datatype), node.number(size)
+    wide = dtype if dtype is dtypes.FLOAT64 else dtypes.FLOAT32
+    angles = iota(node.aten, count).to(wide) * (2 * math.pi) / (count if periodic else count - 1)
+    waves = [(angles * frequency).cos() * weight for frequency, weight in enumerate(weights[1:], 1)]
+    return (sum(waves[1:], waves[0]) + weights[0]).to(dtype)
+
+
+@onnx_op("HannWindow")
+def hann_window(node: Node, size: Tensor, **settings: int) -> Tensor:
+    return _window(node, size, [0.5, -0.5], **settings)
+
+
+@onnx_op("BlackmanWindow")
+def blackman_window(node: Node, size: Tensor, **settings: int) -> Tensor:
+    return _window(node, size, [0.42, -0.5, 0.08], **settings)
+
+
+@onnx_op("HammingWindow")
+def hamming_window(node: Node, size: Tensor, *, alpha: float = 0.54, beta: float = 0.46, **settings: int) -> Tensor:
+    return _window(node, size, [alpha, -beta] if node.opset >= 29 else [25 / 46, -21 / 46], **settings)
 
 
 @onnx_op("MelWeightMatrix")

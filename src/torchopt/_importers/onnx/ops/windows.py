@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 from torchopt._core.facts.dtypes import widened
-from torchopt._importers.onnx.node import Node, Number
+from torchopt._core.ir.onnx_form import MICROSOFT
+from torchopt._importers.onnx.node import Maybe, Node, Number, chosen, one_of
+from torchopt._importers.onnx.ops.layers import dtype_for_products
 from torchopt.api import Declined, Tensor, onnx_op
 from torchopt.api.shapes import (
     along,
@@ -17,8 +19,11 @@ from torchopt.api.shapes import (
     filled,
     flatten,
     iota,
+    join,
     larger,
     merge_axes,
+    move_axes,
+    narrow,
     pad_axes,
     pick,
     product,
@@ -29,7 +34,6 @@ from torchopt.api.shapes import (
     value_range,
 )
 
-Maybe = Tensor | None
 Ints = list[int] | None
 Pads = list[tuple[Number, Number]]
 
@@ -44,6 +48,7 @@ class Window:
         count = len(kernel)
         if not 1 <= count <= 3 or len(sizes) != count:
             raise Declined("it needs a batch, channels, and one to three spatial axes")
+        auto_pad = one_of("auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
         self.sizes, self.kernel, self.auto_pad = sizes, list(kernel), auto_pad
         self.strides, self.dilations = strides or [1] * count, dilations or [1] * count
         self.ceil = bool(ceil_mode) and auto_pad == "NOTSET"
@@ -72,9 +77,16 @@ class Window:
             found.append((0, smaller(ceil_div(room, s), (n + before - 1) // s) * s - room if self.ceil else 0))
         return found
 
+    def pads_with_overhangs(self) -> Pads:
+        return [(before, after + more) for (before, after), (_, more) in zip(self.pads, self.overhangs())]
 
-def _padded(x: Tensor, pads: Pads, value: Any = 0) -> Tensor:
+
+def padded(x: Tensor, pads: Pads, value: Any = 0) -> Tensor:
     return pad_axes(x, dict(enumerate(pads, 2)), value)
+
+
+def with_channels_first(x: Tensor, channels_last: int, function: Callable[[Tensor], Tensor]) -> Tensor:
+    return move_axes(function(move_axes(x, [-1], [1])), [1], [-1]) if channels_last else function(x)
 
 
 @onnx_op("Conv")
@@ -90,9 +102,26 @@ def convolution(
 ) -> Tensor:
     window = Window(node.sizes(x)[2:], weight.sizes()[2:], **settings)
     x, padding = (
-        (x, [pad for pad, _ in window.pads]) if window.is_even else (_padded(x, window.pads), [0] * (x.rank - 2))
+        (x, [pad for pad, _ in window.pads]) if window.is_even else (padded(x, window.pads), [0] * (x.rank - 2))
     )
-    return x.convolution(weight, bias, window.strides, padding, window.dilations, False, [0] * len(padding), group)
+    wide = dtype_for_products(node, x.dtype, bias)
+    parameters = weight.to(wide), None if bias is None else bias.to(wide)
+    steps = window.strides, padding, window.dilations, False, [0] * len(padding)
+    return x.to(wide).convolution(*parameters, *steps, group).to(x.dtype)
+
+
+@onnx_op("CausalConvWithState")
+@onnx_op("CausalConvWithState", domain=MICROSOFT)
+def causal_convolution(
+    node: Node, x: Tensor, weight: Tensor, bias: Maybe = None, past: Maybe = None, *, activation: str = "none",
+    dilation: int = 1, ndim: int = 1,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    one_of("ndim", ndim, [1])
+    length, kept = x.size(2), (weight.size(2) - 1) * dilation
+    whole = padded(x, [(kept, 0)]) if past is None else join([past, x], 2)
+    result = x if length == 0 else convolution(node, whole, weight, bias, group=weight.size(0), dilations=[dilation])
+    is_activated = chosen("activation", activation, {"none": False, "silu": True, "swish": True})
+    return result.silu() if is_activated else result, narrow(whole, 2, length, kept)
 
 
 @onnx_op("ConvTranspose")
@@ -118,7 +147,7 @@ def transposed_convolution(
             weight, bias, window.strides, [pad for pad, _ in window.pads], window.dilations, True, extra, group
         )
     full = x.convolution(weight, None, window.strides, zeros, window.dilations, True, zeros, group)
-    result = _padded(full, [(-before, more - after) for (before, after), more in zip(window.pads, extra)])
+    result = padded(full, [(-before, more - after) for (before, after), more in zip(window.pads, extra)])
     return result if bias is None else result + along(bias, 1, x.rank)
 
 
@@ -133,15 +162,15 @@ def max_pool(
                 name, x, kernel_shape, window.strides, [pad for pad, _ in window.pads], window.dilations, window.ceil
             ),
         )
-    pads = [(before, after + more) for (before, after), (_, more) in zip(window.pads, window.overhangs())]
-    padded = _padded(x, pads, value_range(x.dtype)[0])
-    operands = padded, kernel_shape, window.strides, [0] * len(pads), window.dilations, False
+    pads = window.pads_with_overhangs()
+    whole = padded(x, pads, value_range(x.dtype)[0])
+    operands = whole, kernel_shape, window.strides, [0] * len(pads), window.dilations, False
     if not node.uses(1):
         return (node.aten.op(name, *operands),)
     values, flat = node.aten.op(name + "_with_indices", *operands)
     planes = along(reshape(iota(node.aten, x.size(0) * x.size(1)), x.sizes()[:2]), 0, x.rank) * product(window.sizes)
     for at, (before, _) in enumerate(pads):
-        coordinate = (flat // product(padded.sizes()[at + 3 :]) % padded.size(at + 2) - before).clamp(0, None)
+        coordinate = (flat // product(whole.sizes()[at + 3 :]) % whole.size(at + 2) - before).clamp(0, None)
         planes = planes + coordinate * product(window.sizes[:at] if storage_order else window.sizes[at + 1 :])
     return values, planes
 
@@ -176,9 +205,9 @@ def average_pool(
             window.ceil,
             bool(count_include_pad),
         )
-    counted = _padded(filled(node.aten, [1, 1, *window.sizes], 1, widened(x.dtype)), window.pads, count_include_pad)
+    counted = padded(filled(node.aten, [1, 1, *window.sizes], 1, widened(x.dtype)), window.pads, count_include_pad)
     means, shares = (
-        _window_means(_padded(y, window.overhangs()), window) for y in (_padded(unhalved(x), window.pads), counted)
+        _window_means(padded(y, window.overhangs()), window) for y in (padded(unhalved(x), window.pads), counted)
     )
     return (means / shares).to(x.dtype)
 
@@ -186,36 +215,42 @@ def average_pool(
 @onnx_op("LpPool")
 def lp_pool(node: Node, x: Tensor, *, kernel_shape: list[int], p: int = 2, **settings: Any) -> Tensor:
     window = Window(node.sizes(x)[2:], kernel_shape, **settings)
-    powers = _padded(_padded(unhalved(x).abs() ** p, window.pads), window.overhangs())
+    powers = padded(unhalved(x).abs() ** p, window.pads_with_overhangs())
     return ((_window_means(powers, window) * math.prod(kernel_shape)) ** (1 / p)).to(x.dtype)
+
+
+def _spatial_axes(x: Tensor) -> list[int]:
+    if x.rank < 3:
+        raise Declined("it needs a batch, channels, and at least one spatial axis")
+    return list(range(2, x.rank))
 
 
 @onnx_op("GlobalAveragePool")
 def global_average_pool(node: Node, x: Tensor) -> Tensor:
-    return x.mean(list(range(2, x.rank)), True)
+    return x.mean(_spatial_axes(x), True)
 
 
 @onnx_op("GlobalMaxPool")
 def global_max_pool(node: Node, x: Tensor) -> Tensor:
-    return x.amax(list(range(2, x.rank)), True)
+    return x.amax(_spatial_axes(x), True)
 
 
 @onnx_op("GlobalLpPool")
 def global_lp_pool(node: Node, x: Tensor, *, p: int = 2) -> Tensor:
-    return x.linalg_vector_norm(p, list(range(2, x.rank)), True)
+    return unhalved(x).linalg_vector_norm(p, _spatial_axes(x), True).to(x.dtype)
 
 
 @onnx_op("MaxUnpool")
 def max_unpool(
-    node: Node, x: Tensor, indices: Tensor, shape: Maybe = None, *, kernel_shape: list[int], **settings: Any
-) -> Tensor:
-    window = Window(node.sizes(x)[2:], kernel_shape, **settings)
-    plane = [
-        (n - 1) * s + k - sum(pads) for n, s, k, pads in zip(window.sizes, window.strides, kernel_shape, window.pads)
-    ]
-    sizes = [*x.sizes()[:2], *plane]
-    result = reshape(filled(node.aten, [product(sizes)], 0, x.dtype).scatter(0, flatten(indices), flatten(x)), sizes)
-    return _padded(result, [(0, wanted - size) for wanted, size in zip((node.numbers(shape) or sizes)[2:], plane)])
+    node: Node, x: Tensor, indices: Tensor, shape: Maybe = None, *, kernel_shape: list[int], pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:  # fmt: skip
+    """The indices count in the result, also if its shape is given."""
+    count = len(kernel_shape)
+    axes = enumerate(zip(node.sizes(x)[2:], strides or [1] * count, kernel_shape, strict=True))
+    plane = [(n - 1) * s + k - sum((pads or [])[at::count]) for at, (n, s, k) in axes]
+    sizes = node.numbers(shape) or [*x.sizes()[:2], *plane]
+    return reshape(filled(node.aten, [product(sizes)], 0, x.dtype).scatter(0, flatten(indices), flatten(x)), sizes)
 
 
 def window_positions(node: Node, window: Window) -> list[Tensor]:
@@ -241,7 +276,7 @@ def columns_to_image(node: Node, x: Tensor, image_shape: Tensor, block_shape: Te
     lead = [x.size(0), x.size(1) // product(window.kernel)]
     columns = reshape(x, [*lead, flat.size(0)])
     image = filled(node.aten, [*lead, product(sizes)], 0, x.dtype).index_add(2, flat, columns)
-    return _padded(reshape(image, [*lead, *sizes]), [(-before, -after) for before, after in window.pads])
+    return padded(reshape(image, [*lead, *sizes]), [(-before, -after) for before, after in window.pads])
 
 
 @onnx_op("DeformConv")
@@ -251,6 +286,7 @@ def deformable_convolution(
 ) -> Tensor:  # fmt: skip
     if x.rank != 4:
         raise Declined("only two spatial axes are supported")
+    dtype, (x, weight, offset) = x.dtype, map(unhalved, (x, weight, offset))
     (batch, channels, *image), (rows, columns) = node.sizes(x), offset.sizes()[2:]
     window = Window(image, weight.sizes()[2:], **settings)
     lead, taps = batch * offset_group, product(window.kernel)
@@ -266,4 +302,4 @@ def deformable_convolution(
         samples, [batch, group, depth, rows * columns]
     )
     result = reshape(result, [batch, weight.size(0), rows, columns])
-    return result if bias is None else result + along(bias, 1, 4)
+    return (result if bias is None else result + along(bias, 1, 4)).to(dtype)
