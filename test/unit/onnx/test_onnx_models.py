@@ -1,48 +1,43 @@
 """ONNX models give the standard's values, and bad files get clear errors."""
 
 import random
+import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
-from harness import assert_same, execute, run_passes
-from onnx import numpy_helper, parser
+from harness import Refused, run_passes
+from onnx import helper, numpy_helper, parser
+from onnx_checking import check
+from onnx_node_tests import node_tests
 
 import torchopt
 from torchopt._core.ir.module import Module
+from torchopt._importers.onnx.evaluation import NEWEST_OPSET
+from torchopt._importers.onnx.models import import_onnx
+from torchopt._importers.onnx.protos import BadModel
 
-NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
-PLAIN = {1, 2, 3, 5, 6, 7, 9, 10, 11}  # the element types that both numpy and PyTorch have
-# Random, on text and images, or outside the standard domain; with a rank that depends on data;
-# or their stored results wrap around where the standard saturates.
-LEFT_OUT = """training_dropout bernoulli random tfidf image_decoder ai_onnx_ml momentum adam adagrad affine_grid_2d_
-    affine_grid_3d_ qlinearmatmul_2D_int8 qlinearmatmul_3D_int8"""
+# Ops that we refuse, and graphs with a rank that depends on data.
+REFUSED = re.compile(r"image_decoder|dequantizepacked|affine_grid_(2d|\w+_corners)_expanded")
 HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1, "acme": 1]>\n'
 
 
-def tensors(folder, prefix):
-    paths = sorted(folder.glob(f"test_data_set_0/{prefix}_*.pb"), key=lambda path: int(path.stem.rpartition("_")[2]))
-    return [torch.from_numpy(numpy_helper.to_array(onnx.load_tensor(path)).copy()) for path in paths]
-
-
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", range(2))
 def test_the_standards_node_tests(part, thorough):
-    folders = [path for path in sorted(NODE_TESTS.iterdir()) if not any(word in path.name for word in LEFT_OUT.split())]
-    for folder in (folders if thorough else random.Random(0).sample(folders, 400))[part::4]:
-        model = onnx.load(folder / "model.onnx")
-        if not all(x.type.tensor_type.elem_type in PLAIN for x in [*model.graph.input, *model.graph.output]):
+    tests = node_tests()
+    tests = (tests if thorough else random.Random(0).sample(tests, 200))[part::2]
+    assert len(tests) >= 100
+    for name, load in tests:
+        if (case := load()) is None or REFUSED.search(name):
             continue
         try:
-            module = Module(torchopt.compile(model, (), "raw"))
-            run_passes(module, "torch-onnx-to-torch-backend-pipeline")
-            assert_same(execute(module, tensors(folder, "input")), tensors(folder, "output"), 5e-3)
+            check(*case)
         except Exception as error:
-            error.add_note(folder.name)
+            error.add_note(name)
             raise
 
 
@@ -123,3 +118,160 @@ def test_a_cut_file_and_a_path_outside_the_folder_are_refused(tmp_path):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(torchopt.CompileError, match="cannot read the tensor `bias`"):
         torchopt.compile(path)
+
+
+def parsed(text, opset=21):
+    return parser.parse_model(HEADER.replace("21", str(opset)) + text)
+
+
+def floats(*shape):
+    return np.random.default_rng(len(shape)).standard_normal(shape).astype(np.float32)
+
+
+def agrees(model, *inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    check(model, inputs, session.run(None, {each.name: x for each, x in zip(model.graph.input, inputs)}), "linalg")
+
+
+def backend_form(model):
+    module = Module(import_onnx(model))
+    run_passes(module, "torch-onnx-to-torch-backend-pipeline")
+    return str(module._snapshot())
+
+
+CORNERS = {
+    "a half product that only its bias brings back": (
+        "g (float16[1, 2] a, float16[2, 1] b, float16[1] c) => (float16[1, 1] y) { y = Gemm(a, b, c) }",
+        [np.float16([[200, 200]]), np.float16([[200], [200]]), np.float16([-30000])],
+    ),
+    "the product of no sizes": (
+        """g (float[1] x) => (float[1, 1] y) { none = Shape<start = 1>(x)  one = ReduceProd(none)
+        shape = Concat<axis = 0>(one, one)  y = Reshape(x, shape) }""",
+        [floats(1)],
+    ),
+    "a 4-bit zero point that is cast to 8 bits": (
+        """g (float[2] x) => (int8[2] y) <float scale = {0.1}, int4 narrow = {1}> {
+        zero = Cast<to = 3>(narrow)  y = QuantizeLinear(x, scale, zero) }""",
+        [np.float32([5, -5])],
+    ),
+    "one name for sizes that never meet": (
+        "g (float[n, 4] a, float[n, 4] b) => (float[?, 4] y) { y = Concat<axis = 0>(a, b) }",
+        [floats(2, 4), floats(5, 4)],
+    ),
+    "one name for both sides of an image": (
+        "g (float[n, n] a, float[n] b) => (float[?, ?] y) { y = Add(a, b) }",
+        [floats(2, 5), floats(5)],
+    ),
+    "one name for the lengths of queries and keys": (
+        """g (float[b, s, 4] q, float[b, s, 4] k) => (float[?, ?, 4] y) {
+        y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, k) }""",
+        [floats(2, 3, 4), floats(2, 5, 4)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_a_corner_agrees_with_onnxruntime(name):
+    text, inputs = CORNERS[name]
+    agrees(parsed(text), *inputs)
+
+
+def test_a_zero_point_keeps_its_4_bits_through_a_branch_and_a_loop():
+    model = parsed("""g (float[3] x, bool go) => (float[3] y) <float scale = {0.5}, float big = {3}, int64 n = {2}> {
+        first = If(go) <then_branch = a () => (int4 u) { u = Cast<to = 22>(big) },
+            else_branch = b () => (int4 v) { v = Cast<to = 22>(scale) }>
+        zero = Loop(n, , first) <body = c (int64 i, bool on, int4 z) => (bool on, int4 w) { w = Identity(z) }>
+        q = QuantizeLinear(x, scale, zero)  y = DequantizeLinear(q, scale, zero) }""")
+    check(model, [np.float32([9, -9, 1]), np.array(True)], [np.float32([2, -5.5, 1])])
+
+
+def test_a_scan_over_nothing_gathers_nothing():
+    model = parsed("""g (float[2] first, float[0, 2] x) => (float[2] y, float[0, 2] rows) {
+        y, rows = Scan(first, x) <num_scan_inputs = 1, body = b (float[2] v, float[2] item)
+            => (float[2] w, float[2] row) { w = Add(v, item)  row = Neg(w) }> }""")
+    check(model, [floats(2), floats(0, 2)], [floats(2), floats(0, 2)])
+
+
+def test_the_mean_of_the_largest_integers_is_exact():
+    model = parsed("g (int64[2, 2] x) => (int64[2, 1] y) <int64[1] axes = {1}> { y = ReduceMean(x, axes) }")
+    check(model, [np.int64([[2**63 - 1, 2**63 - 4], [-(2**63), 1 - 2**63]])], [np.int64([[2**63 - 3], [1 - 2**63]])])
+
+
+def test_outputs_without_names_do_not_turn_training_on():
+    model = parsed("g (float[2, 1] x, float[1] p) => (float[2, 1] y) { y = BatchNormalization(x, p, p, p, p) }", 9)
+    model.graph.node[0].output.extend([""] * 4)
+    check(model, [np.float32([[3], [5]]), np.float32([1])], [np.float32([[3], [5]])])
+
+
+def test_sizes_of_one_name_become_one_where_they_meet():
+    model = parsed("""g (float[n, 8] a, float[n, 8] b, float[n] c) => (float[?, ?, ?] y, float[?] z)
+        <int64[2] rest = {-1, 4}> {
+        n = Shape<end = 1>(b)  shape = Concat<axis = 0>(n, rest)  y = Reshape(a, shape)  z = Neg(c) }""")
+    text = backend_form(model)
+    first, second, third = re.findall(r"bind_symbolic_shape %arg\d, \[(.*?)\]", text)
+    assert first == second != third and "-> (!torch.vtensor<[?,2,4],f32>" in text
+
+
+def test_given_shapes_may_differ_where_names_do_not():
+    model = parsed("g (float[n] a, float[n] b) => (float[?] y) { y = Concat<axis = 0>(a, b) }")
+    assert "[7],f32" in str(torchopt.compile(model, [torch.zeros(2), torch.zeros(5)]))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ('Pad<mode = "mirror">(x, pads)', "its `mode` is 'mirror'"),
+        ('MaxPool<kernel_shape = [1], auto_pad = "SAME">(x)', "its `auto_pad` is 'SAME'"),
+        ("MaxPool<kernel_shape = [1], flavor = 1>(x)", "its attribute `flavor` is not supported"),
+        ("com.microsoft.Attention<num_heads = 1, do_rotary = 1>(x, w)", "its `do_rotary` is 1"),
+    ],
+)
+def test_an_attribute_that_we_cannot_honour_is_refused(call, cause):
+    model = parsed(f"g (float[1, 1, 3] x, int64[6] pads, float[3, 3] w) => (float[?] y) {{ y = {call} }}")
+    with pytest.raises(Refused, match=cause):
+        backend_form(model)
+
+
+def test_an_opset_from_the_future_is_refused_unless_onnx_says_that_the_op_is_as_it_was(monkeypatch):
+    model = parsed("g (float[2] x) => (float[2] y) { y = Neg(x) }", NEWEST_OPSET + 1)
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: NEWEST_OPSET)
+    with pytest.raises(Refused, match=f"may have changed since opset {NEWEST_OPSET}"):
+        backend_form(model)
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: NEWEST_OPSET + 1)
+    assert "aten.neg" in backend_form(model)
+
+
+def test_the_newest_opset_needs_no_onnx_that_knows_it():
+    a, b = floats(2, 3, 5), floats(7, 5)
+    model = parsed("g (float[2, 3, 5] a, float[7, 5] b) => (float[?] y) { y = Gemm<transB = 1>(a, b) }", NEWEST_OPSET)
+    check(model, [a, b], [a @ b.T])
+
+
+def test_a_sparse_initializer_is_read_from_beside_the_model(tmp_path):
+    model = parsed("g (float[4] x) => (float[4] y) { y = Add(x, w) }")
+    values = numpy_helper.from_array(np.float32([5, 6]), "w")
+    (tmp_path / "w.bin").write_bytes(values.raw_data)
+    onnx.external_data_helper.set_external_data(values, "w.bin")
+    values.ClearField("raw_data")
+    model.graph.sparse_initializer.append(
+        helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64([1, 3])), [4])
+    )
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    check(tmp_path / "m.onnx", [np.zeros(4, np.float32)], [np.float32([0, 5, 0, 6])])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_damaged_file_compiles_or_gets_a_clear_error(name, tmp_path, thorough):
+    whole, draw, path = parsed(MODELS[name]).SerializeToString(), random.Random(0), tmp_path / "m.onnx"
+    outcomes = set()
+    for _ in range(3000 if thorough else 60):
+        at = draw.randrange(len(whole))
+        path.write_bytes(whole[:at] + bytes([draw.choice([0, 1, 0xFF, draw.randrange(256)])]) + whole[at + 1 :])
+        try:
+            outcomes.add(type(backend_form(path)))
+        except (BadModel, Refused) as error:
+            assert "internal error" not in str(error) and "Traceback" not in str(error)
+            outcomes.add(type(error))
+    assert outcomes == {str, BadModel, Refused}
