@@ -262,6 +262,14 @@ def test_a_sparse_initializer_is_read_from_beside_the_model(tmp_path):
     check(tmp_path / "m.onnx", [np.zeros(4, np.float32)], [np.float32([0, 5, 0, 6])])
 
 
+@pytest.mark.parametrize("name", [b"Softmax", b"axis", b"given", b"result", b"rows"])
+def test_a_name_that_is_not_utf8_is_refused(name, tmp_path):
+    model = parsed("g (float[rows] given) => (float[?] result) { result = Softmax<axis = 0>(given) }")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString().replace(name, name[:-1] + b"\xff"))
+    with pytest.raises(BadModel, match="is not UTF-8"):
+        import_onnx(tmp_path / "m.onnx")
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_damaged_file_compiles_or_gets_a_clear_error(name, tmp_path, thorough):
     whole, draw, path = parsed(MODELS[name]).SerializeToString(), random.Random(0), tmp_path / "m.onnx"

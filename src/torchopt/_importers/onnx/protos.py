@@ -29,8 +29,10 @@ class BadModel(Exception):
 
 
 def text_of(name: str | bytes) -> str:
-    """Protobuf gives bytes for a name that is not UTF-8. onnxruntime runs such files."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    if isinstance(name, bytes):
+        raise BadModel(f"the name `{name.decode(errors='backslashreplace')}` is not UTF-8, so the file may be damaged")
+    return name
 
 
 def _domain_of(proto: Any) -> str:
@@ -73,7 +75,7 @@ class GraphReader:
             if self.nodes_left < 0:
                 raise BadModel(f"with its functions expanded, it has more than {_MAX_NODES} nodes")
             domain, op_type = _domain_of(node), text_of(node.op_type)
-            title = f"`{text_of(node.name or next(iter(node.output), ''))}`"
+            title = f"`{node.name or next(iter(node.output), '')}`"
             operands = [_look_up(scope, name, f"the node {title} reads") if name else None for name in node.input]
             kind = f"{domain}.{op_type}" if domain else op_type
             inputs = ", ".join(map(text_of, node.input))
@@ -88,7 +90,7 @@ class GraphReader:
                 results = self.read_function(function, block, operands, attributes, loc)
             else:
                 results = self.read_node(node, domain, block, operands, attributes, scope, loc)
-            scope.update(zip(node.output, results))
+            scope.update(zip(map(text_of, node.output), results))
 
     def read_node(
         self,
