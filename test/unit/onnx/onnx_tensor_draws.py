@@ -436,6 +436,7 @@ def reduce_(d):
         x = d.tensor(shape[:2], dtype, 1 if is_float else 0.4)
     else:
         x = d.large(shape, dtype) if is_float or kind in ("Mean", "Max", "Min") else d.tensor(shape, dtype)
+    x = d.tensor(shape, dtype) if kind == "LogSumExp" and dtype == F16 else x  # onnxruntime's powers overflow
     x = d.tensor(shape, dtype, 5000) if kind == "L2" and not is_float else x
     x = np.asarray(abs(x) + dtype.type(1)) if kind == "LogSum" else x
     axes = d.maybe(d.axes(x.ndim, least=0))

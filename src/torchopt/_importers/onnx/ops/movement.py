@@ -8,11 +8,12 @@ from functools import partial, reduce
 from typing import Any
 
 from torchopt._core.facts.dtypes import widened
-from torchopt._core.facts.sizes import LARGEST_SIZE
+from torchopt._core.facts.sizes import LARGEST_SIZE, follows_from_shapes
 from torchopt._core.ir.onnx_form import MICROSOFT
 from torchopt._importers.onnx.node import Node, Number, checked_axis, chosen, dtype_for, one_of, symbolic
 from torchopt.api import Scalar, Tensor, onnx_op
 from torchopt.api.shapes import (
+    are_static,
     ceil_div,
     expand,
     flatten,
@@ -130,7 +131,7 @@ def slice_(
     assert firsts is not None and lasts is not None
     dims = list(range(len(firsts))) if dims is None else dims
     steps, far = _within_sizes(node, steps or [1] * len(dims)), _END
-    if any(isinstance(number, Scalar) for number in (*dims, *steps)):
+    if not all(follows_from_shapes(symbolic(number)) for number in (*firsts, *lasts)) or not are_static(*dims, *steps):
         firsts, lasts, far = _within_sizes(node, firsts), _within_sizes(node, lasts), LARGEST_SIZE
     columns = (node.by_dim(dims, values, [usual] * x.rank) for values, usual in ((firsts, 0), (lasts, far), (steps, 1)))
     for dim, (start, end, step) in enumerate(zip(*columns)):
