@@ -725,7 +725,9 @@ def narrow_product(d):
     blocks = -(-inner // block)
     scales = d.between(d.pick([columns, blocks], [columns * blocks]), 0.05, 0.2, dtype)
     zeros = d.maybe(octets(d, columns, -(-blocks * bits // 8)), d.between(scales.shape, 0, 3, dtype))
-    groups = d.pick(None, None, d.between([inner], 0, blocks - 1, np.int32)) if inner % block == 0 else None
+    groups = (
+        d.pick(None, None, d.between([inner], 0, blocks - 1, np.int32)) if inner % block == 0 and bits == 4 else None
+    )
     if zeros is not None and zeros.dtype == np.uint8:  # beside groups, onnxruntime drops packed zero points
         groups = None
     inputs = octets(d, columns, blocks, block * bits // 8), scales, zeros, groups, d.maybe(d.tensor([columns], dtype))

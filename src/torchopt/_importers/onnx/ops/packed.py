@@ -54,7 +54,7 @@ def narrow_product(
     weight_prepacked: int = 0,
 ) -> Tensor:  # fmt: skip
     """`accuracy_level` only allows less precision."""
-    one_of("bits", bits, (2, 4, 8))
+    one_of("bits", bits, (2, 4, 8) if groups is None else [4])
     one_of("weight_prepacked", weight_prepacked, [0])
     blocks = ceil_div(K, block_size)
     steps = _unpacked(reshape(packed, [N, blocks, -1]), bits, block_size).to(a.dtype)

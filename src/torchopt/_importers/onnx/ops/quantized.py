@@ -81,6 +81,12 @@ def quantize(
     return (steps if zero is None else steps + _spread(zero, x, axis, block_size)).clamp(low, high).to(dtype)
 
 
+def _as_int64(node: Node, zero: Tensor) -> Tensor:
+    """PyTorch's op subtracts its zero points as they are, so bytes would wrap around."""
+    known = node.aten.array_of(zero)
+    return zero.to(dtypes.INT64) if known is None else node.aten.constant(known.astype("int64"), dtypes.INT64)
+
+
 @onnx_op("DequantizeLinear")
 @onnx_op("DequantizeLinear", domain=MICROSOFT)
 def dequantize(
@@ -99,6 +105,7 @@ def dequantize(
         if pair := _one_pair(node, scale, zero):
             return node.aten.op("quantized_decomposed.dequantize_per_tensor", x, *pair, *limits)
         if scale.rank == 1 and scale.type.numel != 1:
+            zero = None if zero is None else _as_int64(node, zero)
             return node.aten.op(
                 "quantized_decomposed.dequantize_per_channel", x, scale, zero, checked_axis(axis, x.rank), *limits
             )
