@@ -272,10 +272,10 @@ def columns_to_image(node: Node, x: Tensor, image_shape: Tensor, block_shape: Te
         (at + before) * product(sizes[dim + 1 :])
         for dim, (at, (before, _)) in enumerate(zip(window_positions(node, window), window.pads))
     ]
-    flat = flatten(reduce(operator.add, parts))
-    lead = [x.size(0), x.size(1) // product(window.kernel)]
-    columns = reshape(x, [*lead, flat.size(0)])
-    image = filled(node.aten, [*lead, product(sizes)], 0, x.dtype).index_add(2, flat, columns)
+    lead, columns = [x.size(0), x.size(1) // product(window.kernel)], merge_axes(x, 1, 2)
+    places = (iota(node.aten, lead[1]) * product(sizes)).unsqueeze(1) + flatten(reduce(operator.add, parts))
+    image = filled(node.aten, [lead[0], lead[1] * product(sizes)], 0, x.dtype)
+    image = image.index_add(1, reshape(places, [columns.size(1)]), columns)
     return padded(reshape(image, [*lead, *sizes]), [(-before, -after) for before, after in window.pads])
 
 
