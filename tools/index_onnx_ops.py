@@ -16,8 +16,8 @@ MARK = "<!-- tools/index_onnx_ops.py replaces all below this line. -->\n"
 
 
 def table() -> str:
-    for family in pkgutil.iter_modules(ops.__path__):
-        importlib.import_module(f"{ops.__name__}.{family.name}")
+    for family in pkgutil.walk_packages(ops.__path__, ops.__name__ + "."):
+        importlib.import_module(family.name)
     rows = {
         "The default domain": [*control_flow.HANDLERS, *(name for name in OURS if "" in OURS[name])],
         f"`{MICROSOFT}`": [name for name in OURS if MICROSOFT in OURS[name]],

@@ -51,7 +51,7 @@ def test_an_op_agrees_with_onnxruntime(domain, op_type, thorough):
 
 
 def test_every_op_that_we_convert_is_drawn():
-    for family in pkgutil.iter_modules(ops.__path__):
-        importlib.import_module(f"{ops.__name__}.{family.name}")
+    for family in pkgutil.walk_packages(ops.__path__, ops.__name__ + "."):
+        importlib.import_module(family.name)
     converted = {(domain, name) for name in OURS for domain in OURS[name]} | {("", x) for x in control_flow.HANDLERS}
     assert converted == GENERATORS.keys()

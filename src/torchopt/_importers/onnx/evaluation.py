@@ -30,7 +30,8 @@ NEWEST_OPSET = 29  # the last whose text the converters follow
 # The most used first. Each is imported only if those before it lack the op.
 _FAMILIES = [
     "elementwise", "movement", "activations", "layers", "indexing", "reductions", "windows", "quantized", "resize",
-    "attention", "recurrent", "packed", "fused", "fused_attention", "losses", "signal", "detection", "random_numbers",
+    "attention", "recurrent", "contrib.packed", "contrib.fused", "contrib.attention", "losses", "signal", "detection",
+    "random_numbers",
 ]  # fmt: skip
 REFUSED = {
     **dict.fromkeys(["StringConcat", "StringNormalizer", "StringSplit", "RegexFullMatch"], "works on text"),

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torchopt._core.ir.onnx_form import MICROSOFT
-from torchopt._importers.onnx.node import Maybe, Node, checked_axis, dtype_for, stored_dtype_for
+from torchopt._importers.onnx.node import Maybe, Node, checked_axis, chosen, dtype_for, stored_dtype_for
 from torchopt._importers.onnx.ops.activations import leaky_relu
 from torchopt._importers.onnx.ops.elementwise import converted, plus
 from torchopt._importers.onnx.ops.layers import along_rows, gemm
@@ -19,16 +20,22 @@ from torchopt._importers.onnx.ops.windows import (
     padded,
     with_channels_first,
 )
+from torchopt._ops.common.numeric import sum_over
 from torchopt.api import Tensor, dtypes, onnx_op
 from torchopt.api.shapes import (
     along,
     broadcast_sizes,
+    ceil_div,
     expand,
     join,
+    merge_axes,
+    move_axes,
     narrow,
+    pad_axes,
     repeat_each,
     reshape,
     select,
+    split_axis,
     swap_axes,
     unhalved,
     value_range,
@@ -260,3 +267,41 @@ def dynamic_lstm(
 
     weights = restored(weight, *rest[5:7]), restored(recurrence, *rest[7:9])
     return lstm(node, x, *weights, *rest[:5], rounded=rounded, **settings)
+
+
+def _digits(numbers: Tensor, radix: int, count: int) -> Tensor:
+    """Each number along the last axis becomes `count` digits, the lowest first."""
+    places = numbers.builder.constant([radix**at for at in range(count)], dtypes.INT64)
+    return merge_axes(numbers.unsqueeze(numbers.rank) // places % radix, numbers.rank - 1, 2)
+
+
+def _numbers(digits: Tensor, radix: int, count: int) -> Tensor:
+    """The inverse of `_digits`. A last number that lacks digits gets zeros."""
+    last, total = digits.rank - 1, ceil_div(digits.size(-1), count)
+    groups = split_axis(pad_axes(digits, {last: (0, total * count - digits.size(-1))}), last, [total, count])
+    return sum_over(groups * digits.builder.constant([radix**at for at in range(count)], dtypes.INT64), [last + 1])
+
+
+def _bits_of_group(radix: int, group_size: int) -> int:
+    if group_size * math.log2(radix) > 63:
+        raise ValueError("a group needs more than 63 bits")
+    return int(radix**group_size - 1).bit_length()
+
+
+@onnx_op("Pack")
+def pack(
+    node: Node, x: Tensor, *, axis: int = -1, bits: int = 0, radix: int = 0, group_size: int = 1, output_type: int = 2
+) -> Tensor:
+    radix, dtype = radix or 2**bits, chosen("output_type", output_type, {2: dtypes.UINT8, 12: dtypes.UINT32})
+    groups = _numbers(move_axes(x, [axis], [-1]).to(dtypes.INT64), radix, group_size)
+    words = _numbers(_digits(groups, 2, _bits_of_group(radix, group_size)), 2, dtype.bits)
+    return move_axes(words.to(dtype), [-1], [axis])
+
+
+@onnx_op("Unpack")
+def unpack(
+    node: Node, x: Tensor, count: Tensor, *, axis: int = -1, bits: int = 0, radix: int = 0, group_size: int = 1
+) -> Tensor:
+    radix, stream = radix or 2**bits, _digits(move_axes(x, [axis], [-1]).to(dtypes.INT64), 2, x.dtype.bits)
+    codes = _digits(_numbers(stream, 2, _bits_of_group(radix, group_size)), radix, group_size)
+    return move_axes(narrow(codes, x.rank - 1, 0, node.number(count)).to(dtypes.UINT8), [-1], [axis])

@@ -1,14 +1,11 @@
-"""Codes that are packed several to a byte, and ONNX Runtime's ops on such weights."""
+"""Ops on weights that are packed several to a byte."""
 
 from __future__ import annotations
-
-import math
 
 from torchopt._core.ir.onnx_form import MICROSOFT
 from torchopt._importers.onnx.node import Maybe, Node, Number, checked_axis, chosen, one_of
 from torchopt._importers.onnx.ops.indexing import gather
 from torchopt._importers.onnx.ops.layers import matrix_product
-from torchopt._ops.common.numeric import sum_over
 from torchopt.api import Tensor, dtypes, onnx_op
 from torchopt.api.shapes import (
     along,
@@ -17,14 +14,11 @@ from torchopt.api.shapes import (
     filled,
     flatten,
     merge_axes,
-    move_axes,
     narrow,
-    pad_axes,
     repeat_each,
     reshape,
     select,
     sizes_with,
-    split_axis,
     unhalved,
 )
 
@@ -108,41 +102,3 @@ def gather_blocks(
     centered = steps.to(dtypes.FLOAT32) - (usual if zeros is None else for_each_step(zeros, bits).to(dtypes.FLOAT32))
     values = select(along(flatten(is_inside), axis, table.rank), centered * for_each_step(unhalved(scales), 8), 0)
     return reshape(values, sizes_with(values, axis, *index.sizes())).to(scales.dtype)
-
-
-def _digits(numbers: Tensor, radix: int, count: int) -> Tensor:
-    """Each number along the last axis becomes `count` digits, the lowest first."""
-    places = numbers.builder.constant([radix**at for at in range(count)], dtypes.INT64)
-    return merge_axes(numbers.unsqueeze(numbers.rank) // places % radix, numbers.rank - 1, 2)
-
-
-def _numbers(digits: Tensor, radix: int, count: int) -> Tensor:
-    """The inverse of `_digits`. A last number that lacks digits gets zeros."""
-    last, total = digits.rank - 1, ceil_div(digits.size(-1), count)
-    groups = split_axis(pad_axes(digits, {last: (0, total * count - digits.size(-1))}), last, [total, count])
-    return sum_over(groups * digits.builder.constant([radix**at for at in range(count)], dtypes.INT64), [last + 1])
-
-
-def _bits_of_group(radix: int, group_size: int) -> int:
-    if group_size * math.log2(radix) > 63:
-        raise ValueError("a group needs more than 63 bits")
-    return int(radix**group_size - 1).bit_length()
-
-
-@onnx_op("Pack")
-def pack(
-    node: Node, x: Tensor, *, axis: int = -1, bits: int = 0, radix: int = 0, group_size: int = 1, output_type: int = 2
-) -> Tensor:
-    radix, dtype = radix or 2**bits, chosen("output_type", output_type, {2: dtypes.UINT8, 12: dtypes.UINT32})
-    groups = _numbers(move_axes(x, [axis], [-1]).to(dtypes.INT64), radix, group_size)
-    words = _numbers(_digits(groups, 2, _bits_of_group(radix, group_size)), 2, dtype.bits)
-    return move_axes(words.to(dtype), [-1], [axis])
-
-
-@onnx_op("Unpack")
-def unpack(
-    node: Node, x: Tensor, count: Tensor, *, axis: int = -1, bits: int = 0, radix: int = 0, group_size: int = 1
-) -> Tensor:
-    radix, stream = radix or 2**bits, _digits(move_axes(x, [axis], [-1]).to(dtypes.INT64), 2, x.dtype.bits)
-    codes = _digits(_numbers(stream, 2, _bits_of_group(radix, group_size)), radix, group_size)
-    return move_axes(narrow(codes, x.rank - 1, 0, node.number(count)).to(dtypes.UINT8), [-1], [axis])

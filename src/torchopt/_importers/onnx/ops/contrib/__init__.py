@@ -1,0 +1,1 @@
+"""The ops that ONNX Runtime adds to those of the standard."""
