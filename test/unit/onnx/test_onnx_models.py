@@ -16,6 +16,7 @@ from onnx_checking import check
 from onnx_node_tests import node_tests
 
 import torchopt
+from torchopt._core.ir.locations import layer_of
 from torchopt._core.ir.module import Module
 from torchopt._importers.onnx.evaluation import NEWEST_OPSET
 from torchopt._importers.onnx.models import import_onnx
@@ -212,6 +213,14 @@ def test_sizes_of_one_name_become_one_where_they_meet():
     text = backend_form(model)
     first, second, third = re.findall(r"bind_symbolic_shape %arg\d, \[(.*?)\]", text)
     assert first == second != third and "-> (!torch.vtensor<[?,2,4],f32>" in text
+
+
+def test_a_node_that_pytorch_exported_knows_its_layer():
+    model = parsed("g (float[2] x) => (float[2] y) { a = Neg(x)  b = Neg(a)  y = Neg(b) }")
+    model.graph.node[0].name = "/layer1/layer1.0/act/Neg"
+    model.graph.node[1].metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'head', 'head.act', 'neg']")
+    found = [layer_of(op.loc) for op in Module(import_onnx(model)).walk() if op.name == "torch.onnx.Neg"]
+    assert found == ["layer1.0.act", "head.act", ""]
 
 
 def test_given_shapes_may_differ_where_names_do_not():

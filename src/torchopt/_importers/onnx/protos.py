@@ -17,6 +17,7 @@ from torchopt._core.facts.types import Type, tensor_type
 from torchopt._core.ir import literals
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.graph import Block, Location, Op, Operand
+from torchopt._core.ir.locations import in_layer
 from torchopt._core.ir.onnx_form import BITS, DOMAIN, DTYPES, NARROW_INTEGERS, OPSET, PREFIX
 
 Scope = MutableMapping[str, Operand]
@@ -80,6 +81,7 @@ class GraphReader:
             kind = f"{domain}.{op_type}" if domain else op_type
             inputs = ", ".join(map(text_of, node.input))
             loc = ir.Location.name(f"{ONNX_NODE}{title} ({kind}, opset {self.opsets.get(domain, '?')}) of ({inputs})")
+            loc = in_layer(loc, _layer_of(node), loc.context)
             loc = (loc, self.calls[-1]) if self.calls else loc
             attributes = {
                 text_of(each.name): found
@@ -212,6 +214,20 @@ def _stored_dtype(tensor: Any) -> dtypes.DType:
 
 def _width(tensor: Any) -> dict[str, int]:
     return {BITS: NARROW_INTEGERS[tensor.data_type][1]} if tensor.data_type in NARROW_INTEGERS else {}
+
+
+def _layer_of(node: Any) -> str:
+    """The path of the PyTorch module that a node came from. PyTorch's older exporter puts it in the node's name."""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":  # the paths from the outermost module in, and then the op
+            paths = re.findall(r"'([^']*)'", str(entry.value))[1:-1]
+            return paths[-1] if paths else ""
+    parts: list[str] = []
+    for scope in str(node.name).split("/")[1:-1] if str(node.name).startswith("/") else ():
+        if parts and scope.startswith(parts[-1] + "."):  # an item of a container repeats the container's name
+            parts.pop()
+        parts.append(scope)
+    return ".".join(parts)
 
 
 def _region_argument_type(value: Any) -> Type:
