@@ -21,8 +21,16 @@ OUR_OPS = (
     "torchopt::rotary_embedding(Tensor self, Tensor cos, Tensor sin, bool interleaved=False) -> Tensor",
     "torchopt::contract(Tensor self, Tensor other, str equation, int dtype, int[] tiles, int[] chunks) -> Tensor",
     "torchopt::slide(Tensor self, Tensor weight, int[] stride, int[] dilation, int[] tiles, int[] chunks) -> Tensor",
+    "torchopt::rescale(Tensor self, Tensor multiplier, Tensor shift, int zero, int new_zero, int dtype) -> Tensor",
+    "torchopt::scaled_product(Tensor self, Tensor other, int shift) -> Tensor",
+    "torchopt::headroom(Tensor self, bool is_squared) -> Tensor",
+    "torchopt::table(Tensor self, Tensor values) -> Tensor",
+    "torchopt::integer_product(Tensor self, Tensor other, Tensor? bias, int zero, int other_zero) -> Tensor",
+    "torchopt::integer_convolution(Tensor input, Tensor weight, Tensor bias, int[] stride, int[] padding, "
+    "int[] dilation, bool transposed, int[] output_padding, int groups, int zero, int weight_zero) -> Tensor",
+    "torchopt::integer_bilinear(Tensor self, int[] sizes, int[] units, int[] steps, int[] offsets) -> Tensor",
 )
-HAS_A_TWIN = re.compile(r"aten::(convolution|(max|avg)_pool\dd)\(")
+HAS_A_TWIN = re.compile(r"(aten|torchopt)::((integer_)?convolution|(max|avg)_pool\dd)\(")
 TAGS = {"pointwise": torch.Tag.pointwise, "random": torch.Tag.nondeterministic_seeded}
 
 
@@ -67,7 +75,8 @@ def torch_tags(schema: Any) -> list[str]:
 def table_text() -> str:
     counts, lines = dialect_operand_counts(), {}
     schemas = torch._C._jit_get_all_schemas()
-    twins = [re.sub("^aten::", "torchopt::channels_last_", str(x)) for x in schemas if HAS_A_TWIN.match(str(x))]
+    texts = [*map(str, schemas), *OUR_OPS]
+    twins = [re.sub(r"^\w+::", "torchopt::channels_last_", text) for text in texts if HAS_A_TWIN.match(text)]
     for schema in [*schemas, *map(torch._C.parse_schema, [*OUR_OPS, *twins])]:
         name = ".".join(filter(None, [*schema.name.split("::"), schema.overload_name]))
         if not name.startswith(tuple(f"{namespace}." for namespace in NAMESPACES)):

@@ -44,6 +44,8 @@ class _Layout:
         if known := [x for x in op.inputs() if x in self.channels_last]:
             if _works_in_any_layout(op):
                 return self.move(op)
+            if _only_reshapes_the_plane(op):
+                return self.move_reshape(op)
             for x in dict.fromkeys(known):
                 self.restore(x)
         if op.name == _TRANSPOSE:
@@ -51,7 +53,8 @@ class _Layout:
             if _made_by(op.operands[0], _TRANSPOSE):
                 op.result.replace_uses(result := self.transpose(op.operands[0], order, op))
             made = _made_by(result, _TRANSPOSE)
-            if made and len(order) > 3 and _integers(str(made.attributes["perms"])) == _to_first(len(order)):
+            is_image = made and (len(order) > 3 or _made_by(made.operands[0], "tosa.rescale"))
+            if made and is_image and _integers(str(made.attributes["perms"])) == _to_first(len(order)):
                 self.channels_last[result] = made.operands[0]
         elif op.name == _RESHAPE and _made_by(op.operands[0], _RESHAPE) and "?" not in op.result.type.text:
             op.result.replace_uses(self.reshape(op.operands[0], op.result.type, op))
@@ -65,6 +68,13 @@ class _Layout:
             op.attributes["axis"] = Attr(f"{order.index(_integers(str(op.attributes['axis']))[0])} : i32")
         op.results[0] = self.channels_last[old] = Value(_permuted(old.type, order), op)
         self.moved += 1
+
+    def move_reshape(self, op: Op) -> None:
+        """Such as those around a window of one dimension."""
+        old = op.result
+        type_ = _permuted(old.type, (0, *range(2, len(_sizes(old.type))), 1))
+        op.set_operands([self.channels_last[op.operands[0]], self.shape(list(map(int, _sizes(type_))), op)])
+        op.results[0] = self.channels_last[old] = Value(type_, op)
 
     def restore(self, x: Value) -> None:
         stored, moved = self.channels_last[x], x.producer
@@ -116,6 +126,13 @@ def _works_in_any_layout(op: Op) -> bool:
     if op.name not in _ANY_LAYOUT or str(op.attributes.get("per_channel")).lower() == "true":
         return False
     return all(x.type.text.startswith("tensor<") or _made_by(x, _SHAPE) for x in op.operands)
+
+
+def _only_reshapes_the_plane(op: Op) -> bool:
+    if op.name != _RESHAPE:
+        return False
+    old, new = _sizes(op.operands[0].type), _sizes(op.result.type)
+    return len(new) > 2 and old[:2] == new[:2] and "?" not in new
 
 
 def _made_by(x: Value, name: str) -> Op | None:

@@ -4,84 +4,112 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._core.facts import dtypes
-from torchopt._core.ir.graph import Attr, Op, Value
-from torchopt._core.ir.module import Module
-from torchopt._core.rewrite.dead_code import erase_dead_ops
-from torchopt._core.rewrite.rewriter import Rewriter
-from torchopt._ops.rules.elementwise import PICKS_ELEMENTS
+from torchopt.api import (
+    Attr,
+    Builder,
+    Decline,
+    Form,
+    Module,
+    Op,
+    Rewriter,
+    Tensor,
+    Trait,
+    Value,
+    dtypes,
+    either,
+    erase_dead_ops,
+    has_trait,
+    is_tensor,
+    named,
+    only_moves,
+    pattern,
+    rule,
+)
+from torchopt.api.shapes import value_range
 
-from ._forms import Grid, integer_range
+from ._forms import Grid
 
 QUANTIZE = "torch.quantized_decomposed.quantize_per_tensor"
 DEQUANTIZE = "torch.quantized_decomposed.dequantize_per_tensor"
+BY_CHANNEL = "torch.quantized_decomposed.dequantize_per_channel"
 _STORAGE = {dtypes.QINT8: dtypes.INT8, dtypes.QUINT8: dtypes.UINT8, dtypes.QINT32: dtypes.INT32}
 
 
-def as_decomposed(op: Op, module: Module) -> None:
-    """Writes the reading of one of `torch.ao`'s quantized tensors as PT2E would."""
-    if op.name not in ("torch.aten.dequantize.self", "torch.aten.dequantize.tensor", "torch.aten.int_repr"):
-        return
+def picks(op: Op) -> bool:
+    """Whether each element of its result is one of its first operand's."""
+    has_one_source = is_tensor(op.operands[0]) and op.family not in ("aten.constant_pad_nd", "aten.slice_scatter")
+    return has_one_source and (only_moves(op.name) or has_trait(op.name, Trait.PICKS))
+
+
+def _read(aten: Builder, x: Tensor, scale: Any, zero: Any, dim: Any) -> Tensor:
+    """One of `torch.ao`'s quantized tensors, as floats or as integers."""
+    by_tensor = aten.op("aten._make_per_tensor_quantized_tensor", x, scale, zero)
+    by_channel = aten.op("aten._make_per_channel_quantized_tensor", x, scale, zero, dim)
+    held = named("held", either(x.quantize_per_tensor(scale, zero), by_tensor, by_channel))
+    return either(held.dequantize(), held.int_repr())
+
+
+@rule(_read, shared=True)
+def as_in_pt2e(aten: Builder, result: Tensor, held: Tensor, x: Tensor, scale: Any, zero: Any, dim: Any) -> Tensor:
+    dtype = _STORAGE[held.dtype]
+    limits = (*value_range(dtype), dtype)
+    steps = aten.op(QUANTIZE, x, scale, zero, *limits) if x.dtype.is_float else x
+    if not result.dtype.is_float:
+        return steps
+    if dim is None:
+        return aten.op(DEQUANTIZE, steps, scale, zero, *limits)
+    return aten.op(BY_CHANNEL, steps, scale, zero, dim, *limits)
+
+
+@pattern("torch.aten.dequantize.self", "torch.aten.dequantize.tensor")
+def dequantized_earlier(op: Op, aten: Rewriter) -> Decline | None:
     source = op.operands[0].producer
-    if (
-        source is not None
-        and source.name.removeprefix("torch.aten.") in ("relu", *PICKS_ELEMENTS)
-        and "dequant" in op.name
-    ):
-        aten = Rewriter(module, op)
-        floats = aten.op(op.name, source.operands[0])
-        aten.replace(op, aten.op(source.name, floats, *source.operands[1:]))
-        return as_decomposed(floats.value.producer, module)
-    makers = ("quantize_per_tensor", "_make_per_tensor_quantized_tensor", "_make_per_channel_quantized_tensor")
-    if source is None or source.name.removeprefix("torch.aten.") not in makers:
-        return
-    aten, dtype = Rewriter(module, op), _STORAGE[source.result.tensor_type.dtype]
-    (steps, scale, zero, *rest), limits = source.operands, (*integer_range(dtype), dtype)
-    if source.name.endswith(".quantize_per_tensor"):
-        steps = aten.op(QUANTIZE, steps, scale, zero, *limits)
-    if op.name.endswith("int_repr"):
-        aten.replace(op, steps)
-    elif "channel" in source.name:
-        aten.replace(op, aten.op(DEQUANTIZE.replace("tensor", "channel"), steps, scale, zero, *rest, *limits))
-    else:
-        aten.replace(op, aten.op(DEQUANTIZE, steps, scale, zero, *limits))
+    if source is None or not source.operands or not (source.family == "aten.relu" or picks(source)):
+        return Decline("it does not follow a ReLU or a movement")
+    aten.replace(op, aten.op(source.name, aten.op(op.name, source.operands[0]), *source.operands[1:]))
+    return None
 
 
-def grid_of(quantize: Op) -> tuple[Value, Grid | None]:
-    """What a quantize op rounds, and to what. ONNX's divides first, and then has a scale of 1."""
-    x, scale, zero, low, high, code = quantize.operands
-    if scale == 1 and x.producer is not None and x.producer.name == "torch.aten.div.Scalar":
-        x, scale = x.producer.operands
-    dtype = quantize.result.tensor_type.dtype
-    is_known = all(isinstance(n, int | float) for n in (scale, zero, low, high)) and scale > 0
-    if not (is_known and dtype.kind == "int" and integer_range(dtype)[0] <= zero <= integer_range(dtype)[1]):
-        return x, None
-    return x, Grid(scale, zero, low, high, dtype)
+def _rounded(aten: Builder, x: Tensor, scale: float, zero: float, low: float, high: float) -> Tensor:
+    """ONNX divides first."""
+    return either(*(aten.op(QUANTIZE, *start, zero, low, high) for start in ((x.div(scale), 1), (x, scale))))
 
 
-def strip_boundary(function: Op) -> None:
+_ROUNDED = Form(_rounded, shared=True)
+
+
+def grid_of(steps: Tensor) -> tuple[Value, Grid] | None:
+    """What was quantized, and to what. None if that is known only at run time, or is no grid of integers."""
+    found, (lowest, highest) = _ROUNDED.match(steps), value_range(steps.dtype)
+    if not (found and steps.dtype.kind == "int" and found.scale > 0 and lowest <= found.zero <= highest):
+        return None
+    return found.x.value, Grid(found.scale, found.zero, found.low, found.high, steps.dtype)
+
+
+def dequantizer_of(result: object) -> Op | None:
+    source = result.producer if type(result) is Value else None
+    return source if source is not None and source.name == DEQUANTIZE and len(source.inputs()) == 1 else None
+
+
+def strip_boundary(module: Module, function: Op) -> None:
     """Arguments that are only quantized, and results that are dequantized, become the integers themselves."""
     body = function.regions[0]
-    quantizers = [(op, *grid_of(op)) for op in function.walk() if op.name == QUANTIZE]
+    quantizers = {op: grid_of(Rewriter(module, op).wrap(op.result)) for op in function.walk() if op.name == QUANTIZE}
     arguments, results = [], []
     for at, argument in enumerate(body.arguments):
-        ops = {op: grid for op, x, grid in quantizers if x is argument}
-        readers = {*ops, *(op.operands[0].producer for op in ops)}
-        grids = set(ops.values())
-        others = [
-            user for user in argument.users if user not in readers and not user.name.endswith(("size.int", "_shape"))
-        ]
-        if len(grids) != 1 or others or (grid := grids.pop()) is None:
+        ops = {op: found[1] for op, found in quantizers.items() if found and found[0] is argument}
+        readers, grids = {*ops, *(op.operands[0].producer for op in ops)}, set(ops.values())
+        if len(grids) != 1 or any(user not in readers and user.family != "aten.size" for user in argument.users):
             continue
         for op in ops:
             op.result.replace_uses(argument)
         erase_dead_ops(function)
+        grid = grids.pop()
         argument.type, argument.symbolic = argument.tensor_type.with_dtype(grid.dtype), None
         arguments.append(_description(at, grid.scale, grid.zero))
     returned = list(body.terminator.operands)
-    for at, result in enumerate(returned):
-        source = result.producer if type(result) is Value else None
-        if source is not None and source.name == DEQUANTIZE and len(source.inputs()) == 1:
+    for at, source in enumerate(map(dequantizer_of, returned)):
+        if source is not None:
             returned[at] = source.operands[0]
             results.append(_description(at, *source.operands[1:3]))
     body.terminator.set_operands(returned)
@@ -89,5 +117,5 @@ def strip_boundary(function: Op) -> None:
     function.attributes |= {"torchopt.quantized_arguments": arguments, "torchopt.quantized_results": results}
 
 
-def _description(index: int, scale: Any, zero: int) -> Attr:
+def _description(index: int, scale: float, zero: int) -> Attr:
     return Attr(f"{{index = {index}, scale = {scale:.17e}, zero_point = {zero}}}")

@@ -3,28 +3,38 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
-from torchopt._core.diagnostics import codes
-from torchopt._core.facts import dtypes
-from torchopt._core.facts.types import TensorType
-from torchopt._core.ir.graph import Op, Value
-from torchopt._core.ir.import_attributes import IN_RANGE, RESULT_STEPS
-from torchopt._core.ir.module import Module
-from torchopt._core.passes.context import PassContext
-from torchopt._core.rewrite.dead_code import erase_dead_ops
-from torchopt._core.rewrite.decompositions import Declined
-from torchopt._core.rewrite.rewriter import Rewriter
-from torchopt.api import Pass, option
+from torchopt.api import (
+    Declined,
+    Module,
+    Op,
+    Pass,
+    PassContext,
+    Rewriter,
+    Trait,
+    Value,
+    attributes,
+    codes,
+    dtypes,
+    erase_dead_ops,
+    has_effects,
+    has_trait,
+    is_tensor,
+    legal_names,
+    on_values,
+    option,
+)
+from torchopt.api.shapes import value_range
 
-from ._boundary import DEQUANTIZE, QUANTIZE, as_decomposed, grid_of, strip_boundary
-from ._forms import Levels, integer_range, with_other_sign
-from ._propagation import Propagation
+from . import _boundary as boundary
+from ._boundary import BY_CHANNEL, DEQUANTIZE, QUANTIZE
+from ._forms import Integers, Levels, with_other_sign
+from ._propagation import Site
 
-_BY_CHANNEL = "torch.quantized_decomposed.dequantize_per_channel"
-_PRODUCTS = ("torch.torchopt.convolution", "torch.torchopt.product")
+_WHOLE = ("aten.softmax.int", "aten._safe_softmax", "aten.layer_norm", "aten.rms_norm")
+_DEEPEST = 4  # decompositions within one another
 
 
 class TorchIntegerKernels(Pass, name="torch-integer-kernels"):
@@ -32,65 +42,92 @@ class TorchIntegerKernels(Pass, name="torch-integer-kernels"):
 
     quantized_io: bool = option(False, "Take and return the integers, in place of floats that are only converted.")
     allow_floats: bool = option(True, "If false, an op on quantized tensors that is left in floats is an error.")
+    legal_ops: tuple[str, ...] = option((), "Ops that must not be taken apart.")
 
     def run(self, module: Module, ctx: PassContext) -> None:
-        for op in module.walk():
-            as_decomposed(op, module)
+        if not any("quantize" in op.name for op in module.walk()):
+            return
+        ctx.rewrite(module, [boundary.as_in_pt2e, boundary.dequantized_earlier])
+        whole, legal = ",".join(_WHOLE), ",".join([*_WHOLE, *self.legal_ops])
+        ctx.run_pipeline(module, f"torch-decompose{{composites=only legal-ops={legal}}},torch-recognize{{ops={whole}}}")
         for function in module.functions():
-            walk = _Walk(module, self.allow_floats)
+            walk = _Walk(module, self.allow_floats, legal_names(self.legal_ops))
             for op in function.walk():
-                walk.visit(op)
+                walk.visit(op, _DEEPEST)
             walk.finish_products()
             erase_dead_ops(function)
-            if walk.replaced:
-                _note_steps(function)
-            if self.quantized_io:
-                strip_boundary(function)
+            sources = filter(None, map(boundary.dequantizer_of, function.regions[0].terminator.operands))
+            if walk.replaced and (steps := [source.scale for source in sources]):
+                function.attributes[attributes.RESULT_STEPS] = max(steps)
+            if self.quantized_io and function.attributes.get("sym_visibility", "public") == "public":
+                boundary.strip_boundary(module, function)
             ctx.count("quantized in integers", walk.replaced)
-            reasons = {op: reason for op, reason in walk.reasons.items() if op.block is not None}
-            _report(reasons, ctx, self.allow_floats)
+            _report({op: reason for op, reason in walk.reasons.items() if op.block is not None}, ctx, self.allow_floats)
 
 
 class _Walk:
-    def __init__(self, module: Module, has_floats: bool) -> None:
-        self.module, self.known = module, Propagation(has_floats)
+    def __init__(self, module: Module, has_floats: bool, legal: set[str]) -> None:
+        self.module, self.has_floats, self.legal = module, has_floats, legal
+        self.forms: dict[Value, list[Integers]] = {}
         self.signed: dict[Value, Value] = {}  # for the unsigned results that were computed as signed ones
         self.reasons: dict[Op, str] = {}
         self.products: list[Op] = []
         self.replaced = 0
 
-    def visit(self, op: Op) -> None:
-        if op.name not in (QUANTIZE, DEQUANTIZE, _BY_CHANNEL) and not any(x in self.known.forms for x in op.inputs()):
+    def visit(self, op: Op, depth: int) -> None:
+        is_reached = op.name in (QUANTIZE, DEQUANTIZE, BY_CHANNEL) or any(x in self.forms for x in op.inputs())
+        follows_a_mask = "softmax" in op.name and op.operands[0].producer in self.reasons
+        if not ((is_reached or follows_a_mask) and op.results and is_tensor(op.results[0]) and on_values(op)):
             return
-        if len(op.results) != 1 or not isinstance(op.result.type, TensorType):
-            return
-        aten = self.known.aten = Rewriter(self.module, op)
+        aten = Rewriter(self.module, op)
+        site = Site(op, aten, self.forms, self.has_floats)
         try:
             if op.name == QUANTIZE:
                 self.quantize(op, aten)
-            elif op.name in (DEQUANTIZE, _BY_CHANNEL):
-                self.known.forms[op.result] = [self.dequantized(op, aten)]
+            elif op.name in (DEQUANTIZE, BY_CHANNEL):
+                self.forms[op.result] = [self.dequantized(site)]
+            elif op.family in ("aten.argmax", "aten.argmin"):
+                aten.replace(op, aten.op(op.name, _in_order(site.levels(op.self)).steps, *op.operands[1:]))
+            elif op.name in ("torch.aten.max.dim", "torch.aten.min.dim") and aten.decompose(op) is None:
+                for part in aten.created:
+                    self.visit(part, depth)
             else:
-                self.known.visit(op, aten)
+                self.forms[op.result] = site.integer_forms()
         except Declined as error:
-            self.reasons[op] = str(error)
-        for created in aten._created:
-            if (
-                any(getattr(result.type, "dtype", None) is dtypes.INT32 for result in created.results)
-                and created.operands
-            ):
-                created.attributes[IN_RANGE] = True
-            if created.name in _PRODUCTS:
-                self.products.append(op)
+            if is_reached and not (depth and self.take_apart(op, depth)):
+                self.reasons[op] = str(error)
+        for created in aten.created:
+            is_arithmetic = created.family in ("aten.add", "aten.sub", "aten.rsub", "aten.neg", "aten.sum")
+            if is_arithmetic and created.result.tensor_type.dtype is dtypes.INT32:
+                created.attributes[attributes.IN_RANGE] = True
+        if op.results[0] in self.forms and any(has_trait(each.name, Trait.PRODUCT) for each in aten.created):
+            self.products.append(op)
+
+    def take_apart(self, op: Op, depth: int) -> bool:
+        """An op has the forms of its decomposition. That is built beside it, so the op stays if they are not used."""
+        aten = Rewriter(self.module, op)
+        if op.name in self.legal or op.results[1:] or "quantize" in op.name or has_trait(op.name, Trait.COMPOSITE):
+            return False
+        results = aten.build_decomposition(op)
+        for inner in aten.created:
+            if has_effects(inner) and not inner.results:
+                inner.erase()
+                results = None
+        for inner in aten.created if results else ():
+            if inner.block is not None:
+                self.visit(inner, depth - 1)
+        if results and results[0] in self.forms:
+            self.forms[op.result] = self.forms[results[0]]
+        return op.result in self.forms
 
     def quantize(self, op: Op, aten: Rewriter) -> None:
-        x, grid = grid_of(op)
-        if grid is None:
+        if (found := boundary.grid_of(aten.wrap(op.result))) is None:
             raise Declined("its scale is known only at run time, or its type is no narrow integer")
-        if x in self.known.forms:
-            steps = grid.signed().quantize(aten, self.known.forms[x])
-        elif (data := aten.array_of(x)) is not None:
-            steps = aten.constant(np.array(grid.signed().steps_of(data)), grid.signed().dtype)
+        x, grid = found
+        if x in self.forms:
+            steps = self.forms[x][0].quantized(aten, grid.signed())
+        elif (data := aten.evaluate(x)) is not None:
+            steps = aten.constant(grid.signed().steps_of(data), grid.signed().dtype)
         else:
             return
         result = steps if grid.dtype.signed else with_other_sign(steps)
@@ -98,47 +135,37 @@ class _Walk:
         aten.replace(op, result)
         self.replaced += 1
 
-    def dequantized(self, op: Op, aten: Rewriter) -> Levels:
-        steps, scale, zero = aten.wrap(op.operands[:3])
-        scales, zeros = self.known.constant(op.operands[1]), self.known.constant(0 if zero is None else op.operands[2])
+    def dequantized(self, site: Site) -> Levels:
+        aten, (held, scale, zero, *rest) = site.aten, site.op.operands
+        steps, scales, zeros = aten.wrap(held), site.constant(scale), site.constant(0 if zero is None else zero)
         if scales is None or zeros is None or not np.all((scales > 0) & np.isfinite(scales)):
             raise Declined("its scale or zero point is known only at run time")
         if zeros.min() != zeros.max() or steps.dtype.kind != "int" or steps.dtype.bits > 32:
             raise Declined("it needs integers with one zero point")
-        if not integer_range(steps.dtype)[0] <= zeros.min() <= integer_range(steps.dtype)[1] or (
-            steps.dtype.bits == 32 and zeros.min()
-        ):
+        zero, (lowest, highest) = int(zeros.min()), value_range(steps.dtype)
+        if not lowest <= zero <= highest or (steps.dtype.bits == 32 and zero):
             raise Declined("its zero point is out of range")
-        if op.name == _BY_CHANNEL:
-            scales = scales.reshape([-1 if dim == op.operands[3] % steps.rank else 1 for dim in range(steps.rank)])
-        zero = int(zeros.min())
+        if site.op.name == BY_CHANNEL:
+            scales = scales.reshape([-1 if dim == rest[0] % steps.rank else 1 for dim in range(steps.rank)])
         if not steps.dtype.signed:
-            half, data = 1 << steps.dtype.bits - 1, aten.array_of(steps)
-            zero -= half
-            if data is not None:
-                steps = aten.constant(data.astype(np.int64) - half, dtypes.dtype_named(f"si{steps.dtype.bits}"))
-            else:
-                steps = aten.wrap(self.signed[steps.value]) if steps.value in self.signed else with_other_sign(steps)
+            zero -= 1 << steps.dtype.bits - 1
+            steps = aten.folded(aten.wrap(self.signed[held]) if held in self.signed else with_other_sign(steps))
         return Levels.of(steps, scales, zero)
 
     def finish_products(self) -> None:
         """A product whose result is not quantized still multiplies integers, and is scaled afterwards."""
-        for op in reversed(dict.fromkeys(self.products)):
-            if op.result in self.known.forms:
-                aten = self.known.aten = Rewriter(self.module, op)
-                form = self.known.levels(op.result)
-                floats = form.steps.to(dtypes.FLOAT32) * aten.constant(np.asarray(form.scale), dtypes.FLOAT32)
+        for op in reversed(self.products):
+            form, aten = self.forms[op.result][0], Rewriter(self.module, op)
+            if isinstance(form, Levels) and not form.error:
+                floats = aten.wrap(form.steps.value).to(dtypes.FLOAT32) * aten.constant(form.scale, dtypes.FLOAT32)
                 aten.replace(op, floats.to(op.result.tensor_type.dtype))
 
 
-def _note_steps(function: Op) -> None:
-    steps: list[Any] = []
-    for result in function.regions[0].terminator.operands:
-        source = result.producer if type(result) is Value else None
-        is_dequantized = source is not None and source.name == DEQUANTIZE and type(source.operands[1]) is float
-        steps += [source.operands[1]] if source and is_dequantized else []
-    if steps:
-        function.attributes[RESULT_STEPS] = max(steps)
+def _in_order(x: Levels) -> Levels:
+    """Its steps are larger exactly where the floats are."""
+    if x.scale.ndim or (x := x.clamped()).error:
+        raise Declined("its operand is not quantized with one scale")
+    return x
 
 
 def _report(reasons: dict[Op, str], ctx: PassContext, has_floats: bool) -> None:

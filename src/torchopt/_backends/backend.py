@@ -29,6 +29,7 @@ class Backend(Pipeline):
     # `torch-legalize` can set these for every target. A backend that annotates one has it as an option too.
     allow_non_finites = True
     drop_assertions = False
+    # For `torch-integer-kernels`.
     integer_kernels = False
     quantized_io = False
     has_floats = True
@@ -55,6 +56,9 @@ class Backend(Pipeline):
             steps = [step for step in steps if not any(name in step for name in _CLOSING_STEPS)]
         legal = value_text(self.backend_legal_ops)
         preparing = ["torch-assert-guards", f"torch-join-reshapes{{legal-ops={legal}}}"]
+        if self.integer_kernels:
+            flags = f"quantized-io={value_text(self.quantized_io)} allow-floats={value_text(self.has_floats)}"
+            preparing.insert(1, f"torch-integer-kernels{{{flags} legal-ops={legal}}}")
         return [*preparing, f"torch-legalize{{target={self.target} target-options={{{options}}}}}", *steps]
 
 

@@ -45,9 +45,6 @@ def legalize(module: Module, ctx: PassContext, backend: Backend) -> None:
         return
     assert_guards(module)  # the pipelines have done this, but a guard must not be lost where this pass runs alone
     erase_dead_ops(module.root)
-    if backend.integer_kernels and any("quantize" in op.name for op in module.walk()):
-        options = f"quantized-io={backend.quantized_io} allow-floats={backend.has_floats}"
-        ctx.run_pipeline(module, f"torch-integer-kernels{{{options}}}")
     target.prepare(module, ctx)
     if ctx._failed:
         return

@@ -163,8 +163,8 @@ def _clamp(x: Array, low: Array | None, high: Array | None) -> Array:
 
 
 def _power(base: Array, exponent: Array) -> Array:
-    if np.isin(exponent, (0.5, -0.5)).any() and not (np.isfinite(base) & (base > 0)).all():
-        raise Declined("PyTorch takes a root here, which differs from a power at zero and infinity")
+    if np.isin(exponent, (0.5, -0.5)).any() and (np.signbit(base) & np.isin(base, (0, -np.inf))).any():
+        raise Declined("PyTorch takes a root here, which differs from a power at -0 and -inf")
     return base**exponent
 
 
@@ -202,6 +202,9 @@ _define("clamp clamp.Tensor", _arithmetic(_clamp))
 _define("where.self", _where)
 _define("rsqrt", _rounded_once(lambda x: 1 / np.sqrt(x)))
 _define("sigmoid", _rounded_once(lambda x: 1 / (1 + np.exp(-x))))
+_define("atan2", _rounded_once(np.arctan2))
+_define("fmod.Tensor fmod.Scalar", _rounded_once(np.fmod))
+_define("signbit", lambda _, x: np.signbit(x))
 _define("erf", _rounded_once(np.vectorize(math.erf, [float])))
 _define("pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor", _rounded_once(_power))
 _define("bitwise_not", _arithmetic(np.invert, "biu"))

@@ -27,16 +27,17 @@ def _register(name: str, traits: Trait = Trait.NONE) -> None:
         return x.permute(order(x.rank)) if is_image else x
 
     def rule(*operands: Any) -> TensorType:
-        own = find_rule(f"aten.{name}")
+        own = find_rule(name)
         assert own is not None
         return permuted(own(*(permuted(x, _first) for x in operands)), _last)
 
-    @op(f"torchopt.channels_last_{name}", type_rule=rule, traits=traits, on_demand=True)
+    @op(f"torchopt.channels_last_{name.partition('.')[2]}", type_rule=rule, traits=traits, on_demand=True)
     def between_permutes(aten: Builder, *operands: Any) -> Tensor:
-        return permuted(aten.op(f"aten.{name}", *(permuted(x, _first) for x in operands)), _last)
+        return permuted(aten.op(name, *(permuted(x, _first) for x in operands)), _last)
 
 
-_register("convolution", Trait.PRODUCT)
+_register("aten.convolution", Trait.PRODUCT)
+_register("torchopt.integer_convolution", Trait.PRODUCT)
 for _kind in ("max", "avg"):
     for _rank in (1, 2, 3):
-        _register(f"{_kind}_pool{_rank}d")
+        _register(f"aten.{_kind}_pool{_rank}d")

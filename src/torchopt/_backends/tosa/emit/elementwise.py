@@ -16,7 +16,7 @@ from torchopt._backends.tosa.emit import functions, ranks
 from torchopt._backends.tosa.ranges import combined, spanning
 from torchopt._backends.tosa.types import NEEDS_INT64
 from torchopt._core.facts import dtypes
-from torchopt._core.facts.dtypes import BOOL, INT8, INT32, INT64, DType, widened
+from torchopt._core.facts.dtypes import BOOL, INT8, INT16, INT32, INT64, DType, widened
 from torchopt._core.facts.sizes import Dim, broadcast_shapes, product
 from torchopt._core.ir.graph import Attr
 from torchopt._core.ir.literals import dense_attribute
@@ -49,7 +49,7 @@ def _less_product(total: Array, a: Array, b: Array) -> Array:
     return total - a_high * b_high - a_high * b_low - a_low * b_high - a_low * b_low
 
 
-def _broadcasting(
+def broadcasting(
     emit: TosaEmitter,
     name: str,
     operands: Sequence[Array],
@@ -60,7 +60,7 @@ def _broadcasting(
 ) -> Array:
     if emit.is_flat(shape):
         flat = [x.reshape([1]) if x.numel == 1 else x.broadcast(shape).reshape([product(shape)]) for x in operands]
-        return _broadcasting(emit, name, flat, [product(shape)], dtype, *extra, **attributes).reshape(shape)
+        return broadcasting(emit, name, flat, [product(shape)], dtype, *extra, **attributes).reshape(shape)
     aligned = [ranks.with_rank(x, len(shape)) for x in operands]
     if any(x.value is not None and x.shape == tuple(shape) for x in aligned):
         aligned = [x if x.value is not None else emit.full([1] * x.rank, x.splat, x.dtype) for x in aligned]
@@ -141,7 +141,7 @@ def binary(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Dim
 def _binary(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Dim]) -> Array:
     dtype = a.dtype
     if kind in ("and", "or", "xor"):
-        return _broadcasting(emit, ("logical_" if dtype is BOOL else "bitwise_") + kind, [a, b], shape, dtype)
+        return broadcasting(emit, ("logical_" if dtype is BOOL else "bitwise_") + kind, [a, b], shape, dtype)
     if kind in ("shl", "shr"):
         return _shift(emit, kind, a.to(roomy(dtype)), b.to(roomy(dtype)), dtype.bits).to(dtype)
     if kind == "div" and dtype.is_integral and a.value is None and b.value is None and a.splat >= 0 < b.splat:
@@ -163,7 +163,7 @@ def _binary(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Di
     if dtype.is_float and 0 in (a.splat, b.splat):  # the library would fold it to zero, and lose a NaN
         other = b if a.splat == 0 else a
         return emit.native("sub", other, other).broadcast(shape)
-    return _broadcasting(emit, "mul", [a, b], shape, dtype, emit.full([1], 0, INT8))
+    return broadcasting(emit, "mul", [a, b], shape, dtype, emit.full([1], 0, INT8))
 
 
 def native(
@@ -172,7 +172,7 @@ def native(
     if name in ("add", "sub") and a.value is None and b.value is None:
         return emit.binary(name, a, b)  # which folds
     shape = broadcast_shapes(a.shape, b.shape) if shape is None else shape
-    return _broadcasting(emit, name, [a, b], shape, a.dtype, **attributes)
+    return broadcasting(emit, name, [a, b], shape, a.dtype, **attributes)
 
 
 def may_overflow(emit: TosaEmitter, kind: str, a: Array, b: Array) -> bool:
@@ -227,7 +227,7 @@ def compare(emit: TosaEmitter, kind: str, a: Array, b: Array, shape: Sequence[Di
     if a.dtype.is_integral and not emit.options.allows("pro_int"):  # pro_fp subtracts integers, and casts them
         operands = [_difference(emit, *operands), emit.array(0, dtypes.FLOAT32)]
     name = "equal" if kind == "eq" else "greater" if kind in ("lt", "gt") else "greater_equal"
-    return _broadcasting(emit, name, operands, shape, BOOL)
+    return broadcasting(emit, name, operands, shape, BOOL)
 
 
 def _difference(emit: TosaEmitter, a: Array, b: Array) -> Array:
@@ -246,13 +246,14 @@ def select(emit: TosaEmitter, condition: Array, a: Array, b: Array, shape: Seque
             chosen = emit.native("add", (is_a * a).to(roomy(a.dtype)), ((1 - is_a) * b).to(roomy(a.dtype)))
         ranges = emit.range_of(a), emit.range_of(b)
         return emit.within(chosen, spanning([*ranges[0][:2], *ranges[1][:2]], *ranges)).to(a.dtype).broadcast(shape)
-    return _broadcasting(emit, "select", [condition, a, b], shape, a.dtype)
+    return broadcasting(emit, "select", [condition, a, b], shape, a.dtype)
 
 
 def clamp(emit: TosaEmitter, x: Array, low: Array | None, high: Array | None) -> Array:
     limits = [emit.extreme(kind, x.dtype) if y is None else y.splat for kind, y in (("max", low), ("min", high))]
     are_numbers = all(y is None or not y.rank for y in (low, high)) and None not in limits
-    if not ((x.dtype.is_float or x.dtype is INT8) and are_numbers and limits[0] <= limits[1]):
+    is_native = x.dtype.is_float or x.dtype is INT8 or (x.dtype is INT16 and "int16" in emit.options.extensions)
+    if not (is_native and are_numbers and limits[0] <= limits[1]):
         return Emitter.clamp(emit, x, low, high)
     low_text, high_text = (_limit_attribute(limit, x.dtype) for limit in limits)
     return emit.op("tosa.clamp", [x], x.shape, x.dtype, {"min_val": low_text, "max_val": high_text})
@@ -271,7 +272,7 @@ def divide_precisely(emit: TosaEmitter, a: Array, b: Array) -> Array:
 
 
 def _limit_attribute(value: float, dtype: DType) -> Attr:
-    if dtype is INT8:
-        return Attr(f"{value} : i8")
+    if not dtype.is_float:
+        return Attr(f"{value} : i{dtype.bits}")
     stored = dense_attribute([value], (), dtype).split('"')[1]
     return Attr(f"0x{bytes.fromhex(stored[2:])[::-1].hex()} : {dtype.name}")

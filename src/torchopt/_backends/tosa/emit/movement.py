@@ -10,8 +10,8 @@ from torchopt._backends.arrays.interface import Padding
 from torchopt._backends.tosa.emit import ranks, rulers, shapes
 from torchopt._backends.tosa.emit.shapes import LONGEST_IOTA_CONSTANT, axis_attribute
 from torchopt._backends.tosa.ranges import SIZE
-from torchopt._backends.tosa.types import LONGEST_LIST
-from torchopt._core.facts.dtypes import INT32, INT64, DType
+from torchopt._backends.tosa.types import LARGEST_RANK, LONGEST_LIST
+from torchopt._core.facts.dtypes import INT8, INT16, INT32, INT64, DType
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import Dim, Size, bounds, follows_from_shapes, larger, product
 from torchopt._core.ir.graph import Attr
@@ -111,6 +111,8 @@ def concat(emit: TosaEmitter, parts: Sequence[Array], dim: int, shape: Sequence[
 def reverse(emit: TosaEmitter, x: Array, dims: Sequence[int]) -> Array:
     if emit.is_flat(x.shape):
         return ranks.along(x, dims, lambda line, _: emit.reverse(line, [1]))
+    if emit.conforms and x.dtype in (INT8, INT16) and x.rank - 1 in dims and x.shape[-1] != 1 and x.rank < LARGEST_RANK:
+        return emit.reverse(x.unsqueeze(x.rank), dims).squeeze(x.rank)  # the Ethos-U55 cannot reverse the last axis
     for dim in dims:
         x = emit.op("tosa.reverse", [x], x.shape, x.dtype, axis_attribute(dim))
     return x

@@ -12,7 +12,7 @@ from torchopt._backends.tosa.emit.elementwise import roomy, split
 from torchopt._backends.tosa.emit.shapes import axis_attribute
 from torchopt._backends.tosa.ranges import combined, counts_to, spanning
 from torchopt._core.facts import dtypes
-from torchopt._core.facts.dtypes import BOOL, INT8, INT32, INT64
+from torchopt._core.facts.dtypes import BOOL, INT8, INT16, INT32, INT64
 from torchopt._core.facts.shapes import replaced
 from torchopt._core.facts.sizes import bounds
 from torchopt._core.rewrite.decompositions import Declined
@@ -26,7 +26,8 @@ _REDUCTIONS = {"add": "sum", "mul": "product", "max": "max", "min": "min", "or":
 def reduce(emit: TosaEmitter, kind: str, x: Array, dims: Sequence[int]) -> Array:
     if emit.is_flat(x.shape):
         return ranks.along(x, dims, lambda line, _: emit.reduce(kind, line, [1], keep=True))
-    result = x if x.dtype is BOOL else x.to(roomy(x.dtype))
+    is_native = x.dtype is BOOL or (kind in ("max", "min") and x.dtype in (INT8, INT16))
+    result = x if is_native else x.to(roomy(x.dtype))
     for dim in reversed(dims):
         if kind == "mul" and x.dtype.is_integral and emit.conforms:  # only floats have a product
             result = emit.scan(kind, result, dim).narrow(dim, result.shape[dim] - 1, 1)
@@ -78,6 +79,11 @@ def _wrapping_sum(emit: TosaEmitter, x: Array, dim: int, bits: int, count: int) 
 def position_of(emit: TosaEmitter, kind: str, x: Array, dim: int) -> Array:
     if emit.is_flat(x.shape):
         return position_of(emit, kind, ranks.around(x, dim), 1).reshape(replaced(x.shape, dim))
+    if x.dtype is INT8 and emit.conforms:  # the Ethos-U55 searches only along the last axis
+        if kind == "min":  # -1 - x
+            x = emit.op("tosa.negate", [x, emit.full([1], 0, INT8), emit.full([1], -1, INT8)], x.shape, INT8)
+        x = x.move(dim, -1)
+        return emit.op("tosa.argmax", [x], x.shape[:-1], INT32, axis_attribute(x.rank - 1)).to(INT64)
     x = x.to(roomy(x.dtype))
     if kind == "min":
         x = -x if x.dtype.is_float else ~x

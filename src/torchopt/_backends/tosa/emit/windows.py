@@ -167,6 +167,8 @@ def convolve_transposed(
     emit: TosaEmitter, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
 ) -> Array:
     is_plain = groups == 1 and set(window.dilation) == {1} and all(type(size) is int for size in x.shape[1:])
+    if emit.zero_points and [*window.stride] not in ([1], [1, 1], [2, 2]):  # the only strides of the Ethos-U55
+        is_plain = False
     if not (is_plain and x.rank <= 4 and _convolves(emit, x.dtype)) or _is_above_the_level(emit, window):
         return convolve_dilated(x, weight, bias, window, groups, _zero_points(emit, x.dtype)[0].splat)
     if x.rank == 3:
