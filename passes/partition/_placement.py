@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from torchopt.api import (
-    CHANNELS_LAST,
     LITERAL,
     STATIC_CAST,
     Accelerator,
@@ -13,8 +12,10 @@ from torchopt.api import (
     Module,
     Op,
     Value,
+    family_of,
     has_effects,
     is_tensor,
+    listed_name,
     only_moves,
 )
 
@@ -99,7 +100,7 @@ def _sequences(ops: list[Op], chip: Accelerator, module: Module) -> list[tuple[s
                 len(chain) < len(families) and len(chain[-1].results) == 1 and len(users := chain[-1].result.users) == 1
             ):
                 chain.append(users[0])
-            own = [each.family.replace(CHANNELS_LAST, "aten.") for each in chain]
+            own = [family_of(listed_name(each)) for each in chain]
             is_free = own == list(families) and used.isdisjoint(chain) and all(each.block is op.block for each in chain)
             if is_free and not any(chip.objection(each, module, is_fused=True) for each in chain):
                 found.append((name, chain))

@@ -35,7 +35,7 @@ class TorchChannelsLast(Pass, name="torch-channels-last"):
             rank = op.self.type.rank if "pool" in op.name else op.weight.type.rank
             if op.operands[0].type.rank != rank or ("pool" in op.name and rank != int(op.name[-2]) + 2):
                 return Decline("it has no batch")
-            name = op.name.replace("aten.", CHANNELS_LAST)
+            name = CHANNELS_LAST + op.name.split(".", 2)[2]
             result = aten.op(name, *map(_with_channels_last, aten.wrap(op.operands)))
             aten.replace(op, result.permute([0, rank - 1, *range(1, rank - 1)]))
             return None

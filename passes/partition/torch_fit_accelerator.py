@@ -74,7 +74,8 @@ class _Fitter:
     def _decomposed(self, op: Op, aten: Rewriter, depth: int) -> list[object] | None:
         """The results of its decomposition, whose own ops are fitted in turn. None if that is not worth it."""
         trial = Rewriter(self._module, op)
-        if not depth or (results := trial.build_decomposition(op)) is None:
+        is_integer_kernel = op.family.startswith("torchopt.") and op.result.tensor_type.dtype.is_integral
+        if not depth or is_integer_kernel or (results := trial.build_decomposition(op)) is None:
             return None
         holder = trial.create("torch.prim.TupleConstruct", results)  # follows each replacement, and keeps it alive
         for inner in list(trial.created[:-1]):

@@ -26,7 +26,7 @@ class PartitionPipeline(Pipeline, name="torch-partition-pipeline"):
         if self.frontend:
             steps += [OnnxPipeline(backend_legal_ops=tuple(listed), keep_composites=True), "torch-recognize"]
         if chip.integer_kernels:
-            steps += ["torch-decompose{composites=only}", "torch-integer-kernels"]
+            steps += ["torch-integer-kernels", "torch-recognize"]
         steps += [TorchFitAccelerator(accelerator=self.accelerator), "torch-simplify{merge-equal-ops=false}"]
         narrow = [dtype for dtype in (dtypes.BFLOAT16, dtypes.FLOAT16) if dtype in chip.dtypes]
         if narrow and dtypes.FLOAT32 not in chip.dtypes:

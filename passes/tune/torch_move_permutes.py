@@ -149,6 +149,10 @@ def _padding(op: Op, aten: Builder, order: Order) -> tuple[Tensor, Order]:
     return _before(x, order).constant_pad_nd(flat, value), order
 
 
+def _looked_up(op: Op, aten: Builder, order: Order) -> tuple[Tensor, Order]:
+    return aten.op(op.name, _before(aten.wrap(op.self), order), op.values), order
+
+
 def _view(op: Op, aten: Builder, order: Order) -> tuple[Tensor, Order]:
     """Possible if the axes that it joins are neighbours before the permutation too."""
     x, result = aten.wrap([op.operands[0], op.result])
@@ -184,4 +188,5 @@ _MOVERS: dict[str, Mover] = {
     **dict.fromkeys(["aten.sum", "aten.amax", "aten.amin", "aten.flip"], _along_axes),
     "aten.broadcast_to": _broadcast,
     "aten.constant_pad_nd": _padding,
+    "torchopt.table": _looked_up,
 }

@@ -1,6 +1,6 @@
 """The plugin API: all that a pass, pattern, type rule or decomposition needs. See `docs/plugins.md`."""
 
-from torchopt._backends.accelerators.accelerator import CHANNELS_LAST, Accelerator
+from torchopt._backends.accelerators.accelerator import CHANNELS_LAST, Accelerator, listed_name
 from torchopt._backends.accelerators.descriptions import find_accelerator
 from torchopt._backends.backend import Backend
 from torchopt._backends.target import Target
@@ -22,7 +22,7 @@ from torchopt._core.facts.records import (
     op,
     type_rule,
 )
-from torchopt._core.facts.schemas import Schema, find_schema
+from torchopt._core.facts.schemas import Schema, family_of, find_schema
 from torchopt._core.facts.types import TensorType, Type, parse_type, tensor_type
 from torchopt._core.ir import import_attributes as attributes
 from torchopt._core.ir.graph import Attr, Block, IRError, Op, Value
@@ -48,8 +48,8 @@ __all__ = [
     "Decline", "Declined", "Form", "Functions", "IRError", "Module", "Op", "Pass", "PassContext", "Pattern", "Pipeline",
     "Rewriter", "Scalar", "Schema", "Target", "Tensor", "TensorType", "Trait", "Type", "TypeConflict", "Undecidable",
     "Value", "arithmetic_of", "attributes", "before_widening", "bytes_of", "codes", "declare", "decomposition",
-    "dtypes", "either", "erase_dead_ops", "evaluator", "find_accelerator", "find_schema", "has_effects", "has_trait",
-    "is_constant", "is_evaluable", "is_pointwise", "is_tensor", "layer_of", "legal_names", "named", "on_values",
-    "only_moves", "onnx_op", "op", "option", "parse_type", "pattern", "reshaped", "rule", "size_of", "sized_type",
-    "stored_part", "tensor_type", "try_pattern", "type_rule",
+    "dtypes", "either", "erase_dead_ops", "evaluator", "family_of", "find_accelerator", "find_schema", "has_effects",
+    "has_trait", "is_constant", "is_evaluable", "is_pointwise", "is_tensor", "layer_of", "legal_names", "listed_name",
+    "named", "on_values", "only_moves", "onnx_op", "op", "option", "parse_type", "pattern", "reshaped", "rule",
+    "size_of", "sized_type", "stored_part", "tensor_type", "try_pattern", "type_rule",
 ]  # fmt: skip

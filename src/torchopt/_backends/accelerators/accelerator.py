@@ -8,15 +8,24 @@ from typing import NamedTuple
 from torchopt._backends.target import Target
 from torchopt._core.facts.dtypes import DType
 from torchopt._core.facts.records import Trait, has_trait
+from torchopt._core.facts.schemas import family_of, find_schema
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op
 from torchopt._core.ir.module import Module
 
-CHANNELS_LAST = "torchopt.channels_last_"  # in front of the name of an op of PyTorch's, for that op in this layout
+CHANNELS_LAST = "torchopt.channels_last_"  # in place of an op's namespace, for that op in this layout
+
+
+def listed_name(op: Op) -> str:
+    """A description names an op in the same way for either layout."""
+    stem = op.name.partition(CHANNELS_LAST)[2]
+    return next((name for name in (f"torch.aten.{stem}", f"torch.torchopt.{stem}") if find_schema(name)), op.name)
 
 
 class Limits(NamedTuple):
+    dtypes: tuple[DType, ...] = ()  # of one op, in place of the accelerator's
     max_rank: int | None = None
+    max_length: int | None = None  # of the axis that an op works along
     max_kernel: int | None = None
     max_stride: int | None = None
     static_sizes: bool = False
@@ -27,7 +36,11 @@ class Limits(NamedTuple):
         if self.max_rank is not None and (rank := max(type_.rank for type_ in tensors)) > self.max_rank:
             return f"its rank of {rank} is above the limit of {self.max_rank}"
         stride = getattr(op, "stride", ())
-        for name, limit, sizes in (("kernel", self.max_kernel, _kernel_of(op)), ("stride", self.max_stride, stride)):
+        for name, limit, sizes in (
+            ("kernel", self.max_kernel, _kernel_of(op)),
+            ("stride", self.max_stride, stride),
+            ("axis", self.max_length, _lengths_of(op, tensors[0])),
+        ):
             if limit is not None and not all(type(size) is int and size <= limit for size in sizes):
                 return f"its {name} is above the limit of {limit}"
         return ""
@@ -40,6 +53,16 @@ def _kernel_of(op: Op) -> list[int]:
     return list(shape[1:-1] if CHANNELS_LAST in op.name else shape[2:])
 
 
+def _lengths_of(op: Op, first: TensorType) -> list[int | None]:
+    dims = getattr(op, "dim", [])
+    if dims is None or not first.rank:
+        return [first.numel]
+    return [
+        first.shape[dim % first.rank] if type(dim) is int else None
+        for dim in (dims if isinstance(dims, list) else [dims])
+    ]
+
+
 class Accelerator(NamedTuple):
     name: str
     ops: frozenset[str] = frozenset()  # as the graph spells them
@@ -47,6 +70,7 @@ class Accelerator(NamedTuple):
     layout: str = "channels-first"
     fused: Mapping[str, tuple[str, ...]] = {}  # the families in each sequence
     limits: Limits = Limits()
+    limits_by_family: Mapping[str, Limits] = {}
     integer_kernels: bool = False
     target: Target | None = None  # a plugin's, which then answers in place of all the above
 
@@ -60,10 +84,11 @@ class Accelerator(NamedTuple):
             return "it is no op on tensors"
         if self.target is not None:
             return self.target.objection(op, module)
-        if not (is_fused or op.name.replace(CHANNELS_LAST, "aten.") in self.ops):
+        if not (is_fused or listed_name(op) in self.ops):
             return "it is not listed"
         if self.layout == "channels-last" and has_trait(op.name, Trait.CHANNELS_FIRST):
             return "it has its channels first"
-        if others := sorted({type_.dtype.name for type_ in tensors if type_.dtype not in self.dtypes}):
+        limits = self.limits_by_family.get(family_of(listed_name(op)), self.limits)
+        if others := sorted(type_.dtype.name for type_ in tensors if type_.dtype not in (limits.dtypes or self.dtypes)):
             return f"it has a tensor of {others[0]}"
-        return self.limits.objection(op, tensors)
+        return limits.objection(op, tensors)

@@ -17,6 +17,7 @@ from torchopt._core.passes.syntax import PipelineError, nearest_match
 
 _FOLDER = Path(__file__).parent
 _LARGEST = 1 << 20  # bytes
+_KNOWN = ("aten.", "prim.", "prims.", "torchopt.")  # the namespaces in which we know every op
 _LAYOUTS = ("channels-first", "channels-last")
 _KEYS = {
     "name": str,
@@ -27,6 +28,7 @@ _KEYS = {
     "limits": dict,
     "integer_kernels": bool,
 }
+_LIMITS = dict.fromkeys(Limits._fields, int) | {"dtypes": list, "static_sizes": bool}
 _KINDS = {str: "a string", list: "a list", dict: "a table", bool: "true or false", int: "a whole number"}
 _DTYPES = {
     name: dtype
@@ -79,7 +81,8 @@ class _Reader:
         if not re.fullmatch(r"[A-Za-z_][\w.-]*", fields["name"], re.ASCII):
             self._fail(fields["name"], "a name starts with a letter, and has only letters, digits, `_`, `.` and `-`")
         layout = self._one_of(fields.get("layout", _LAYOUTS[0]), _LAYOUTS, "layout")
-        kinds: Any = {name: bool if name == "static_sizes" else int for name in Limits._fields}
+        tables = {name: x for name, x in fields.get("limits", {}).items() if isinstance(x, dict)}
+        limits = self._limits({name: x for name, x in fields.get("limits", {}).items() if name not in tables}, Limits())
         fused = self._checked(fields.get("fused", {}), dict.fromkeys(fields.get("fused", ()), list))
         for name, sequence in fused.items():
             if len(sequence) < 2 or not re.fullmatch(r"\w+", name, re.ASCII):
@@ -87,12 +90,20 @@ class _Reader:
         return Accelerator(
             fields["name"],
             frozenset(legal_names(map(self._op, fields["ops"]))),
-            tuple(_DTYPES[self._one_of(name, _DTYPES, "dtype")] for name in fields["dtypes"]),
+            self._dtypes(fields["dtypes"]),
             layout,
             {name: tuple(family_of(self._op(each)) for each in sequence) for name, sequence in fused.items()},
-            Limits(**self._checked(fields.get("limits", {}), kinds)),
+            limits,
+            {family_of(self._op(name)): self._limits(table, limits) for name, table in tables.items()},
             fields.get("integer_kernels", False),
         )
+
+    def _dtypes(self, names: list[Any]) -> tuple[dtypes.DType, ...]:
+        return tuple(_DTYPES[self._one_of(name, _DTYPES, "dtype")] for name in names)
+
+    def _limits(self, table: dict[str, Any], general: Limits) -> Limits:
+        limits = general._replace(**self._checked(table, _LIMITS))
+        return limits._replace(dtypes=self._dtypes(table["dtypes"])) if "dtypes" in table else limits
 
     def _checked(self, table: dict[str, Any], kinds: dict[str, type]) -> dict[str, Any]:
         for key, value in table.items():
@@ -112,9 +123,9 @@ class _Reader:
         if not isinstance(name, str) or not re.fullmatch(r"[\w.]+", name):
             self._fail(str(name), f"`{name}` is no name of an op, such as aten.linear")
         is_known = any(find_schema(each) or find_rule(each) for each in legal_names([name]))
-        is_own = "." in short_name(name) and not short_name(name).startswith(("aten.", "prim.", "prims."))
+        is_own = "." in short_name(name) and not short_name(name).startswith(_KNOWN)
         if not (is_known or is_own):
-            families = {family_of(each) for each in [*all_records(), *all_names()] if "aten." in each}
+            families = {family_of(each) for each in [*all_records(), *all_names()] if each.startswith(_KNOWN)}
             self._fail(
                 name, f"there is no op `{name}`{nearest_match(name if '.' in name else f'aten.{name}', families)}"
             )
