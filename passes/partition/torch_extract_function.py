@@ -16,13 +16,5 @@ class TorchExtractFunction(Pass, name="torch-extract-function"):
             known = ", ".join(f"`{name}`" for name in list(functions)[:20])
             ctx.error(module.root, f"there is no function `{self.function}`, only {known}", code=codes.BAD_OPTION_VALUE)
             return
-        kept = [functions[self.function]]
-        for function in kept:
-            kept += {functions.callee_of(op): None for op in function.walk() if op.name == "func.call"}.keys() - set(
-                kept
-            )
-        for function in set(functions.values()) - set(kept):
-            function.erase()
-        kept[0].attributes.pop("sym_visibility", None)
-        kept[0].attributes["sym_name"] = "forward"
+        functions.keep_only(self.function, "forward")
         module.root.attributes.pop(attributes.PARTITION, None)

@@ -62,5 +62,6 @@ def _smoothed(x: Levels, factors: Sequence[int]) -> Levels:
             if margin
             else steps
         )
-    kernel = np.outer(*([1] * n if n % 2 else [1, *[2] * (n - 1), 1] for n in factors))
+    column, row = ([1] * n if n % 2 else [1, *[2] * (n - 1), 1] for n in factors)
+    kernel = np.outer(column, row)
     return filtered(x._replace(steps=steps), kernel, kernel.sum(), [1], [0])

@@ -16,7 +16,7 @@ NON_FINITES = "Let max and min start from an infinity, not from the largest fini
 DROP_ASSERTIONS = "Drop run-time assertions, which this target cannot express, with a warning."
 INTEGER_KERNELS = "Compute quantized ops in integers, which may differ from PyTorch by a step."
 # These reject any Torch op that is left.
-_CLOSING_STEPS = ("torch-finalizing-backend-type-conversion", "torch-verify-")
+_CLOSING_STEPS = ("torch-finalizing-backend-type-conversion", "torch-verify-", "torch-check-lowered")
 _BY_TARGET: dict[str, type[Backend]] = {}
 
 
@@ -44,6 +44,13 @@ class Backend(Pipeline):
         """Called when `torch-legalize` runs, on a backend that has the pipeline's options."""
         raise NotImplementedError(f"{type(self).__name__} does not define make_target()")
 
+    def _kept_ops(self) -> tuple[str, ...]:
+        return self.backend_legal_ops
+
+    def _last_torch_steps(self) -> list[str]:
+        """The passes right before `torch-legalize`, as pipeline text."""
+        return []
+
     def library_steps(self) -> list[str]:
         """The passes that follow `torch-legalize`, as pipeline text."""
         return []
@@ -54,12 +61,29 @@ class Backend(Pipeline):
         steps = self.library_steps()
         if self.backend_legal_ops:
             steps = [step for step in steps if not any(name in step for name in _CLOSING_STEPS)]
-        legal = value_text(self.backend_legal_ops)
+        legal = value_text(self._kept_ops())
         preparing = ["torch-assert-guards", f"torch-join-reshapes{{legal-ops={legal}}}"]
         if self.integer_kernels:
             flags = f"quantized-io={value_text(self.quantized_io)} allow-floats={value_text(self.has_floats)}"
             preparing.insert(1, f"torch-integer-kernels{{{flags} legal-ops={legal}}}")
+        preparing += self._last_torch_steps()
         return [*preparing, f"torch-legalize{{target={self.target} target-options={{{options}}}}}", *steps]
+
+
+class KeepingBackend(Backend):
+    """One whose target has a form for any op that is kept whole."""
+
+    has_composites = True
+    whole_ops: tuple[str, ...] = option((), "Ops that the frontend kept, and that the consumer is to see as one op.")
+    custom_ops: tuple[str, ...] = option((), "Ops that become custom calls even if they have a decomposition.")
+
+    def _kept_ops(self) -> tuple[str, ...]:
+        return (*self.backend_legal_ops, *self.whole_ops, *self.custom_ops)
+
+    def _last_torch_steps(self) -> list[str]:
+        whole, custom, legal = map(value_text, (self.whole_ops, self.custom_ops, self.backend_legal_ops))
+        options = f"ops={whole} custom-ops={custom} legal-ops={legal} composites={value_text(self.has_composites)}"
+        return [f"torch-keep-whole-ops{{{options}}}"]
 
 
 def backends(private: bool = False) -> dict[str, type[Backend]]:

@@ -9,6 +9,7 @@ from torchopt._core.diagnostics import codes
 from torchopt._core.facts.errors import TypeConflict, Undecidable
 from torchopt._core.facts.types import TensorType, meet
 from torchopt._core.ir.graph import Op, type_of
+from torchopt._core.ir.import_attributes import WHOLE
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
 from torchopt._core.rewrite.decompositions import find_decomposition
@@ -22,7 +23,8 @@ def check_input(module: Module, ctx: PassContext, legal: set[str]) -> bool:
     respell_library_forms(module)
     ops = module.walk()
     decomposed = {op.name for op in ops if op.operator is not None and find_decomposition(op.name)}
-    found = violations(module, legal | decomposed)
+    custom = {op.name for op in ops if WHOLE in op.attributes}
+    found = violations(module, legal | decomposed | custom)
     for diagnostic in found:
         ctx._emit(diagnostic)
     for op in () if found else ops:

@@ -17,7 +17,9 @@ from torchopt._compile.errors import failure
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
 from torchopt._core.ir.bindings import ir
-from torchopt._core.ir.names import name_in
+from torchopt._core.ir.module import Module
+from torchopt._core.rewrite.functions import Functions
+from torchopt._core.rewrite.rewriter import Rewriter
 
 SUFFIXES = {
     "text": ".mlir", "bytecode": ".mlirbc", "iree": ".mlir", "vmfb": ".vmfb", "tosa-flatbuffer": ".tosa",
@@ -48,7 +50,7 @@ def serialize(module: Any, format: str, *, entry: str = "forward", **machine: An
         return _artifact(_only(module, entry))
     if TARGET not in module.operation.attributes:
         raise _refusal("a flatbuffer holds TOSA that conforms", "compile with the option profiles=pro_int,pro_fp")
-    return _flatbuffer(_only(module, entry), module.operation.attributes[TARGET].value)
+    return _flatbuffer(_only(module, entry, inlines=True), module.operation.attributes[TARGET].value)
 
 
 def _for_iree(module: Any, format: str, options: dict[str, Any]) -> bytes:
@@ -69,16 +71,20 @@ def _refusal(message: str, help: str = "") -> Exception:
     return failure("Serializing", [Diagnostic("error", codes.CANNOT_SERIALIZE, message, help=help)])
 
 
-def _only(module: Any, entry: str) -> Any:
-    with module.context, ir.Location.unknown():
-        found = [
-            op for op in module.body if op.operation.name == "func.func" and name_in(op.attributes["sym_name"]) == entry
-        ]
-        if not found:
-            raise ValueError(f"the module has no function `{entry}`")
-        single = ir.Module.create()
-        found[0].operation.clone(ir.InsertionPoint(single.body)).attributes["sym_name"] = ir.StringAttr.get("main")
-        return single
+def _only(native: Any, entry: str, inlines: bool = False) -> Any:
+    """One function, as `main`, with those that it calls."""
+    module = Module(native)
+    functions = Functions(module)
+    if entry not in functions:
+        raise ValueError(f"the module has no function `{entry}`")
+    functions.keep_only(entry, "main")
+    for _ in range(len(functions) - 1 if inlines else 0):  # as deep as calls can be nested
+        for call in functions.calls():
+            rewriter = Rewriter(module, call)
+            rewriter.replace(call, *rewriter.inline(functions.callee_of(call).regions[0], call.operands))
+        functions.keep_only("main", "main")
+    module.root.attributes.clear()
+    return module._snapshot()
 
 
 def _flatbuffer(module: Any, target: str) -> bytes:

@@ -16,8 +16,8 @@ _CONTROL_FLOW = ("stablehlo.if", "stablehlo.while", "tosa.cond_if", "tosa.while_
 # IREE may compute the results of these in the memory of any operand.
 _IN_PLACE = (
     "tm_tensor.", "func.call", "scf.for", "scf.while", "scf.yield", "stablehlo.scatter", "stablehlo.sort",
-    "stablehlo.dynamic_update_slice", "stablehlo.while", "stablehlo.return", "tosa.scatter", "tosa.while_loop",
-    "tosa.yield",
+    "stablehlo.dynamic_update_slice", "stablehlo.while", "stablehlo.return", "stablehlo.composite",
+    "tosa.scatter", "tosa.while_loop", "tosa.yield",
 )  # fmt: skip
 
 

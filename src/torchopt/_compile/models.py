@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchopt._compile.errors import failure, warn
 from torchopt._compile.precision import PASS, Precision
-from torchopt._compile.stages import Middle, OutputType, Step, legal_op_names, output_name, plan_stages
+from torchopt._compile.stages import Middle, OutputType, Step, custom_op_names, legal_op_names, output_name, plan_stages
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic
 
@@ -63,12 +63,14 @@ def compile(
     narrowing = Precision.checked(precision, keep_in_f32, narrow_io, max_error)
     steps = [passes] if isinstance(passes, Step) else list(passes or ())
     middle = Middle(steps, optimize, narrowing.steps(), None if accelerator is None else os.fspath(accelerator))
+    implied: dict[str, Any] = {}
+    if output in ("tosa", "stablehlo"):
+        implied = {"drop-assertions": drop_assertions, "whole-ops": [*names]}
+    names += custom_op_names(backend_options or {})
     if middle.accelerator is not None:
         names += find_accelerator(middle.accelerator).listed_ops()
-    drops = {"drop-assertions": True} if drop_assertions and output in ("tosa", "stablehlo") else {}
-    plan = partial(
-        plan_stages, output, names, return_mutated_inputs, backend_options={**drops, **(backend_options or {})}
-    )
+    options = {name: value for name, value in implied.items() if value} | dict(backend_options or {})
+    plan = partial(plan_stages, output, names, return_mutated_inputs, backend_options=options)
     planned = plan(middle)
     if narrow_io and check_numerics:
         raise ValueError("`check_numerics` gives both forms the same inputs, so it does not go with `narrow_io`")

@@ -133,6 +133,12 @@ def legal_op_names(backend_legal_ops: Iterable[str] | None) -> list[str]:
     return names
 
 
+def custom_op_names(backend_options: Mapping[str, Any]) -> list[str]:
+    """The frontend must keep these for the backend to see them."""
+    names = backend_options.get("custom_ops") or backend_options.get("custom-ops") or ()
+    return legal_op_names(names.split(",") if isinstance(names, str) else names)
+
+
 def _step_text(step: Step) -> str:
     if isinstance(step, Pass | Pipeline) and hasattr(step, "name"):
         return str(Element(step.name, options_text(step)))

@@ -9,23 +9,34 @@ from torchopt._backends.builtin import TO_TENSOR, from_builtin
 from torchopt._core.facts.conditions import Condition
 from torchopt._core.facts.sizes import Atom, symbols_in
 from torchopt._core.facts.types import TensorType, Type
-from torchopt._core.ir.graph import Block, Op, Operand, type_of
+from torchopt._core.ir.graph import Block, Op, Operand, Value, type_of
 from torchopt._core.ir.module import Module
 from torchopt._core.ir.signature_attributes import SIZE_CHECKS
+from torchopt._core.rewrite.functions import Functions
 from torchopt._core.rewrite.rewriter import Rewriter
 
 
 def convert_signatures(module: Module, emit: Emitter) -> None:
     """The library's pass for this is slow, and fails on a returned uint8 constant, which it folds into a literal."""
-    for function in entry_points(module):
-        body = function.regions[0]
-        rewriter = Rewriter(module, body.terminator)
-        body.terminator.set_operands([_leaving(rewriter, emit, result) for result in body.terminator.operands])
-        for argument in body.arguments:
-            if builtin := _builtin_type(emit, argument.type):
-                with rewriter.inside(body, body.first):
-                    argument.replace_uses(from_builtin(rewriter, argument, argument.type))
-                argument.type = builtin
+    for op in exits_of(module):
+        rewriter = Rewriter(module, op)
+        op.set_operands([_leaving(rewriter, emit, operand) for operand in op.operands])
+    for value, place in entrances_of(module):
+        if builtin := _builtin_type(emit, value.type):
+            value.replace_uses(from_builtin(Rewriter(module, place), value, value.type))
+            value.type = builtin
+
+
+def exits_of(module: Module) -> list[Op]:
+    """The ops whose operands go to another function."""
+    return [*(function.regions[0].terminator for function in module.functions()), *Functions(module).calls()]
+
+
+def entrances_of(module: Module) -> list[tuple[Value, Op]]:
+    """The values that come from another function, each with the first op behind it."""
+    bodies = [function.regions[0] for function in module.functions()]
+    arguments = [(argument, body.first or body.terminator) for body in bodies for argument in body.arguments]
+    return [*arguments, *((x, call.next or call) for call in Functions(module).calls() for x in call.results)]
 
 
 def _leaving(rewriter: Rewriter, emit: Emitter, result: Operand) -> Operand:
@@ -37,15 +48,6 @@ def _builtin_type(emit: Emitter, type_: Type) -> Type | None:
     if isinstance(type_, TensorType) and type_.dtype.kind != "quant":
         return emit.type_of(type_.shape, type_.dtype)
     return None
-
-
-def entry_points(module: Module) -> list[Op]:
-    """The functions that nothing calls, whose signatures are ours to change."""
-    functions = module.functions()
-    if len(functions) == 1:
-        return functions
-    called = {str(op.attributes["callee"]) for op in module.walk() if op.name == "func.call"}
-    return [function for function in functions if f"@{function.attributes['sym_name']}" not in called]
 
 
 def note_size_checks(assumed: Iterable[tuple[Block, Condition]]) -> None:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.buffers import needs_copy
 from torchopt._backends.builtin import builtin_type, from_builtin, take_regions, to_builtin
-from torchopt._backends.emitting.signatures import convert_signatures, entry_points, note_size_checks
+from torchopt._backends.emitting.signatures import convert_signatures, entrances_of, exits_of, note_size_checks
 from torchopt._backends.emitting.target import ArrayTarget
 from torchopt._core.facts import types as ty
 from torchopt._core.facts.dtypes import BOOL, FLOAT64, INT64, DType
 from torchopt._core.facts.sizes import LARGEST_SIZE, Size
 from torchopt._core.facts.types import SCALAR_DTYPES, TensorType, Type, tensor_type
 from torchopt._core.ir.graph import Block, Op, Operand, Value, type_of
+from torchopt._core.ir.import_attributes import SETTINGS, WHOLE
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
 from torchopt._core.rewrite.builder import UNBOUNDED_TRIPS
 from torchopt._core.rewrite.dead_code import erase_dead_ops
 from torchopt._core.rewrite.decompositions import Declined
-from torchopt._core.rewrite.rewriter import Rewriter
+from torchopt._core.rewrite.rewriter import Decline, Rewriter
 
 # Stand-ins for casts between a Torch scalar and a tensor of rank 0, which `finish` resolves.
 _TO_SCALAR, _FROM_SCALAR = "torch_c.from_rank_zero", "torch_c.to_rank_zero"
@@ -28,15 +30,24 @@ _SCALAR_TYPES = {INT64: ty.INT, FLOAT64: ty.FLOAT, BOOL: ty.BOOL}
 
 class TensorsOnlyTarget(ArrayTarget):
     def prepare(self, module: Module, ctx: PassContext) -> None:
-        for function in entry_points(module):
-            body = function.regions[0]
-            for argument in body.arguments:
-                if argument.type.kind in SCALAR_DTYPES:
-                    scalar, users = argument.type, argument.users
-                    argument.type = tensor_type((), SCALAR_DTYPES[scalar.kind])
-                    if users:
-                        item = Op("torch.aten.item", [argument], [scalar], function.loc)
-                        argument.replace_uses(body.insert(item, body.first).result)
+        for value, place in entrances_of(module):
+            if value.type.kind in SCALAR_DTYPES:
+                scalar, value.type, value.symbolic = value.type, tensor_type((), SCALAR_DTYPES[value.type.kind]), None
+                if value.has_users:
+                    value.replace_uses(Rewriter(module, place).create("torch.aten.item", [value], [scalar]).result)
+
+    def lower(self, op: Op, rewriter: Rewriter) -> Decline | None:
+        if WHOLE not in op.attributes:
+            return super().lower(op, rewriter)
+        self.emit.insert_with(rewriter)
+        inputs, results = [self._as_array(x, x.type) for x in op.inputs()], [self._carried(x.type) for x in op.results]
+        name, attributes = self.custom_call(op.attributes[WHOLE], op.attributes[SETTINGS], has_effects=not results)
+        self.replace(op, rewriter, self.emit.op_like(name, inputs, results, attributes, ()))
+        return None
+
+    def custom_call(self, name: str, settings: str, has_effects: bool) -> tuple[str, dict[str, Any]]:
+        """The target's op that calls a kernel of the consumer's, and its attributes. `settings` is JSON."""
+        raise Declined(f"{self.title} has no custom calls")
 
     def lower_control_flow(self, op: Op, rewriter: Rewriter) -> None:
         self.replace(op, rewriter, self._lower_if(op) if op.name == "torch.prim.If" else self._lower_loop(op))
@@ -49,8 +60,7 @@ class TensorsOnlyTarget(ArrayTarget):
 
     def finish(self, module: Module, ctx: PassContext) -> None:
         note_size_checks(self.emit.assumed)
-        for function in entry_points(module):
-            end = function.regions[0].terminator
+        for end in exits_of(module):
             self.emit.insert_with(Rewriter(module, end))
             end.set_operands([self._as_result(operand) for operand in end.operands])
         for op in module.walk():

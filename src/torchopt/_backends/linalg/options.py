@@ -16,7 +16,7 @@ class LinalgOptions(Backend):
     use_tm_tensor: bool = option(True, "Use tm_tensor for sort, scan and scatter. If false, they become scf loops.")
 
     def library_steps(self) -> list[str]:
-        return [_CLEAN_UP, "func.func(cse)", "torch-verify-linalg-on-tensors-backend-contract"]
+        return [_CLEAN_UP, "func.func(cse)", "torch-check-lowered{contract=linalg-on-tensors}"]
 
     def conversion_steps(self, with_patterns: bool) -> str:
         """What `torch-legalize` runs inside itself if Torch types are left, as by calls or scalar arguments."""

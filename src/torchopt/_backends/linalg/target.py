@@ -7,7 +7,7 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.buffers import needs_copy
 from torchopt._backends.builtin import from_builtin, to_builtin
-from torchopt._backends.emitting.signatures import convert_signatures
+from torchopt._backends.emitting.signatures import convert_signatures, exits_of
 from torchopt._backends.emitting.stamping import Stamper
 from torchopt._backends.emitting.target import ArrayTarget
 from torchopt._backends.linalg import control_flow
@@ -76,8 +76,7 @@ class LinalgTarget(ArrayTarget):
         return from_builtin(self.emit.builder, self.emit.scalar(held), type_)
 
     def finish(self, module: Module, ctx: PassContext) -> None:
-        for function in module.functions():
-            end = function.regions[0].terminator
+        for end in exits_of(module):
             self.emit.insert_with(Rewriter(module, end))
             end.set_operands(
                 [self.bind(self.emit.copy(self.read(x)), x.type) if needs_copy(x) else x for x in end.operands]

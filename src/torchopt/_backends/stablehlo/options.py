@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from torchopt._backends.backend import DROP_ASSERTIONS, INTEGER_KERNELS, NON_FINITES, Backend
+from torchopt._backends.backend import DROP_ASSERTIONS, INTEGER_KERNELS, NON_FINITES, KeepingBackend
 from torchopt._core.passes.declarations import option
 from torchopt._core.passes.options import value_text
 
 
-class StablehloOptions(Backend):
+class StablehloOptions(KeepingBackend):
     allow_non_finites: bool = option(True, NON_FINITES)
     integer_kernels: bool = option(False, INTEGER_KERNELS)
     drop_assertions: bool = option(False, DROP_ASSERTIONS)
@@ -29,5 +29,5 @@ class StablehloOptions(Backend):
             "func.func(canonicalize)",
             "func.func(cse)",
             "func.func(torch-finalizing-backend-type-conversion-for-stablehlo)",
-            "torch-verify-stablehlo-backend-contract",
+            "torch-check-lowered{contract=stablehlo}",
         ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchopt._backends.backend import DROP_ASSERTIONS, Backend
+from torchopt._backends.backend import DROP_ASSERTIONS, KeepingBackend
 from torchopt._core.passes.declarations import option
 from torchopt._core.passes.options import value_text
 from torchopt._core.passes.syntax import PipelineError, nearest_match
@@ -18,7 +18,8 @@ _EXTENSIONS = (
 _NEW_EXTENSIONS = ("int64", "shape", "mxfp", "mxfp_conv")
 
 
-class TosaOptions(Backend):
+class TosaOptions(KeepingBackend):
+    has_composites = False
     profiles: tuple[str, ...] = option((), "Conform to these profiles of the specification: pro_int, pro_fp.")
     extensions: tuple[str, ...] = option((), "With profiles, the extensions that may be used, such as controlflow.")
     level: str = option("8k", "With profiles, the level whose limits hold.", choices=("8k", "none"))

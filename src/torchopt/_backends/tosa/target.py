@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Lowerings
 from torchopt._backends.builtin import FROM_TENSOR
@@ -46,6 +48,10 @@ class TosaTarget(TensorsOnlyTarget):
         self.emit.wraps = self.emit.conforms and has_integers and IN_RANGE not in op.attributes
         return super().lower(op, rewriter)
 
+    def custom_call(self, name: str, settings: str, has_effects: bool) -> tuple[str, dict[str, Any]]:
+        domain, _, operator = name.partition(".")
+        return "tosa.custom", {"domain_name": domain, "operator_name": operator, "implementation_attrs": settings}
+
     def _stamps(self, op: Op) -> bool:
         """The copy goes into the graph at once, for the passes that follow. The op becomes the cast of its result."""
         if op.name.startswith("torch.aten.div.") and op.result.type.kind == "tensor" and needs_precise_quotient(op):
@@ -81,7 +87,7 @@ class TosaTarget(TensorsOnlyTarget):
             help = "set profiles=pro_int,pro_fp on the pipeline, for output that conforms or an error that says why not"
             message = f"the output lies outside TOSA 1.0: it has {', '.join(found)}"
             ctx.warn(next(iter(found.values())), message, code=codes.OUTSIDE_TOSA, help=help)
-        if any(op.native or op.name.startswith(("torch.", "torch_c.", "func.call")) for op in module.walk()):
+        if any(op.native or op.name.startswith(("torch.", "torch_c.")) for op in module.walk()):
             ctx.run_pipeline(module, self.options.conversion_steps())
         elif not self.options.backend_legal_ops:
             for function in module.functions():

@@ -26,3 +26,6 @@ PRECISION = "torchopt.precision"  # on a module whose products were narrowed: to
 DEVICE = "torchopt.device"  # on a private function: the accelerator that runs it
 FUSED = "torchopt.fused"  # on a private function: the fused sequence of the accelerator that it is
 PARTITION = "torchopt.partition"  # on a module: the report of its partition, as JSON
+
+# On an op that becomes a custom call, or a call that becomes a composite: its name, and its constant operands as JSON.
+WHOLE, SETTINGS = "torchopt.whole", "torchopt.settings"

@@ -57,6 +57,7 @@ class Pass(_Configurable):
 
     # True if it treats each function by itself, so that it may also be nested in `func.func(...)`.
     per_function: ClassVar[bool] = False
+    _needs_graph: ClassVar[bool] = True  # False spares a pass on native IR the time to read it
 
     def _files(self) -> dict[str, str]:
         """The files that it touches, each with "read", "write" or "append"."""

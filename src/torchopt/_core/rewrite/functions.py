@@ -24,8 +24,25 @@ class Functions(dict[str, Op]):
         self._counts: Counter[str] = Counter()
 
     def callee_of(self, call: Op) -> Op:
-        callee = call.attributes["callee"]
+        callee = call.attributes["decomposition" if call.name == "stablehlo.composite" else "callee"]
         return self[callee.removeprefix("@") if isinstance(callee, str) else name_in(callee)]
+
+    def calls(self) -> list[Op]:
+        """Those of functions that have a body."""
+        ops = self._module.walk() if len(self) > 1 else ()
+        return [op for op in ops if op.name == "func.call" and self.callee_of(op).regions]
+
+    def keep_only(self, name: str, new_name: str) -> None:
+        """Makes this function public under a new name, and erases all that it does not call."""
+        kept = [self[name]]
+        for function in kept:
+            calls = (op for op in function.walk() if op.name in ("func.call", "stablehlo.composite"))
+            kept += [callee for callee in dict.fromkeys(map(self.callee_of, calls)) if callee not in kept]
+        for function in set(self.values()) - set(kept):
+            self.pop(function.attributes["sym_name"]).erase()
+        kept[0].attributes.pop("sym_visibility", None)
+        kept[0].attributes["sym_name"] = new_name
+        self[new_name] = self.pop(name)
 
     def outline(self, ops: Sequence[Op], stem: str, attributes: dict[str, Any]) -> Op:
         """Moves ops of one block into a new private function, and returns the call that stands where the last was.
@@ -46,9 +63,7 @@ class Functions(dict[str, Op]):
         for op in (*literals, *ops):
             builder.copy_op(op, values)
         builder.create("func.return", [values[x] for x in results])
-        name = self._new_name(stem)
-        own_attributes = {"sym_name": name, "sym_visibility": "private", **attributes}
-        self[name] = self._module.root.regions[0].insert(Op("func.func", [], (), ops[0].loc, own_attributes, [body]))
+        name = self.add(body, stem, attributes)
 
         rewriter = Rewriter(self._module, ops[-1])
         call = rewriter.create("func.call", arguments, [x.type for x in results], {"callee": Attr(f"@{name}")})
@@ -59,8 +74,11 @@ class Functions(dict[str, Op]):
             op.erase()
         return call
 
-    def _new_name(self, stem: str) -> str:
+    def add(self, body: Block, stem: str, attributes: dict[str, Any]) -> str:
+        """Makes a private function, and returns its name, which is `stem` with a number."""
         stem = re.sub(r"\W", "_", stem, flags=re.ASCII)
         while (name := f"{stem}_{self._counts[stem]}") in self:
             self._counts[stem] += 1
+        own = {"sym_name": name, "sym_visibility": "private", **attributes}
+        self[name] = self._module.root.regions[0].insert(Op("func.func", [], (), body.terminator.loc, own, [body]))
         return name

@@ -149,7 +149,7 @@ class Runner:
         context = PassContext(self._report, self._run_nested, self._near_misses)
         self._enter(item, module)
         try:
-            if self._can_mirror(module):
+            if not item.instance._needs_graph or self._can_mirror(module):
                 item.instance.run(module, context)
         except PassFailed:
             self.failed = True

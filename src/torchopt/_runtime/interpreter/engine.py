@@ -141,6 +141,8 @@ class Engine:
             self._assertions.append(ProgramFailed(message, frames_of(op.location), name))
         elif name in ("stablehlo.rng", "ml_program.global_store"):
             self.random_op = CannotRun(f"`{name}` draws random numbers", frames_of(op.location), name)
+        elif name in ("stablehlo.custom_call", "tosa.custom"):
+            raise CannotRun(f"only the consumer has the kernel of this `{name}`", frames_of(op.location), name)
         elif name in _CONSTANTS and _is_elided(op.attributes[_CONSTANTS[name]]):
             raise CannotRun(f"the data of a `{op.result.type}` constant is elided", frames_of(op.location), name)
         elif len(op.results) and isinstance(type_ := op.results[0].type, ir.RankedTensorType):

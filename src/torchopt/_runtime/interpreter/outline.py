@@ -65,6 +65,12 @@ def needs_compiler(root: Any) -> bool:
 def outline(root: Any, per_location: bool) -> Any:
     """Edits `root` and returns the module to compile. `per_location` shows the interpreter each source op's results."""
     with root.context, ir.Location.unknown():
+        for op in [op for op in nested(root) if op.name == "stablehlo.composite"]:
+            callee, point = {"callee": op.attributes["decomposition"]}, ir.InsertionPoint(op)
+            call = ir.Operation.create("func.call", op.results.types, [*op.operands], callee, loc=op.location, ip=point)
+            for old, new in zip(op.results, call.results):
+                old.replace_all_uses_with(new)
+            op.erase()
         return _Outliner(root, per_location).compiled
 
 
