@@ -21,12 +21,16 @@ WEIGHTS = quantizer.QuantizationSpec(
 )
 
 
+def _is_float(node: torch.fx.Node) -> bool:
+    return getattr(node.meta.get("val"), "dtype", None) is torch.float32
+
+
 class EveryTensor(quantizer.Quantizer):
     """Each op's result in int8, but for one that only a ReLU reads. Your device's maker has a finer quantizer."""
 
     def annotate(self, model: torch.fx.GraphModule) -> torch.fx.GraphModule:
         for node in model.graph.nodes:
-            if node.op in ("placeholder", "call_function") and isinstance(node.meta.get("val"), torch.Tensor):
+            if node.op in ("placeholder", "call_function") and _is_float(node):
                 has_weight = node.target in (torch.ops.aten.conv2d.default, torch.ops.aten.linear.default)
                 is_fused = all("relu" in str(user.target) or "hardtanh" in str(user.target) for user in node.users)
                 node.meta["quantization_annotation"] = quantizer.QuantizationAnnotation(

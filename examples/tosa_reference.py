@@ -13,7 +13,8 @@ from torch_mlir import ir
 import torchopt
 
 
-def run_flatbuffer(module: ir.Module, inputs: list[np.ndarray], results: int = 1) -> list[np.ndarray]:
+def run_flatbuffer(module: ir.Module, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    results = len(module.body.operations[0].attributes["function_type"].value.results)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "graph.tosa").write_bytes(torchopt.serialize(module, "tosa-flatbuffer"))
         description: dict[str, object] = {"tosa_file": "graph.tosa"}

@@ -36,14 +36,14 @@ class Report:
             row["count"] += len(ops)
             row["arithmetic"] += sum(map(arithmetic_of, ops))
             if placement.objections[ops[0]] and (calls or computes(ops[0])):
-                row["calls_saved"] += calls - _calls(*placement.with_ops(ops))
+                row["calls_saved"] += max(calls - _calls(*placement.with_ops(ops)), 0)
 
     def result(self) -> dict[str, Any]:
         """An op gains by its share of the arithmetic, and by the share of the calls that taking it would save."""
         arithmetic = self.facts["device_arithmetic"] + self.facts["host_arithmetic"]
 
         def gain(row: dict[str, Any]) -> float:
-            return row["arithmetic"] / (arithmetic or 1) + max(row["calls_saved"], 0) / (self.facts["calls"] or 1)
+            return row["arithmetic"] / (arithmetic or 1) + row["calls_saved"] / (self.facts["calls"] or 1)
 
         return self.facts | {"on_host": sorted(self._rows.values(), key=gain, reverse=True)}
 

@@ -62,7 +62,8 @@ class TorchIntegerKernels(Pass, name="torch-integer-kernels"):
             if self.quantized_io and function.attributes.get("sym_visibility", "public") == "public":
                 boundary.strip_boundary(module, function)
             ctx.count("quantized in integers", walk.replaced)
-            _report({op: reason for op, reason in walk.reasons.items() if op.block is not None}, ctx, self.allow_floats)
+            floats = _before_a_quantize(function) if self.allow_floats else set(function.walk())
+            _report({op: reason for op, reason in walk.reasons.items() if op in floats}, ctx, self.allow_floats)
 
 
 class _Walk:
@@ -166,6 +167,15 @@ def _in_order(x: Levels) -> Levels:
     if x.scale.ndim or (x := x.clamped()).error:
         raise Declined("its operand is not quantized with one scale")
     return x
+
+
+def _before_a_quantize(function: Op) -> set[Op]:
+    """What follows the last one was not meant to be in integers."""
+    found: set[Op] = set()
+    for op in reversed(function.walk()):
+        if op.name == QUANTIZE or op.parent is not function or any(u in found for x in op.results for u in x.users):
+            found.add(op)
+    return found
 
 
 def _report(reasons: dict[Op, str], ctx: PassContext, has_floats: bool) -> None:

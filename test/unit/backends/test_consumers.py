@@ -76,7 +76,7 @@ def check(run, name, output_type, options):
 
 
 def on_the_reference_model(module, inputs, count):
-    return run_flatbuffer(module, [(x.int() if x.dtype is torch.int64 else x).numpy() for x in inputs], count)
+    return run_flatbuffer(module, [(x.int() if x.dtype is torch.int64 else x).numpy() for x in inputs])
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -19,7 +19,7 @@ def check(function, *inputs, options=STRICT, **settings):
     narrows = "int64" not in options.get("extensions", "")
     arrays = [(x.int() if x.dtype is torch.int64 and narrows else x).numpy() for x in inputs]
     expected = tree_leaves(function(*inputs))
-    results = run_flatbuffer(module, arrays, len(expected))
+    results = run_flatbuffer(module, arrays)
     torch.testing.assert_close([torch.tensor(x).to(y.dtype) for x, y in zip(results, expected)], expected)
 
 

@@ -62,7 +62,7 @@ def test_each_kind_of_layer(target, dtype):
     assert "f32" not in str(module)
     if target == "tosa":
         signed = steps.view(torch.int8) if dtype is torch.uint8 else steps
-        results = [torch.tensor(x).to(dtype) for x in run_flatbuffer(module, [signed.numpy()], len(layers))]
+        results = [torch.tensor(x).to(dtype) for x in run_flatbuffer(module, [signed.numpy()])]
     else:
         results = torchopt.load(module, engine="reference")(steps)
     torch.testing.assert_close([x.int() for x in results], [x.int() for x in network(steps)], rtol=0, atol=2)
@@ -81,7 +81,7 @@ def run(network, inputs, target, **settings):
     module = torchopt.compile(network, inputs, target, backend_options=TARGETS[target], **settings)
     if target == "tosa":
         return module, list(
-            map(torch.tensor, run_flatbuffer(module, [x.numpy() for x in inputs], len(network(*inputs))))
+            map(torch.tensor, run_flatbuffer(module, [x.numpy() for x in inputs]))
         )
     return module, list(torchopt.load(module, engine="reference")(*inputs))
 

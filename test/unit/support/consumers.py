@@ -23,10 +23,8 @@ def _on_iree(text, inputs):
 def _on_the_reference_model(text, inputs):
     from tosa_reference import run_flatbuffer
 
-    module = _native(text)
-    count = len(module.body.operations[0].attributes["function_type"].value.results)
     arrays = [x.to(_NARROWED.get(x.dtype, x.dtype)).numpy() for x in inputs]
-    return list(map(torch.from_numpy, run_flatbuffer(module, arrays, count)))
+    return list(map(torch.from_numpy, run_flatbuffer(_native(text), arrays)))
 
 
 def _on_xla(text, inputs):
