@@ -80,9 +80,7 @@ def floats_of(steps, scale):
 def run(network, inputs, target, **settings):
     module = torchopt.compile(network, inputs, target, backend_options=TARGETS[target], **settings)
     if target == "tosa":
-        return module, list(
-            map(torch.tensor, run_flatbuffer(module, [x.numpy() for x in inputs]))
-        )
+        return module, list(map(torch.tensor, run_flatbuffer(module, [x.numpy() for x in inputs])))
     return module, list(torchopt.load(module, engine="reference")(*inputs))
 
 
