@@ -19,7 +19,7 @@ from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._compile.errors import CompileError, failure, rendered
 from torchopt._compile.formats import FORMATS, SUFFIXES, serialize
-from torchopt._compile.machines import DEVICES, Machine
+from torchopt._compile.iree.machines import DEVICES, Machine
 from torchopt._compile.models import compile
 from torchopt._compile.precision import DTYPES
 from torchopt._compile.stages import OutputType

@@ -103,7 +103,7 @@ def _answer(arguments: Arguments) -> str | None:
         except LookupError as error:
             raise UsageError(error.args[0]) from None
     if "complete" in values or any(map(values.get, _LISTINGS)):
-        from torchopt._cli.listings import listing
+        from torchopt._cli.helps.listings import listing
 
         return listing(arguments)
     return None

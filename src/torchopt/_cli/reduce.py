@@ -18,9 +18,9 @@ from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
 from torchopt._cli.statuses import status_of
 from torchopt._core.diagnostics import codes
-from torchopt._debug.reduce import Reducer
-from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure, file_text
-from torchopt._debug.reduce_lit import lit_test
+from torchopt._debug.reducer.failure import Candidate, CannotReduce, CommandAccepts, SameFailure, file_text
+from torchopt._debug.reducer.lit import lit_test
+from torchopt._debug.reducer.search import Reducer
 from torchopt._driver.files import AtomicFile, write_atomically
 from torchopt._driver.job import Job, Source
 from torchopt._driver.plan.planner import plan_of

@@ -11,7 +11,7 @@ import click
 from torchopt._cli.flags import UsageError
 from torchopt._cli.paths import Use, check_paths
 from torchopt._cli.reporter import Reporter
-from torchopt._cli.running import Answer, Request, run_artifact
+from torchopt._cli.runs.programs import Answer, Request, run_artifact
 from torchopt._cli.statuses import status_of
 from torchopt._core.diagnostics import codes
 from torchopt._driver.files import AtomicFile
@@ -68,7 +68,7 @@ def _run(request: Request, output: str | None, reporter: Reporter) -> int:
                 with reporter.working("running"):
                     answer = run_artifact(request)
             else:
-                from torchopt._cli.running_modules import run_module
+                from torchopt._cli.runs.modules import run_module
 
                 answer = run_module(request, reporter)
         except (RuntimeError, ValueError) as error:

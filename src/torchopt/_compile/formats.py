@@ -54,7 +54,7 @@ def serialize(module: Any, format: str, *, entry: str = "forward", **machine: An
 
 
 def _for_iree(module: Any, format: str, options: dict[str, Any]) -> bytes:
-    from torchopt._compile import artifacts
+    from torchopt._compile.iree import artifacts
 
     machine = artifacts.Machine(**options)
     try:

@@ -40,7 +40,7 @@ def load(
             raise ValueError("an artifact holds machine code, which only the engine `iree` runs")
         return load_artifact(read_artifact(os.fspath(module)), weights, threads)
     if engine == "iree" or (engine is None and is_installed("iree.compiler")):
-        from torchopt._compile.artifacts import build_artifact
+        from torchopt._compile.iree.artifacts import build_artifact
 
         return load_artifact(build_artifact(module, weights=weights), weights, threads, prefers_torch=True)
     from torchopt._compile.interpreting import interpreted_program

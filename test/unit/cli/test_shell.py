@@ -12,7 +12,7 @@ from command import DATA, GOOD, TORCHOPT, torchopt, write
 
 from torchopt._cli import import_model
 from torchopt._cli.flags import parse_arguments
-from torchopt._cli.pass_help import pass_help
+from torchopt._cli.helps.passes import pass_help
 from torchopt._core.passes import registry
 from torchopt._driver.plan.planner import make_plan
 

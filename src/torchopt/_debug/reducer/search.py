@@ -7,9 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from torchopt._core.ir import bindings
-from torchopt._debug.reduce_edits import STRATEGIES
-from torchopt._debug.reduce_failure import Candidate, CannotReduce, CommandAccepts, SameFailure
-from torchopt._debug.reduce_program import Program
+from torchopt._debug.reducer.edits import STRATEGIES
+from torchopt._debug.reducer.failure import Candidate, CannotReduce, CommandAccepts, SameFailure
+from torchopt._debug.reducer.program import Program
 from torchopt._driver.job import Job, Printing, Source, quietly, run_job
 from torchopt._driver.plan.planner import plan_of
 from torchopt._driver.process import child as process

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.names import name_in
-from torchopt._debug.reduce_program import (
+from torchopt._debug.reducer.program import (
     Program,
     body_of,
     children,

@@ -12,10 +12,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from torchopt._compile import iree_layers
-from torchopt._compile.iree_kernels import NARROW_PRODUCT
-from torchopt._compile.iree_text import overwritten_arguments, text_for_iree
-from torchopt._compile.machines import Machine
+from torchopt._compile.iree import layers
+from torchopt._compile.iree.kernels import NARROW_PRODUCT
+from torchopt._compile.iree.machines import Machine
+from torchopt._compile.iree.text import overwritten_arguments, text_for_iree
 from torchopt._compile.pipelines import ONE_AT_A_TIME, run_on_a_copy
 from torchopt._compile.signatures import signatures_of
 from torchopt._compile.weights import SMALLEST_IN_A_FILE
@@ -49,15 +49,15 @@ def build_artifact(module: Any, machine: Machine = Machine(), weights: Files = N
         parameters = {name: (_EMBEDDED_SCOPE, name) for name in embedded}
         parameters |= {key: (WEIGHTS_SCOPE, weight.names[0]) for key, weight in external.items()}
         flags += _importing(embedded, os.path.join(folder, "weights.safetensors"))
-        flags += iree_layers.dumping_flags(schedule := os.path.join(folder, "schedule"))
-        layers = iree_layers.number_layers(lowered)
+        flags += layers.dumping_flags(schedule := os.path.join(folder, "schedule"))
+        numbered = layers.number_layers(lowered)
         text = text_for_iree(lowered, parameters, with_locations=True)
         if not re.search(rb'"(scf\.|tm_tensor\.|tosa\.|stablehlo\.)', text):
             flags.append("--verify=false")  # after each of its passes, which takes a third of its time
         _run_iree(text, _input_type(lowered), flags, machine.iree_flags, path)
         overwritten = overwritten_arguments(lowered, signatures)
         external = {weight.names[0]: weight for weight in external.values()}
-        for_profiles = iree_layers.kernels_in(schedule, layers), _arithmetic_by_layer(module)
+        for_profiles = layers.kernels_in(schedule, numbered), _arithmetic_by_layer(module)
         Manifest(machine.device, signatures, overwritten, external, _is_small(lowered), *for_profiles).add_to(path)
         return read_artifact(path)
 

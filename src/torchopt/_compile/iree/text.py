@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from torchopt._compile.iree_kernels import form_kernels
+from torchopt._compile.iree.kernels import form_kernels
 from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.stored_tensors import StoredTensor, native_stored_tensors
 from torchopt._runtime.interpreter.entries import find_entries

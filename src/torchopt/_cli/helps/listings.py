@@ -57,7 +57,7 @@ def listing(arguments: Arguments) -> str:
 
 def _about_passes(asked: Sequence[str], values: dict[str, Any]) -> str:
     import_bindings_for_a_command()
-    from torchopt._cli.pass_help import pass_help, passes_text
+    from torchopt._cli.helps.passes import pass_help, passes_text
     from torchopt._driver.plan.catalog import all_names
     from torchopt._driver.plan.plugins import load_plugins
 

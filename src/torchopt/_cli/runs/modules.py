@@ -7,7 +7,7 @@ from typing import Any
 
 from torchopt._cli.one_file import read_source
 from torchopt._cli.reporter import Reporter
-from torchopt._cli.running import SHOWN_ELEMENTS, Answer, Request, read_inputs, run_program
+from torchopt._cli.runs.programs import SHOWN_ELEMENTS, Answer, Request, read_inputs, run_program
 from torchopt._compile.errors import CompileError
 from torchopt._core.diagnostics import codes
 from torchopt._core.diagnostics.records import Diagnostic

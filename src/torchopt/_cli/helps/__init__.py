@@ -1,0 +1,1 @@
+"""What `torchopt` prints in place of compiling."""

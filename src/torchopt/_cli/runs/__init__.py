@@ -1,0 +1,1 @@
+"""The work of `torchopt-run`, for each kind of file."""

@@ -1,0 +1,1 @@
+"""Compiling to an artifact, with IREE."""

@@ -1,0 +1,1 @@
+"""`torchopt-reduce`: makes a failing input small."""
