@@ -19,6 +19,7 @@ _IN_PLACE = (
     "stablehlo.dynamic_update_slice", "stablehlo.while", "stablehlo.return", "stablehlo.composite",
     "tosa.scatter", "tosa.while_loop", "tosa.yield",
 )  # fmt: skip
+_READS_IN_A_BLOCK = 16
 
 
 def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]], with_locations: bool = False) -> bytes:
@@ -28,12 +29,42 @@ def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]], with_l
     try:
         with root.context, ir.Location.unknown():
             form_kernels(root)
+            for function in [op for op in nested(root) if op.name == "func.func"]:
+                _split_at_checks(function)
             for at, tensor in enumerate(native_stored_tensors(root)):
                 if (name := tensor.resource_name or "") in parameters:
                     _load_from_parameter(root, tensor, f"weight.{at}", *parameters[name])
         return bytes(root.get_asm(binary=True, print_generic_op_form=True, enable_debug_info=with_locations))
     finally:
         root.context.allow_unregistered_dialects = allowed
+
+
+def _split_at_checks(function: Any) -> None:
+    """Turns a check into a branch whenever the host has read from the device several times in one block.
+
+    The time that IREE 3.14 takes to reuse buffers doubles with each such read, and it starts afresh in each block.
+    """
+    for block in [*function.regions[0].blocks]:
+        reads, checks = 0, []
+        for op in [op.operation for op in block]:
+            reads += op.name == "tensor.extract"
+            if op.name == "cf.assert" and reads >= _READS_IN_A_BLOCK:
+                checks.append(op)
+                reads = 0
+        for check in reversed(checks):
+            _branch_on(check, block)
+
+
+def _branch_on(check: Any, block: Any) -> None:
+    ops = [op.operation for op in block]
+    failed = block.create_after()
+    passed = failed.create_after()
+    failed.append(check)
+    for op in ops[ops.index(check) + 1 :]:
+        passed.append(op)
+    sizes = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 0, 0])}
+    ir.Operation.create("cf.cond_br", [], [*check.operands], sizes, [passed, failed], ip=ir.InsertionPoint(block))
+    ir.Operation.create("cf.br", successors=[passed], ip=ir.InsertionPoint(failed))
 
 
 def _load_from_parameter(root: Any, tensor: StoredTensor, symbol: str, scope: str, key: str) -> None:
