@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import islice
 
 from torchopt._backends.arrays.array import Array
-from torchopt._core.facts.sizes import at_most
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op, Operand, Value
 
@@ -69,17 +68,22 @@ def in_two_halves(x: Array, dim: int) -> Array:
 def in_memory(updates: Array, index: Array) -> Array:
     """A scatter's updates, seeming to depend on its index: IREE would compute simple ones on its small stack."""
     is_argument = updates.value and storage_of(updates.value).producer is None and not _is_slice(updates.value)
-    if is_argument or at_most(updates.numel, _FITS_THE_STACK):
+    if is_argument or _fits_the_stack(updates):
         return updates
     return updates.emitter.map(lambda at, new: (at >= 0).where(new, at.to(new.dtype)), index, updates)
 
 
 def in_memory_together(values: Array, order: Array) -> tuple[Array, Array]:
     """A sort's results, each seeming to need the other: IREE would keep an unused one on its small stack."""
-    if at_most(values.numel, _FITS_THE_STACK):
+    if _fits_the_stack(values):
         return values, order
     always = order >= 0
     return always.where(values, 0), always.where(order, values.eq(0).to(order.dtype))
+
+
+def _fits_the_stack(x: Array) -> bool:
+    """A bound on a dynamic size does not count, since IREE does not know it."""
+    return isinstance(x.numel, int) and x.numel <= _FITS_THE_STACK
 
 
 def _possible_storages(tensor: Value) -> list[Value]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torchopt._core.facts.sizes import LARGEST_SIZE, Dim, at_most, larger, product, smaller
+from torchopt._core.facts.sizes import LARGEST_SIZE, Dim, at_most, follows_from_shapes, larger, product, smaller
 
 
 def replaced(shape: Sequence[Any], dim: int, *sizes: Any) -> tuple[Any, ...]:
@@ -32,6 +32,8 @@ def slice_bounds(size: Dim, start: Dim | None, end: Dim | None, step: Dim) -> tu
             return size
         if at_most(0, index):
             return smaller(index, size)
+        if not follows_from_shapes(index):
+            index = larger(index, -LARGEST_SIZE)  # the lowest int64 cannot be negated
         return if_negative(index, larger(index + size, 0), smaller(index, size))
 
     first, last = 0 if start is None else clamped(start), size if end is None else clamped(end)
@@ -41,7 +43,11 @@ def slice_bounds(size: Dim, start: Dim | None, end: Dim | None, step: Dim) -> tu
         span = larger(last - start, 0)
     else:
         span = larger(last - first, 0)
-    return first, span if step == 1 else (span + step - 1) // step
+    if step == 1:
+        return first, span
+    if isinstance(step, int) or not follows_from_shapes(step):
+        step = smaller(step, LARGEST_SIZE)  # so that the sum cannot overflow
+    return first, (span + step - 1) // step
 
 
 def view_sizes(count: Dim, wanted: Sequence[Dim]) -> tuple[Dim, ...]:

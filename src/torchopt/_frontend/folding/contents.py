@@ -97,7 +97,7 @@ def _computed(ev: Evaluator, op: Op, type_: TensorType) -> list[Operand] | None:
         if isinstance(source, list):
             return None if any(isinstance(item, list) for item in source) else list(source)
         found = elements_of(ev, source) if type_of(source).kind == "tensor" else [source]
-        return found and found * count
+        return found * count if found else None
     if base in _SAME_ELEMENTS and op.name != "torch.aten.view.dtype":
         return elements_of(ev, operands[0])
     if base in ("cat", "stack") and type(operands[1]) is int and isinstance(operands[0], list):
@@ -126,7 +126,7 @@ def _computed(ev: Evaluator, op: Op, type_: TensorType) -> list[Operand] | None:
         and type_.dtype is operands[0].type.dtype is dtypes.INT64
     ):
         source = elements_of(ev, operands[0])
-        return source and [reduce(partial(compute, ev, _REDUCTIONS[base]), source)]
+        return [reduce(partial(compute, ev, _REDUCTIONS[base]), source)] if source else None
     return _elementwise(ev, op, base, type_) if base in element_ops.NAMES else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -70,6 +71,14 @@ class Kernel:
             if "ScalarType" in str(parameter.real_type) and code in BY_CODE and BY_CODE[code].category >= 2:
                 widened[index] = (COMPLEX128 if BY_CODE[code].is_complex else FLOAT64).code
         return widened
+
+
+def extreme_of_any_count(largest: bool, x: torch.Tensor, dims: list[int], keep: bool) -> torch.Tensor:
+    """Of no elements it is the far end of the dtype's range, where PyTorch refuses."""
+    if x.numel():
+        return x.amax(dims, keep) if largest else x.amin(dims, keep)
+    low, high = (-math.inf, math.inf) if x.is_floating_point() else (torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
+    return x.new_full(x.sum(dims, keep).shape, low if largest else high)
 
 
 def _wrap_number(number: bool | int | float) -> torch.Tensor:

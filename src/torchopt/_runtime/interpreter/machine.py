@@ -9,12 +9,13 @@ import torch
 
 from torchopt._core.facts.types import TensorType, Type
 from torchopt._core.ir.bindings import ir
+from torchopt._core.ir.import_attributes import MAY_BE_EMPTY
 from torchopt._core.ir.locations import frames_of
 from torchopt._core.ir.names import name_in, quoted_in
 from torchopt._core.ir.onnx_form import PREFIX
 from torchopt._runtime.interpreter import stablehlo_ops
 from torchopt._runtime.interpreter.containers import BUILT_IN, ON_CONTAINERS
-from torchopt._runtime.interpreter.eager import base_name, find_kernel, has_operator
+from torchopt._runtime.interpreter.eager import base_name, extreme_of_any_count, find_kernel, has_operator
 from torchopt._runtime.interpreter.engine import Engine
 from torchopt._runtime.interpreter.errors import CannotRun, ProgramFailed
 from torchopt._runtime.interpreter.outline import needs_compiler, op_name, operations, outline, symbol_name
@@ -150,7 +151,9 @@ class Machine:
         if not instruction.name.startswith("torch."):
             raise CannotRun(f"`{instruction.name}` cannot be run with Torch ops inside it")
         name = instruction.name.removeprefix("torch.")
-        if name in BUILT_IN:
+        if name in ("aten.amax", "aten.amin") and MAY_BE_EMPTY in instruction.op.attributes:
+            result = extreme_of_any_count(name == "aten.amax", *operands)
+        elif name in BUILT_IN:
             result = BUILT_IN[name](*operands)
         elif operands and isinstance(operands[0], list | dict) and base_name(name) in ON_CONTAINERS:
             result = ON_CONTAINERS[base_name(name)](*operands)
@@ -304,7 +307,7 @@ def _conform(result: Any, type_: Type, value: Any, instruction: _Instruction) ->
         raise ProgramFailed(f"`{instruction.name}` gives {describe(result)}, but the IR says {type_.describe()}")
     if type_.dtype_or_none is None or type_.dtype.kind == "quant" or result.is_quantized:
         return result
-    return result.to(torch_dtype(type_.dtype))
+    return result.to(torch_dtype(type_.dtype)).resolve_conj()
 
 
 _HANDLERS: dict[str, Callable[[Machine, _Instruction, list[Any], Values], list[Any]]] = {

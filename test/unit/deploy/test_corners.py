@@ -1,0 +1,84 @@
+"""Programs at the edges of what the engines and the size algebra take."""
+
+import itertools
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+import torchopt
+from torchopt._core.ir.bindings import ir, new_context
+
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, y):
+        return self.function(x, y)
+
+
+def test_a_long_chain_of_checks_on_data_compiles_and_each_is_kept():
+    def follow(table, at):
+        for _ in range(40):
+            at = table.index_select(0, at)
+        return at
+
+    table, start = torch.arange(1, 61), torch.tensor([0])
+    program = torchopt.load(torchopt.compile(Calling(follow), (table, start)))
+    assert program(table, start).item() == 40
+    for steps_until_the_end in (15, 16, 17, 39):
+        with pytest.raises(RuntimeError, match="out of range"):
+            program(table, torch.tensor([60 - steps_until_the_end]))
+
+
+def test_constant_updates_of_a_bounded_dynamic_size_are_scattered():
+    model = Calling(lambda x, at: x.scatter_add(1, at, torch.ones(4, 100)[: at.shape[0], : at.shape[1]]))
+    x, at = torch.randn(2, 5), torch.tensor([[0, 1, 1], [2, 3, 4]])
+    module = torchopt.compile(model, (x, at), dynamic_shapes=[None, {1: torch.export.Dim.AUTO}])
+    torch.testing.assert_close(torchopt.load(module)(x, at), model(x, at))
+
+
+SLICE = """func.func @f(%x: !torch.vtensor<[9],f32>, %a: !torch.int, %b: !torch.int, %c: !torch.int) -> !torch.vtensor {
+  %dim = torch.constant.int 0
+  %r = torch.aten.slice.Tensor %x, %dim, %a, %b, %c
+    : !torch.vtensor<[9],f32>, !torch.int, !torch.int, !torch.int, !torch.int -> !torch.vtensor
+  return %r : !torch.vtensor
+}"""
+
+
+def test_a_slice_takes_any_bounds_at_run_time():
+    x = torch.arange(9.0)
+    program = torchopt.load(ir.Module.parse(SLICE, new_context()))
+    for start, end, step in itertools.product((LOWEST, -3, 2, HIGHEST), (LOWEST, -1, 5, HIGHEST), (1, 2, HIGHEST)):
+        assert program(x, start, end, step).tolist() == x.tolist()[start:end:step]
+
+
+class SumOfNothing(nn.Module):
+    def forward(self, x):
+        nothing = torch.arange(0)
+        return x.new_ones(int(nothing.sum()) + 2 * int(nothing.prod())), x + (nothing.sum() + 3).item()
+
+
+def test_the_sum_and_product_of_nothing_are_folded_rightly():
+    x = torch.ones(2)
+    program = torchopt.load(torchopt.compile(torch.jit.script(SumOfNothing()), x), engine="reference")
+    torch.testing.assert_close(program(x), SumOfNothing()(x))
+
+
+@pytest.mark.parametrize("engine", ["iree", "reference"])
+def test_the_maximum_of_nothing_is_the_lowest_value_in_onnx(engine):
+    text = "g (float[2, N] x) => (float[2, 1] y) { y = ReduceMax<axes = [1]>(x) }"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
+    found = torchopt.load(torchopt.compile(model), engine=engine)(np.zeros((2, 0), np.float32))
+    assert found.tolist() == [[-np.inf]] * 2
+
+
+def test_a_value_tensor_is_never_a_lazy_conjugate():
+    model, x = Calling(lambda x, y: torch.view_as_real(torch.fft.ifft(x + y).resolve_conj())), torch.randn(8)
+    torch.testing.assert_close(torchopt.load(torchopt.compile(model, (x, x)), engine="reference")(x, x), model(x, x))
