@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchopt._backends.guards import assert_guards
-from torchopt.api import Module, Pass, PassContext, erase_dead_ops
+from torchopt.api import Module, Pass, PassContext
 
 
 class TorchAssertGuards(Pass, name="torch-assert-guards"):
@@ -11,4 +11,3 @@ class TorchAssertGuards(Pass, name="torch-assert-guards"):
 
     def run(self, module: Module, ctx: PassContext) -> None:
         assert_guards(module)
-        erase_dead_ops(module.root)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchopt.api import Module, Pass, PassContext, Trait, erase_dead_ops, has_trait, legal_names, option, try_pattern
+from torchopt.api import Module, Pass, PassContext, Trait, has_trait, legal_names, option, try_pattern
 
 from .torch_simplify_movement import merged_views
 
@@ -21,4 +21,6 @@ class TorchJoinReshapes(Pass, name="torch-join-reshapes"):
             inner = op.operands[0].producer if op.name in reshapes else None
             if inner is not None and inner.name in reshapes:
                 try_pattern(module, op, merged_views)
-        erase_dead_ops(module.root)
+        for op in reversed(module.walk()):
+            if op.name in reshapes and not op.result.users:
+                op.erase()

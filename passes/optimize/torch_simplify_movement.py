@@ -121,10 +121,20 @@ def _has_same_shape(a: Tensor, b: Tensor) -> bool:
     return _has_same_sizes(a, b) or (a.type is b.type and a.shape.count(None) <= 1 and 0 not in a.shape)
 
 
+def may_change_rank(op: Op) -> bool:
+    """A squeeze that keeps a dynamic axis must stay, since its lowering checks that the size is not 1."""
+    if op.family != "aten.squeeze":
+        return False
+    shape, named = op.operands[0].tensor_type.shape, op.operands[1:]
+    if named and type(named[0]) is int:
+        return bool(shape) and shape[named[0]] is None
+    return None in shape
+
+
 def _keeps_order(op: Op, aten: Builder) -> bool:
     """True for a view, and for a permutation that moves only dimensions of size 1."""
     if has_trait(op.name, Trait.RESHAPE):
-        return on_values(op)
+        return on_values(op) and not may_change_rank(op)
     if len(op.results) != 1 or len(op.inputs()) != 1 or not on_values(op) or op.result.type.kind != "tensor":
         return False
     found = PERMUTE.match(aten.wrap(op.result))

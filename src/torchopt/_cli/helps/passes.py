@@ -53,7 +53,7 @@ def _examples(entry: Entry, upstream: bool) -> list[str]:
     command = ["torchopt", "model.mlir", "--upstream"] if upstream else ["torchopt", "model.mlir"]
     element = Element(entry.name, _example_setting(entry.options[0]) if entry.options else "")
     flag = f"--{entry.name}={element.options}".removesuffix("=")
-    plan = make_plan(entry.name, upstream=upstream)
+    plan = make_plan(entry.name if entry.class_name else str(element), upstream=upstream)
     pipeline = f"{plan.anchor}({plan.written[0]._replace(options=element.options).text})"
     return [shlex.join([*command, flag]), f"{shlex.join(command)} --pass-pipeline={shlex.quote(pipeline)}"]
 

@@ -56,7 +56,7 @@ class Dumper(Probe):
 
     def _dump(self, moment: str, item: Scheduled, op: Any) -> None:
         chain = [op]
-        while chain[0].parent is not None:
+        while chain[0].name != "builtin.module":
             chain.insert(0, chain[0].parent)
         banner, arguments = f"// -----// IR Dump {moment}: {item.element}", self._arguments
         if self._dumping.module_scope:

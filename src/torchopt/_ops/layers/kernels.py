@@ -7,10 +7,10 @@ Neither changes the result. If they are empty, the consumer chooses.
 
 from __future__ import annotations
 
-from torchopt._core.facts.shapes import window_count
 from torchopt._core.facts.sizes import Dim
 from torchopt._ops.common.numeric import dtype_or
 from torchopt._ops.rules.common import dtype_of, ranked, unified
+from torchopt._ops.rules.windows import window_counts
 from torchopt.api import Builder, Tensor, TensorType, Trait, TypeConflict, dtypes, op, tensor_type
 from torchopt.api.shapes import unhalved
 
@@ -36,7 +36,7 @@ def contract(aten: Builder, a: Tensor, b: Tensor, equation: str, dtype: int, *_:
 def _slid(x: TensorType, weight: TensorType, stride: list[int], dilation: list[int], *_: object) -> TensorType:
     batch, *plane, _channels = ranked(x, 4)
     kernel = ranked(weight, 3, 4, what="the weight")
-    counts = [window_count(*each, 0, 0, False) for each in zip(plane, kernel, stride, dilation)]
+    counts = window_counts(tuple(plane), kernel[:2], stride, [0], dilation)
     return tensor_type([batch, *counts, kernel[-1]], dtypes.promote_types(x.dtype, dtypes.FLOAT32))
 
 

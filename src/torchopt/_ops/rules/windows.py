@@ -42,7 +42,9 @@ def _each(values: Ints, count: int, what: str, check: Callable[[Int, str], Dim] 
     return [check(value, what) if check else known(value) for value in values] * (count // len(values))
 
 
-def _positions(plane: Shape, kernel: Shape, stride: Ints, padding: Ints, dilation: Ints, ceil: bool = False) -> Shape:
+def window_counts(
+    plane: Shape, kernel: Shape, stride: Ints, padding: Ints, dilation: Ints, ceil: bool = False
+) -> Shape:
     """How many places a window takes along each dimension of `plane`."""
     count = len(plane)
     found: list[Dim] = []
@@ -88,7 +90,7 @@ def convolution(
         plane = _spread(plane, tuple(kernel), stride, padding, dilation, output_padding)
     else:
         wanted, features = product([second, group_count]), first
-        plane = _positions(plane, tuple(kernel), stride, padding, dilation)
+        plane = window_counts(plane, tuple(kernel), stride, padding, dilation)
     if differ(channels, wanted):
         problem = f"the weight {format_shape(weight.sizes)} takes {wanted} channels"
         raise TypeConflict(f"{problem}, but the input {format_shape(shape)} has {channels}")
@@ -123,7 +125,7 @@ def convolution_backward(grad: TensorType, x: TensorType, weight: TensorType, *_
 
 def conv_tbc(x: TensorType, weight: TensorType, _bias: TensorType, pad: Int) -> TensorType:
     (time, batch, _), (width, _, features) = ranked(x, 3), ranked(weight, 3, what="the weight")
-    return x.with_shape((*_positions((time,), (width,), [1], [pad], [1]), batch, features))
+    return x.with_shape((*window_counts((time,), (width,), [1], [pad], [1]), batch, features))
 
 
 def conv_tbc_backward(grad: TensorType, x: TensorType, weight: TensorType, bias: TensorType, _pad: Int) -> Results:
@@ -142,7 +144,7 @@ def max_pool(
     count: int, x: TensorType, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: Flag
 ) -> TensorType:
     plane, window = ranked(x, count + 1, count + 2)[-count:], tuple(_each(kernel, count, "the kernel", positive))
-    return _resized(count, x, _positions(plane, window, stride or kernel, padding, dilation, flag(ceil)))
+    return _resized(count, x, window_counts(plane, window, stride or kernel, padding, dilation, flag(ceil)))
 
 
 def avg_pool(count: int, x: TensorType, kernel: Ints, stride: Ints, padding: Ints, ceil: Flag, *_: Any) -> TensorType:
@@ -209,7 +211,7 @@ def grid_sampler(x: TensorType, grid: TensorType, *_: Any) -> TensorType:
 def im2col(x: TensorType, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints) -> TensorType:
     *batch, channels, height, width = ranked(x, 3, 4)
     window = tuple(_each(kernel, 2, "the kernel", positive))
-    places = _positions((height, width), window, stride, padding, dilation)
+    places = window_counts((height, width), window, stride, padding, dilation)
     return x.with_shape((*batch, product([channels, *window]), product(places)))
 
 
