@@ -41,7 +41,7 @@ def test_passes(passes):
         ({"output_type": "tosa", "backend_options": {"drop_assertion": True}}, "did you mean `drop-assertions`"),
         ({"output_type": "tosa", "backend_options": {"disabled_patterns": "a},cse,{b"}}, "unbalanced braces"),
         ({"backend_options": {"drop_assertions": True}}, "need a backend"),
-        ({"output_type": "raw", "optimize": True}, "cannot be raw"),
+        ({"output_type": "raw", "optimize": True}, "other than raw"),
         ({"passes": "no-such-pass"}, "no pass or pipeline `no-such-pass`"),
     ],
 )

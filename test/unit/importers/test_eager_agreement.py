@@ -132,10 +132,11 @@ def test_a_write_that_depends_on_the_strides_of_a_reassigned_attribute_is_refuse
         torchopt.compile(torch.jit.script(Reassigning(start)), torch.ones(2, 3))
 
 
-def test_squeeze_asserts_that_a_dynamic_size_is_not_one():
-    sizes = [{0: torch.export.Dim("n")}]
-    module = torchopt.compile(lambda x: x.squeeze(), torch.ones(2, 1, 3), "linalg-on-tensors", dynamic_shapes=sizes)
-    program = torchopt.load(module, engine="reference")
+@pytest.mark.parametrize(("output_type", "engine"), [("linalg-on-tensors", "reference"), ("torch", "iree")])
+def test_squeeze_asserts_that_a_dynamic_size_is_not_one(output_type, engine):
+    sizes, x = [{0: torch.export.Dim("n")}], torch.ones(2, 1, 3)
+    module = torchopt.compile(lambda x: x.squeeze(), x, output_type, dynamic_shapes=sizes, optimize=True)
+    program = torchopt.load(module, engine=engine)
     assert program(torch.ones(4, 1, 3)).shape == (4, 3)
     with pytest.raises(RuntimeError, match="rank"):
         program(torch.ones(1, 1, 3))

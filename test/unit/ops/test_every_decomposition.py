@@ -3,6 +3,7 @@
 import aten_samples
 import layer_samples
 import math_samples
+import own_samples
 import pytest
 import random_samples
 import refusals
@@ -58,6 +59,7 @@ TWINS = {"aten.dequantize.tensor": "aten.dequantize.self", "valsem.aten.bernoull
 EXPERTS = "transformers.grouped_mm_fallback"
 # Their operands are no dense tensors, or PyTorch lacks them. `test_sparse.py` and `test_detection.py` have them.
 ELSEWHERE = {name for name, home in rows_starting(INDEX_PATH) if home in ("linear_algebra.sparse", "layers.detection")}
+ELSEWHERE |= own_samples.INTEGER_OPS
 OPS = sorted(set(filter(find_decomposition, index())) - {*random_samples.SAMPLES, *PROGRAMS, *ELSEWHERE, EXPERTS})
 
 
@@ -81,7 +83,11 @@ def is_random(name, args, kwargs):
 
 def samples(name, thorough):
     """Calls by (dtype, label). A call has the same label with and without `thorough`."""
-    own = [*math_samples.SAMPLES.get(name, []), *layer_samples.SAMPLES.get(name, [])]
+    own = [
+        *math_samples.SAMPLES.get(name, []),
+        *layer_samples.SAMPLES.get(name, []),
+        *own_samples.SAMPLES.get(name, []),
+    ]
     found = {}
     for number, call in enumerate(own):
         dtype = next((x.dtype for x in tree_leaves(call) if isinstance(x, torch.Tensor)), torch.float32)

@@ -4,6 +4,7 @@ import functools
 import random
 
 import aten_samples
+import own_samples
 import pytest
 import rule_samples
 import torch
@@ -16,7 +17,7 @@ from torchopt._core.facts.schemas import all_names, find_schema
 from torchopt._core.facts.types import BOOL, FLOAT, INT, NUMBER, TensorType, meet, tensor_type
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-BUILT_IN = sorted(filter(find_rule, records.index()))
+BUILT_IN = sorted(set(filter(find_rule, records.index())) - own_samples.INTEGER_OPS)
 QUICK = (torch.float32, torch.int32)
 THOROUGH = (*QUICK, torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float64, torch.complex64)
 # Some size of a result depends on the elements of an operand.
@@ -36,7 +37,8 @@ def cases(name, dtypes, limit):
     """(arguments of the rule, types of eager's results) for each sample."""
     found, stand_in = [], rule_samples.STAND_INS.get(name)
     for dtype in dtypes:
-        for args, kwargs in [*aten_samples.calls(name, dtype, limit), *rule_samples.calls(name, dtype)]:
+        own = [*rule_samples.calls(name, dtype), *own_samples.SAMPLES.get(name, [])]
+        for args, kwargs in [*aten_samples.calls(name, dtype, limit), *own]:
             try:
                 results = [stand_in(*args, **kwargs)] if stand_in else eager(name, *args, **kwargs)
             except (RuntimeError, NotImplementedError, ValueError, IndexError, AssertionError):

@@ -3,6 +3,7 @@
 import copy
 import functools
 
+import own_samples
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -24,7 +25,7 @@ _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7, t
 # Ops that cannot be called here through `torch.ops`, and functions that give the same results.
 _STAND_INS = {
     "aten.cuda": torch.clone, "aten.pin_memory": torch.clone, "aten.convolution_overrideable": torch.convolution,
-    "aten.tensor": torch.tensor, "aten.as_tensor.list": torch.as_tensor,
+    "aten.tensor": torch.tensor, "aten.as_tensor.list": torch.as_tensor, **own_samples.MEANINGS,
 }  # fmt: skip
 context = functools.cache(new_context)
 
