@@ -102,6 +102,16 @@ def test_the_example_fuses_from_any_source(source, tmp_path):
     torch.testing.assert_close(torchopt.load(module, engine="reference")(x), model(x))
 
 
+@pytest.mark.filterwarnings("ignore:.*matched on the given inputs")
+def test_the_fused_op_keeps_its_lists_from_one_stage_to_the_next():
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3, stride=2), nn.ReLU()).eval(), torch.randn(1, 3, 6, 6)
+    module = torchopt.compile(model, x, "linalg-on-tensors", passes="fuse-conv-relu", check_numerics=True)
+    assert "linalg.conv_2d" in str(module)
+    options = {"custom_ops": ["acme.conv_relu"]}
+    module = torchopt.compile(model, x, "stablehlo", passes="fuse-conv-relu", backend_options=options)
+    assert "stablehlo.custom_call @acme.conv_relu" in str(module)
+
+
 def test_passes_see_composites_and_the_result_has_none():
     class Witness(torchopt.api.Pass, name="rules-test-witness"):
         def run(self, module, ctx):

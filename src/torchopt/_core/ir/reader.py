@@ -107,14 +107,21 @@ class _Reader:
         result = native.result
         for use in result.uses:
             user = use.owner.operation  # a generated op class can have a `name` of another meaning
-            name = user.name
-            if not _only_reads_lists(name_in(user.attributes["name"]) if name == "torch.operator" else name):
+            if not (self.is_reading_operator(user) if user.name == "torch.operator" else _only_reads_lists(user.name)):
                 return False
         items, type_ = self.read_operands(native), self.types[result.type]
         if type_.params[0].kind in ("list", "dict"):
             return False
         self.values[hash(result)] = items if type_ is INT_LIST or type_of(items) is type_ else TypedList(items, type_)
         return True
+
+    def is_reading_operator(self, native: Any) -> bool:
+        """A custom operator that gives only value tensors has value semantics, so it changes no list."""
+        name = name_in(native.attributes["name"])
+        if name.removeprefix("torch.").startswith(("aten.", "prim.")):
+            return _only_reads_lists(name)
+        types = [self.types[result.type].text for result in native.results]
+        return _only_reads_lists(name) or (bool(types) and all(text.startswith("!torch.vtensor") for text in types))
 
     def read_symbol(self, native: Any, name: str) -> Op:
         regions: Sequence[Block] = ()
