@@ -116,6 +116,17 @@ def test_iree_sorts_scans_and_convolves_a_dynamic_length(output_type):
     torch.testing.assert_close(torchopt.load(module, engine="iree")(x := make(1100)), function(x))
 
 
+@pytest.mark.parametrize(("output_type", "is_dynamic"), [("torch", True), ("stablehlo", False)])
+def test_iree_gathers_from_a_slice_with_gaps(output_type, is_dynamic):
+    def function(x, at):
+        return x[:, ::2].gather(1, at), x[:, 1::2].t()[at[0]], x[:, 3][at[1]], x.float()[:, ::3].flip(1)
+
+    inputs = torch.arange(200, 230, dtype=torch.uint8).view(3, 10), torch.tensor([[0, 2], [1, 1], [4, 3]])
+    sizes = [{0: torch.export.Dim.DYNAMIC}] * 2 if is_dynamic else None
+    module = torchopt.compile(function, inputs, output_type, dynamic_shapes=sizes)
+    torch.testing.assert_close(torchopt.load(module, engine="iree")(*inputs), function(*inputs))
+
+
 def test_iree_takes_a_size_that_is_computed_through_a_float():
     def function(x):
         return F.max_pool1d(F.interpolate(x, scale_factor=1.3), 2)

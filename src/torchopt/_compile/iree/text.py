@@ -20,6 +20,12 @@ _IN_PLACE = (
     "tosa.scatter", "tosa.while_loop", "tosa.yield",
 )  # fmt: skip
 _READS_IN_A_BLOCK = 16
+_SLICES = ("tensor.extract_slice", "stablehlo.slice", "stablehlo.real_dynamic_slice", "tosa.slice")
+_REARRANGING = (
+    "tensor.cast", "tensor.expand_shape", "tensor.collapse_shape", "linalg.transpose", "stablehlo.reshape",
+    "stablehlo.transpose", "tosa.reshape", "tosa.transpose",
+)  # fmt: skip
+_GATHERS = ("stablehlo.gather", "stablehlo.reverse", "tosa.gather", "tosa.reverse")
 
 
 def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]], with_locations: bool = False) -> bytes:
@@ -28,6 +34,7 @@ def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]], with_l
     allowed, root.context.allow_unregistered_dialects = root.context.allow_unregistered_dialects, True
     try:
         with root.context, ir.Location.unknown():
+            _store_gathered_slices(root)
             form_kernels(root)
             for function in [op for op in nested(root) if op.name == "func.func"]:
                 _split_at_checks(function)
@@ -37,6 +44,23 @@ def text_for_iree(module: Any, parameters: Mapping[str, tuple[str, str]], with_l
         return bytes(root.get_asm(binary=True, print_generic_op_form=True, enable_debug_info=with_locations))
     finally:
         root.context.allow_unregistered_dialects = allowed
+
+
+def _store_gathered_slices(root: Any) -> None:
+    """IREE 3.14 cannot compile a gather from a slice that has gaps. Behind a barrier, the slice is stored first."""
+    for op in [op for op in nested(root) if op.name in _SLICES and _is_gathered_from(op.result)]:
+        copy = op.clone(ir.InsertionPoint(op)).operation
+        op.result.replace_all_uses_with(_behind_a_barrier(copy.result, op))
+        op.erase()
+
+
+def _is_gathered_from(tensor: Any) -> bool:
+    for op in [use.owner.operation for use in tensor.uses if use.operand_number == 0]:
+        if op.name in _GATHERS or (op.name == "tensor.extract" and op.parent.name == "linalg.generic"):
+            return True
+        if op.name in _REARRANGING and _is_gathered_from(op.result):
+            return True
+    return False
 
 
 def _split_at_checks(function: Any) -> None:
@@ -159,6 +183,13 @@ def _behind_a_barrier(tensor: Any, user: Any) -> Any:
         point = ir.InsertionPoint(user)
         return ir.Operation.create(name, [type_], list(operands), attributes, loc=user.location, ip=point).result
 
+    element = tensor.type.element_type
+    if isinstance(element, ir.IntegerType) and element.is_unsigned:  # only StableHLO has these, and IREE's ops do not
+        signless = ir.RankedTensorType.get(
+            tensor.type.shape, ir.IntegerType.get_signless(element.width), loc=user.location
+        )
+        held = _behind_a_barrier(create("stablehlo.bitcast_convert", signless, tensor), user)
+        return create("stablehlo.bitcast_convert", tensor.type, held)
     for dialect in ("arith", "tensor"):
         user.context.get_dialect_descriptor(dialect)
     index, type_ = ir.IndexType.get(), tensor.type
