@@ -16,7 +16,7 @@ func.func @counted(%x: !torch.vtensor<[3],f32>, %trips: !torch.int) -> !torch.vt
 }
 
 // CHECK-LABEL: func.func @stops_at_the_limit_or_before(
-// CHECK:         scf.while (%[[GO:[a-z0-9]+]] = %{{[a-z0-9_]+}}, %[[I:[a-z0-9]+]] =
+// CHECK:         scf.while (%[[I:[a-z0-9]+]] = %{{[a-z0-9_]+}}, %{{[a-z0-9]+}} = %{{[a-z0-9_]+}}, %[[GO:[a-z0-9]+]] =
 // CHECK:           %[[BELOW:[a-z0-9]+]] = arith.cmpi slt, %[[I]],
 // CHECK:           %[[BOTH:[a-z0-9]+]] = arith.andi %[[GO]], %[[BELOW]]
 // CHECK:           scf.condition(%[[BOTH]])

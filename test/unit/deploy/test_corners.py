@@ -82,3 +82,8 @@ def test_the_maximum_of_nothing_is_the_lowest_value_in_onnx(engine):
 def test_a_value_tensor_is_never_a_lazy_conjugate():
     model, x = Calling(lambda x, y: torch.view_as_real(torch.fft.ifft(x + y).resolve_conj())), torch.randn(8)
     torch.testing.assert_close(torchopt.load(torchopt.compile(model, (x, x)), engine="reference")(x, x), model(x, x))
+
+
+def test_a_loop_that_carries_several_tensors_until_the_data_stops_it():
+    model, x, n = Calling(torch.special.shifted_chebyshev_polynomial_u), torch.tensor(0.3), torch.tensor(4.0)
+    torch.testing.assert_close(torchopt.load(torchopt.compile(model, (x, n), optimize=True))(x, n), model(x, n))

@@ -1,1 +1,1 @@
-"""Lowerings that TOSA and StableHLO share. They are written in a small array language, which each target emits."""
+"""The array language, in which lowerings are written and which each target emits."""

@@ -66,20 +66,23 @@ def lower_loop(op: Op, rewriter: Rewriter) -> None:
             old.replace_uses(rewriter.cast(from_builtin(rewriter, new, result.type), old.type).value)
     with rewriter.inside(body):
         again, *following = end.operands
-        control = [] if counted else [to_builtin(rewriter, again), emit.scalar(counter + 1)]
-        rewriter.create("scf.yield", [*control, *_as_builtin(rewriter, following, op.results)])
+        values = _as_builtin(rewriter, following, op.results)
+        if not counted:
+            values = [emit.scalar(counter + 1), *values, to_builtin(rewriter, again)]
+        rewriter.create("scf.yield", values)
     end.erase()
     limit = Array(emit, to_builtin(rewriter, trips), (), dtypes.INT64)
     if counted:
         bounds = [emit.scalar(bound, INDEX) for bound in (0, limit, 1)]
         _replace(op, rewriter, rewriter.create("scf.for", [*bounds, *carried], types, None, [body]).results)
         return
-    with rewriter.inside(Block([_I1, _I64, *types])) as test:
-        goes_on = Array(emit, test.arguments[0], (), dtypes.BOOL)
+    # The flag comes last, since IREE 3.14 crashes unless each tensor has the same place among operands and results.
+    with rewriter.inside(Block([_I64, *types, _I1])) as test:
+        goes_on = Array(emit, test.arguments[-1], (), dtypes.BOOL)
         if trips != UNBOUNDED_TRIPS:
-            goes_on &= Array(emit, test.arguments[1], (), dtypes.INT64) < limit
-        rewriter.create("scf.condition", [goes_on.value, *test.arguments[1:]])
-    operands = [to_builtin(rewriter, first), emit.scalar(0, dtypes.INT64), *carried]
+            goes_on &= Array(emit, test.arguments[0], (), dtypes.INT64) < limit
+        rewriter.create("scf.condition", [goes_on.value, *test.arguments[:-1]])
+    operands = [emit.scalar(0, dtypes.INT64), *carried, to_builtin(rewriter, first)]
     _replace(op, rewriter, rewriter.create("scf.while", operands, [_I64, *types], None, [test, body]).results[1:])
 
 

@@ -58,11 +58,8 @@ def _first_decision(op: Op, emit: LinalgEmitter) -> Array | None:
     """A bool that only the run knows, if more than one path leads past the op."""
     if op.name == "scf.for":
         return None if _is_constant(op.operands[1]) else Array(emit, op.operands[1], (), INDEX) > 0
-    return (
-        None
-        if _is_constant(op.operands[0]) or op.operands[0].type.text != "i1"
-        else Array(emit, op.operands[0], (), BOOL)
-    )
+    flag = op.operands[-1]
+    return None if _is_constant(flag) or flag.type.text != "i1" else Array(emit, flag, (), BOOL)
 
 
 def _is_constant(value: Value) -> bool:

@@ -1,1 +1,1 @@
-"""The registry of op records, and the shape and dtype rules that the records name."""
+"""The shape and dtype rules that the records of ops name."""
