@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from torchopt.api import Module, Pass, PassContext, Trait, has_trait, legal_names, option, try_pattern
+from torchopt.api import Module, Pass, PassContext, Trait, has_trait, legal_names, option, pattern, try_pattern
 
-from .torch_simplify_movement import merged_views
+from ._views import merge_views
+
+_joined = pattern()(merge_views)
 
 
 class TorchJoinReshapes(Pass, name="torch-join-reshapes"):
@@ -17,10 +19,11 @@ class TorchJoinReshapes(Pass, name="torch-join-reshapes"):
         if "torch.aten.view" in legal:
             return
         reshapes = {name for name in {op.name for op in ops} - legal if has_trait(name, Trait.RESHAPE)}
-        for op in ops:
-            inner = op.operands[0].producer if op.name in reshapes else None
+        found = [op for op in ops if op.name in reshapes]
+        for op in found:
+            inner = op.operands[0].producer
             if inner is not None and inner.name in reshapes:
-                try_pattern(module, op, merged_views)
-        for op in reversed(module.walk()):
-            if op.name in reshapes and not op.result.users:
+                try_pattern(module, op, _joined)
+        for op in reversed(found):
+            if op.block is not None and not op.result.users:
                 op.erase()

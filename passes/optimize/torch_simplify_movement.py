@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt.api import (
-    STATIC_CAST,
     Builder,
     Decline,
     Declined,
@@ -16,15 +15,14 @@ from torchopt.api import (
     PassContext,
     Rewriter,
     Tensor,
-    Trait,
     either,
-    has_trait,
     named,
     on_values,
     pattern,
     rule,
-    sized_type,
 )
+
+from ._views import has_same_sizes, is_reshape, merge_views
 
 _TO_THE_END = 2**63 - 1
 
@@ -84,57 +82,18 @@ def _maybe_identity(aten: Builder, x: Tensor, dim: Any, amounts: Any, *rest: Any
 @rule(_maybe_identity)
 def dropped_identities(aten: Builder, result: Tensor, x: Tensor, resized: Any, amounts: Any) -> Tensor:
     is_padded = amounts is not None and (not isinstance(amounts, list) or any(amount != 0 for amount in amounts))
-    if x.dtype is not result.dtype or is_padded or (resized is not None and not _has_same_sizes(x, result)):
+    if x.dtype is not result.dtype or is_padded or (resized is not None and not has_same_sizes(x, result)):
         raise Declined("it may change its input")
     return x
 
 
 @pattern()
 def merged_views(op: Op, rewriter: Rewriter) -> Decline | None:
-    if op.name == STATIC_CAST and op.operands[0].type is op.result.type:
-        rewriter.replace(op, op.operands[0])
-        return None
-    if not _keeps_order(op, rewriter):
-        return Decline("it is no view")
-    result, x = rewriter.wrap([op.result, op.operands[0]])
-    inner = x.value.producer
-    source = rewriter.wrap(inner.operands[0]) if inner and _keeps_order(inner, rewriter) else x
-    if same := [each for each in (source, x) if _has_same_shape(each, result)]:
-        rewriter.replace(op, same[0])
-    elif source is x:
-        return Decline("these are not two views")
-    elif source.type.is_static and result.type.is_static:
-        rewriter.replace(op, source.view(result.shape))
-    elif op.family == "aten.view":
-        rewriter.replace(op, rewriter.op(op.name, source, op.operands[1], types=[result.type]))
-    else:
-        return Decline("the sizes are known only at run time")
-    return None
+    return merge_views(op, rewriter, lambda each: is_reshape(each) or _moves_only_ones(each, rewriter))
 
 
-def _has_same_sizes(a: Tensor, b: Tensor) -> bool:
-    return sized_type(a.value).sizes == sized_type(b.value).sizes
-
-
-def _has_same_shape(a: Tensor, b: Tensor) -> bool:
-    """For two tensors with as many elements: one dynamic size then follows from the others."""
-    return _has_same_sizes(a, b) or (a.type is b.type and a.shape.count(None) <= 1 and 0 not in a.shape)
-
-
-def may_change_rank(op: Op) -> bool:
-    """A squeeze that keeps a dynamic axis must stay, since its lowering checks that the size is not 1."""
-    if op.family != "aten.squeeze":
-        return False
-    shape, named = op.operands[0].tensor_type.shape, op.operands[1:]
-    if named and type(named[0]) is int:
-        return bool(shape) and shape[named[0]] is None
-    return None in shape
-
-
-def _keeps_order(op: Op, aten: Builder) -> bool:
-    """True for a view, and for a permutation that moves only dimensions of size 1."""
-    if has_trait(op.name, Trait.RESHAPE):
-        return on_values(op) and not may_change_rank(op)
+def _moves_only_ones(op: Op, aten: Builder) -> bool:
+    """True for a permutation that moves only dimensions of size 1."""
     if len(op.results) != 1 or len(op.inputs()) != 1 or not on_values(op) or op.result.type.kind != "tensor":
         return False
     found = PERMUTE.match(aten.wrap(op.result))

@@ -28,7 +28,8 @@ from torchopt.api import (
 )
 from torchopt.api.shapes import permute, reshape
 
-from ..optimize.torch_simplify_movement import MOVEMENT, PERMUTE, may_change_rank, order_of
+from ..optimize._views import is_reshape
+from ..optimize.torch_simplify_movement import MOVEMENT, PERMUTE, order_of
 from ._shapes import matching_runs
 
 _FURTHEST = 200  # ops that are searched for a permute that would cancel
@@ -71,11 +72,11 @@ def moved(op: Op, aten: Rewriter) -> Decline | None:
 
 
 def _mover_of(op: Op) -> Mover | None:
-    if len(op.results) != 1 or not is_tensor(op.result) or not on_values(op) or may_change_rank(op):
+    if len(op.results) != 1 or not is_tensor(op.result) or not on_values(op):
         return None
     if is_pointwise(op.name) or op.name == "torch.aten.to.dtype":
         return _pointwise
-    return _view if has_trait(op.name, Trait.RESHAPE) or op.name == STATIC_CAST else _MOVERS.get(op.family)
+    return _view if is_reshape(op) or op.name == STATIC_CAST else _MOVERS.get(op.family)
 
 
 def _is_free_to_permute(x: Tensor) -> bool:
