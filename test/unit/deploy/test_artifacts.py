@@ -118,3 +118,23 @@ def test_the_profile_has_each_layer_with_the_slowest_first(shipped):
     rows = table("torchopt-run", shipped[0], "--profile", "--threads=1")["layers"]
     assert {"layers.0", "layers.1", "layers.2"} <= {row["layer"] for row in rows}
     assert [row["milliseconds"] for row in rows] == sorted((row["milliseconds"] for row in rows), reverse=True)
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolve = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 16, 3, groups=16))
+        self.attend = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True)
+
+    def forward(self, x):
+        return self.attend(self.convolve(x).flatten(2).transpose(1, 2))
+
+
+@pytest.mark.parametrize("level", [pytest.param("O2", marks=pytest.mark.thorough), "O3"])
+def test_tuned_code_is_right_at_irees_higher_levels(level, tmp_path):
+    model, x = Mixed().eval(), torch.randn(1, 3, 9, 11)
+    module = torchopt.compile(model, x, optimize=True)
+    (path := tmp_path / "m.vmfb").write_bytes(
+        torchopt.serialize(module, "vmfb", iree_flags=[f"--iree-opt-level={level}"])
+    )
+    torch.testing.assert_close(torchopt.load(path)(x), model(x), rtol=1e-4, atol=1e-4)
