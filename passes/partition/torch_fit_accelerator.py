@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from torchopt.api import (
     Accelerator,
     Decline,
@@ -20,10 +18,9 @@ from torchopt.api import (
     pattern,
     try_pattern,
 )
-from torchopt.api.shapes import select
 
-from ..optimize.torch_simplify_movement import PERMUTE, order_of
 from ._options import AcceleratorPass
+from ._spellings import other_spellings
 
 _DEEPEST = 6  # decompositions within one another
 
@@ -59,17 +56,11 @@ class _Fitter:
         return None
 
     def _respelled(self, op: Op, aten: Rewriter) -> list[object] | None:
-        x, result = aten.wrap([op.operands[0] if op.operands else None, op.results[0]])
-        if op.family == "aten.transpose" and PERMUTE.match(result) and len(op.inputs()) == 1:
-            new = x.permute(order_of(result))
-        elif has_trait(op.name, Trait.RESHAPE) and result.type.is_static:
-            new = x.view(result.shape)
-        elif (mask := aten.wrap(getattr(op, "attn_mask", None))) is not None and mask.dtype is dtypes.BOOL:
-            added = select(mask, aten.constant(0.0, x.dtype), -math.inf)
-            new = aten.op(op.name, *op.operands[:3], added, *op.operands[4:])
-        else:
-            return None
-        return [new] if self.takes(new.value.producer) else None
+        spellings = other_spellings(op, aten, self._chip.ops) if len(op.results) == 1 else ()
+        for main, result in spellings:
+            if main.value.producer is not None and self.takes(main.value.producer):
+                return [result]
+        return None
 
     def _decomposed(self, op: Op, aten: Rewriter, depth: int) -> list[object] | None:
         """The results of its decomposition, whose own ops are fitted in turn. None if that is not worth it."""

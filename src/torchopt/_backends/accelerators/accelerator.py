@@ -35,27 +35,33 @@ class Limits(NamedTuple):
             return "it needs static sizes"
         if self.max_rank is not None and (rank := max(type_.rank for type_ in tensors)) > self.max_rank:
             return f"its rank of {rank} is above the limit of {self.max_rank}"
-        stride = getattr(op, "stride", ())
+        stride = getattr(op, "stride", None) or getattr(op, "kernel_size", [])  # a pooling's default
         for name, limit, sizes in (
             ("kernel", self.max_kernel, _kernel_of(op)),
             ("stride", self.max_stride, stride),
             ("axis", self.max_length, _lengths_of(op, tensors[0])),
         ):
-            if limit is not None and not all(type(size) is int and size <= limit for size in sizes):
-                return f"its {name} is above the limit of {limit}"
+            if limit is None:
+                continue
+            for size in sizes if isinstance(sizes, list) else [sizes]:
+                if type(size) is not int:
+                    return f"its {name} is known only at run time"
+                if size > limit:
+                    return f"its {name} is above the limit of {limit}"
         return ""
 
 
 def _kernel_of(op: Op) -> list[int]:
-    if "convolution" not in op.name:
+    if not (hasattr(op, "weight") and hasattr(op, "stride")):
         return getattr(op, "kernel_size", [])
     shape = op.operands[1].type.shape
     return list(shape[1:-1] if CHANNELS_LAST in op.name else shape[2:])
 
 
 def _lengths_of(op: Op, first: TensorType) -> list[int | None]:
-    dims = getattr(op, "dim", [])
-    if dims is None or not first.rank:
+    if not hasattr(op, "dim"):
+        return []
+    if (dims := op.dim) in (None, []) or not first.rank:
         return [first.numel]
     return [
         first.shape[dim % first.rank] if type(dim) is int else None

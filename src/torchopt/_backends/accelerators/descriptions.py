@@ -81,6 +81,8 @@ class _Reader:
         if not re.fullmatch(r"[A-Za-z_][\w.-]*", fields["name"], re.ASCII):
             self._fail(fields["name"], "a name starts with a letter, and has only letters, digits, `_`, `.` and `-`")
         layout = self._one_of(fields.get("layout", _LAYOUTS[0]), _LAYOUTS, "layout")
+        for name in re.findall(r"aten\.conv(?:_transpose)?[123]d", str(fields)) if layout == "channels-last" else ():
+            self._fail(name, f"`{name}` has its channels first; did you mean `aten.convolution`?")
         tables = {name: x for name, x in fields.get("limits", {}).items() if isinstance(x, dict)}
         limits = self._limits({name: x for name, x in fields.get("limits", {}).items() if name not in tables}, Limits())
         fused = self._checked(fields.get("fused", {}), dict.fromkeys(fields.get("fused", ()), list))
