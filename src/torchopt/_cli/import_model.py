@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -211,11 +211,13 @@ def _answer(
             if summary and output == "-" and not device_functions:
                 return _Answer(SUCCESS, [], table.encode())
             if device_functions:
-                module, emit, machine = (
-                    _with_device_functions(file, device_functions, emit, machine, options),
-                    "text",
-                    {},
-                )
+                module, parts = _with_device_functions(file, emit, machine, options)
+                paths = {os.path.join(device_functions, name): data for name, data in parts.items()}
+                _check_files(file, output, plugins, options, [Use("`--device-functions`", x, True) for x in paths])
+                os.makedirs(device_functions, exist_ok=True)
+                for path, data in paths.items():
+                    write_atomically(path, data)
+                emit, machine = "text", {}
             else:
                 module = _compile_file(file, **options)
             data = serialize(module, emit, **machine) if locations else _without_locations(module, emit, machine)
@@ -233,20 +235,22 @@ def _answer(
     return _Answer(SUCCESS, [*dict.fromkeys(messages), *table.splitlines()], data)
 
 
-def _with_device_functions(file: str, folder: str, emit: str, machine: dict[str, Any], options: dict[str, Any]) -> Any:
-    """The partitioned module in backend form, after each of its device functions is written."""
-    from torchopt._compile.devices import write_device_functions
+def _with_device_functions(
+    file: str, emit: str, machine: dict[str, Any], options: dict[str, Any]
+) -> tuple[Any, dict[str, bytes]]:
+    """The partitioned module in backend form, and the files of its device functions by their names."""
+    from torchopt._compile.devices import device_function_files
     from torchopt._runtime.npz import read_inputs
 
     if not options["accelerator"]:
         raise ValueError("--device-functions needs --accelerator")
+    if options["weights_file"]:
+        raise ValueError("--device-functions puts each function's weights in its file, so --weights-file has no effect")
     module = _compile_file(file, **options | _BACKEND_FORM)
     inputs = read_inputs(options["sample_inputs"]) if options["sample_inputs"] else None
     backend = options["output_type"], _pairs("--backend-option", options["backend_options"])
-    write_device_functions(
-        module, inputs, folder, *backend, lambda each: serialize(each, emit, **machine), SUFFIXES[emit]
-    )
-    return module
+    written = partial(serialize, format=emit, **machine)
+    return module, device_function_files(module, inputs, *backend, written, SUFFIXES[emit])
 
 
 def _summary(file: str, options: dict[str, Any], as_json: bool) -> str:
@@ -256,11 +260,13 @@ def _summary(file: str, options: dict[str, Any], as_json: bool) -> str:
     return table.json() if as_json else str(table)
 
 
-def _check_files(file: str, output: str, plugins: tuple[str, ...], options: dict[str, Any]) -> None:
+def _check_files(
+    file: str, output: str, plugins: tuple[str, ...], options: dict[str, Any], more: Sequence[Use] = ()
+) -> None:
     jobs = [Job(Source(file), text, plugins=plugins) for text in options["passes"] or [""]]
     uses = [*dict.fromkeys(use for job in jobs for use in uses_of(job))]
     uses += [Use("`--sample-inputs`", options["sample_inputs"]), Use("`--accelerator`", options["accelerator"])]
-    uses += [Use("`-o`", output, True), Use("`--weights-file`", options["weights_file"], True)]
+    uses += [Use("`-o`", output, True), Use("`--weights-file`", options["weights_file"], True), *more]
     if _is_onnx(file) and any(use.is_written and use.path and os.path.exists(use.path) for use in uses):
         from torchopt._importers.onnx.external_data import external_files
 

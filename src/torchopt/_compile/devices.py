@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,11 +12,12 @@ import numpy as np
 from torchopt._compile.interpreting import interpreted_program, with_weights
 from torchopt._compile.pipelines import run_on_a_copy
 from torchopt._compile.stages import backend_step, step_text
+from torchopt._core.ir.bindings import ir
 from torchopt._core.ir.import_attributes import DEVICE
 from torchopt._core.ir.names import name_in
 from torchopt._core.safetensors import Files
 from torchopt._debug.runnable import frontend_for
-from torchopt._driver.files import write_atomically
+from torchopt._runtime.interpreter.outline import nested
 from torchopt._runtime.npz import pack_arrays
 from torchopt._runtime.program import Program
 
@@ -45,9 +46,19 @@ def device_ops(root: Any) -> dict[str, Any]:
 
 
 def extracted(module: Any) -> dict[str, DeviceFunction]:
-    found = {}
+    """Each pass gets only the functions that it needs, or the work would grow with the square of the model."""
+    root, found = module.operation, {}
+    functions = {name_in(view.attributes["sym_name"]): view.operation for view in root.regions[0].blocks[0]
+                 if view.operation.name == "func.func"}  # fmt: skip
     for name, op in device_ops(module).items():
-        alone = run_on_a_copy(module, step_text("torch-extract-function", {"function": name}), "Extracting")
+        part, needed = ir.Module.create(root.location), [name]
+        for key, value in root.attributes.items():
+            part.operation.attributes[key] = value
+        for each in needed:
+            functions[each].clone(ir.InsertionPoint(part.body))
+            calls = (inner for inner in nested(functions[each]) if inner.name == "func.call")
+            needed += {name_in(call.attributes["callee"]) for call in calls}.difference(needed)
+        alone = run_on_a_copy(part, step_text("torch-extract-function", {"function": name}), "Extracting")
         found[name] = DeviceFunction(name, name_in(op.attributes[DEVICE]), alone)
     return found
 
@@ -59,12 +70,40 @@ def program_with_device(
     if not (device_ops(module) and frontend_for(module)):
         raise ValueError("`run_device` needs Torch IR with device functions, as `compile(accelerator=...)` gives it")
     module = with_weights(module, weights)
-    externals = {name: functools.partial(run_device, each) for name, each in (functions or extracted(module)).items()}
+
+    def run(function: DeviceFunction, arrays: list[np.ndarray]) -> Sequence[Any]:
+        results = run_device(function, arrays)
+        is_list = isinstance(results, list | tuple)
+        return _in_declared_width(results, _type_of(function.module).results) if is_list else results
+
+    externals = {name: functools.partial(run, each) for name, each in (functions or extracted(module)).items()}
     return interpreted_program(module, None, externals)
 
 
-def device_functions(module: Any, inputs: Any = None) -> list[DeviceFunction]:
-    """Each function of a partitioned module that an accelerator runs. `inputs` are arguments for the whole model."""
+def _type_of(module: Any) -> Any:
+    functions = (view for view in module.body if view.operation.name == "func.func")
+    return next(
+        x.attributes["function_type"].value for x in functions if name_in(x.attributes["sym_name"]) == "forward"
+    )
+
+
+def _in_declared_width(arrays: Sequence[Any], types: Sequence[Any]) -> list[Any]:
+    """TOSA has an index in 32 bits where PyTorch has 64. Any other difference stays, for the reader to find."""
+    found = list(arrays)
+    for at, (array, type_) in enumerate(zip(arrays, types)):
+        bits = re.search(r"(?:\W|x)s?i(32|64)>$", str(type_))
+        if bits and isinstance(array, np.ndarray) and array.dtype in (np.int32, np.int64):
+            converted = array.astype(f"int{bits[1]}")
+            found[at] = converted if np.array_equal(converted, array) else array
+    return found
+
+
+def device_functions(module: Any, inputs: Any = None, *, weights: Files = None) -> list[DeviceFunction]:
+    """Each function of a partitioned module that an accelerator runs. `inputs` are arguments for the whole model.
+
+    `weights` has the tensors that the module only names.
+    """
+    module = module if weights is None else with_weights(module, weights)
     functions = extracted(module)
     if inputs is None or not functions:
         return list(functions.values())
@@ -81,23 +120,24 @@ def device_functions(module: Any, inputs: Any = None) -> list[DeviceFunction]:
     return list(functions.values())
 
 
-def write_device_functions(
+def device_function_files(
     module: Any,
     inputs: Any,
-    folder: str,
     output_type: str,
     backend_options: Mapping[str, Any],
     serialize: Callable[[Any], bytes],
     suffix: str,
-) -> None:
+) -> dict[str, bytes]:
     """Each as a file with its name, and beside it an `.npz` with `in0`, ... and `out0`, ..."""
     contents = {}
     for function in device_functions(module, inputs):
-        contents[function.name + suffix] = serialize(function.lowered(output_type, backend_options))
+        lowered = function.lowered(output_type, backend_options)
+        contents[function.name + suffix] = serialize(lowered)
         if function.inputs is not None:
-            sides = {"in": function.inputs, "out": function.results or []}
+            sides = {
+                "in": _in_declared_width(function.inputs, _type_of(lowered).inputs),
+                "out": _in_declared_width(function.results or [], _type_of(lowered).results),
+            }
             arrays = {f"{side}{at}": x for side, given in sides.items() for at, x in enumerate(given)}
             contents[function.name + ".npz"] = pack_arrays(arrays)
-    os.makedirs(folder, exist_ok=True)
-    for name, data in contents.items():
-        write_atomically(os.path.join(folder, name), data)
+    return contents

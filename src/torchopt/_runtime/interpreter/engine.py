@@ -82,12 +82,15 @@ class Engine:
         self._assertions: list[ProgramFailed] = []
         self._dialects: set[str] = set()
         self._largest = 0
+        self._obstacle: CannotRun | None = None  # raised inside a walk, it would lose its type
         self.random_op: CannotRun | None = None
         with module.context, ir.Location.unknown():
             for function in module.body:
                 if function.operation.name == "func.func":
                     self._prepare_function(function.operation)
             module.operation.walk(self._prepare_op)
+            if self._obstacle is not None:
+                raise self._obstacle
             helpers = ir.Module.parse(_BFLOAT16_ROUNDING)
             for helper in list(helpers.body):
                 module.body.append(helper)
@@ -142,9 +145,10 @@ class Engine:
         elif name in ("stablehlo.rng", "ml_program.global_store"):
             self.random_op = CannotRun(f"`{name}` draws random numbers", frames_of(op.location), name)
         elif name in ("stablehlo.custom_call", "tosa.custom"):
-            raise CannotRun(f"only the consumer has the kernel of this `{name}`", frames_of(op.location), name)
+            self._obstacle = CannotRun(f"only the consumer has the kernel of `{name}`", frames_of(op.location), name)
         elif name in _CONSTANTS and _is_elided(op.attributes[_CONSTANTS[name]]):
-            raise CannotRun(f"the data of a `{op.result.type}` constant is elided", frames_of(op.location), name)
+            message = f"the data of a `{op.result.type}` constant is elided"
+            self._obstacle = CannotRun(message, frames_of(op.location), name)
         elif len(op.results) and isinstance(type_ := op.results[0].type, ir.RankedTensorType):
             self._largest = max(self._largest, math.prod(size for size in type_.shape if size >= 0))
         return ir.WalkResult.ADVANCE
