@@ -92,6 +92,7 @@ def trained() -> nn.Module:
 
 
 def on_the_simulator(function: torchopt.DeviceFunction, arrays: list[np.ndarray]) -> list[np.ndarray]:
+    arrays = [x.astype(np.int32) if x.dtype == np.int64 else x for x in arrays]  # TOSA's indices have 32 bits
     return run_flatbuffer(function.lowered("tosa", INTEGERS), arrays)
 
 

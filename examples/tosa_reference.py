@@ -14,7 +14,8 @@ import torchopt
 
 
 def run_flatbuffer(module: ir.Module, inputs: list[np.ndarray]) -> list[np.ndarray]:
-    results = len(module.body.operations[0].attributes["function_type"].value.results)
+    entry = next(op for op in module.body if "sym_visibility" not in op.attributes)
+    results = len(entry.attributes["function_type"].value.results)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "graph.tosa").write_bytes(torchopt.serialize(module, "tosa-flatbuffer"))
         description: dict[str, object] = {"tosa_file": "graph.tosa"}

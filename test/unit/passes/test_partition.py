@@ -6,16 +6,29 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import toy_target  # noqa: F401
+from click.testing import CliRunner
 from torch import nn
 from torch.nn import functional as F
+from tosa_reference import run_flatbuffer
 
 import torchopt
+from torchopt._cli.import_model import main
 from torchopt.api import Module
 
 X = torch.randn(2, 5, 8, generator=torch.Generator().manual_seed(0))
+FLOAT_PROFILE = {"profiles": "pro_fp"}
+
+
+@torch.library.custom_op("acme::scale", mutates_args=())
+def scale(x: torch.Tensor, factor: int) -> torch.Tensor:
+    return torch.from_numpy(x.numpy() * factor)
+
+
+scale.register_fake(lambda x, factor: torch.empty_like(x))
 
 
 @pytest.fixture
@@ -37,9 +50,8 @@ def families(function):
 def split(model, inputs, chip, tolerance=1e-5, **options):
     """The host's ops and each device function's, once the whole has given the model's results."""
     module = torchopt.compile(model, inputs, accelerator=chip, **options)
-    for engine in ("reference",):
-        got = torchopt.load(module, engine=engine)(*inputs)
-        torch.testing.assert_close(got, model(*inputs), atol=tolerance, rtol=tolerance)
+    got = torchopt.load(module, engine="reference")(*inputs)
+    torch.testing.assert_close(got, model(*inputs), atol=tolerance, rtol=tolerance)
     host, *others = Module(module).functions()
     return families(host), [families(each) for each in others if "torchopt.device" in each.attributes], module
 
@@ -70,6 +82,30 @@ def test_data_is_moved_on_the_device_only_between_its_computations(describe):
     model = lambda x: (x.transpose(0, 1).relu().flatten(1).relu().T.sin().T.cos()).view(-1)  # noqa: E731
     host, devices, _ = split(model, [X], describe("aten.relu aten.permute aten.view"))
     assert devices == [["relu", "view", "relu"]] and "relu" not in host
+
+
+def test_an_op_gets_the_spelling_that_the_description_has(describe):
+    layers = nn.Linear(8, 8), nn.LayerNorm(8), nn.Softmax(1), nn.Conv1d(5, 2, 3), nn.Flatten()
+    model = nn.Sequential(*layers, nn.Hardtanh(0.1, 0.2))
+    wanted = "addmm reshape native_layer_norm _softmax conv1d hardtanh".split()
+    host, (device,), _ = split(model, [X], describe(" ".join(f"aten.{name}" for name in wanted)))
+    assert host == ["reshape"] and set(device) == set(wanted)
+    _, devices, _ = split(lambda x: x.bmm(x.mT).relu(), [X], describe("aten.matmul aten.clamp"))
+    assert devices == [["matmul", "clamp"]]
+    assert split(lambda x: x.clamp(0, 6).clamp(1, 6), [X], describe("aten.relu6"))[:2] == (["clamp"], [["relu6"]])
+
+
+@pytest.mark.parametrize(
+    ("layer", "name", "limit", "reason"),
+    [
+        (nn.Conv1d(5, 2, 3), "conv1d", "max_kernel = 2", "its kernel is above the limit of 2"),
+        (nn.MaxPool1d(4), "max_pool1d", "max_stride = 3", "its stride is above the limit of 3"),
+        (nn.Softmax(1), "softmax", "max_length = 4", "its axis is above the limit of 4"),
+    ],
+)
+def test_a_limit_is_the_reason_in_the_report(describe, layer, name, limit, reason):
+    module = torchopt.compile(layer, X, accelerator=describe(f"aten.{name}", f"[limits]\n{limit}"))
+    assert [row["reason"] for row in torchopt.partition_report(module).rows] == [reason]
 
 
 def network():
@@ -135,6 +171,48 @@ def test_dynamic_sizes_state_and_control_flow(describe, engine):
         torch.testing.assert_close(program(x), model(x))
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*outside TOSA 1.0")
+@pytest.mark.parametrize("target", ["linalg-on-tensors", "stablehlo", "tosa"])
+def test_calls_pass_through_each_backend(describe, target):
+    chip = describe("aten.linear aten.add", 'fused = { smooth = ["aten.linear", "aten.tanh"] }')
+    model, example = Stateful().requires_grad_(False), torchopt.TensorPlaceholder([-1, 5, 8], torch.float32)
+    module = torchopt.compile(model, example, target, capture="script", accelerator=chip)
+    assert "call @acme" in str(module) and "!torch" not in str(module)
+    assert ('composite "fused.smooth"' in str(module)) == (target == "stablehlo")
+    torch.testing.assert_close(torchopt.load(module, engine="reference")(X), model(X))
+
+
+def test_the_float_profile_of_tosa_gets_what_its_reference_model_runs():
+    def model(x):
+        return F.layer_norm(x @ x.mT, [5]).relu().cumprod(1)
+
+    module = torchopt.compile(model, X, accelerator="tosa-pro-fp")
+    assert torchopt.partition_report(module).facts["share_of_arithmetic"] > 0.8
+    program = torchopt.load(module, run_device=lambda f, x: run_flatbuffer(f.lowered("tosa", FLOAT_PROFILE), x))
+    torch.testing.assert_close(program(X), model(X), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "format", "forms"),
+    [
+        ("stablehlo", {"portable": True}, "stablehlo-artifact", ['composite "aten.layer_norm"', "call @acme.scale"]),
+        ("tosa", FLOAT_PROFILE | {"custom_ops": "aten.layer_norm"}, "tosa-flatbuffer", ['"layer_norm"', '"scale"']),
+    ],
+)
+def test_whole_ops_survive_serializing(target, options, format, forms):
+    def model(x):
+        return scale(F.layer_norm(x, [8]), 3)
+
+    legal = ["acme.scale", "aten.layer_norm"]
+    module = torchopt.compile(model, X, target, backend_legal_ops=legal, backend_options=options)
+    assert all(form in str(module) for form in forms)
+    data = torchopt.serialize(module, format)
+    assert all(word in data for word in (b"acme", b"scale", b"layer_norm", b"normalized_shape"))
+    with pytest.raises(RuntimeError, match="only the consumer has the kernel") as refusal:
+        torchopt.load(module, engine="reference")(X)
+    assert "Traceback" not in str(refusal.value)
+
+
 def test_a_plugins_target_answers_in_code():
     weight = torch.randn(8, 8)
     host, devices, _ = split(lambda x: F.silu(x[0] @ weight).double().relu(), [X], "toy")
@@ -156,6 +234,26 @@ def test_the_caller_can_run_the_device(describe):
     np.testing.assert_allclose(functions[0].results[0], model[0](*inputs).detach(), atol=1e-5)
     with pytest.raises(RuntimeError, match=r"`result 0 of acme_0` is f32\[1\], but must be f32\[1, 4, 12, 12\]"):
         torchopt.load(module, run_device=lambda *_: [np.zeros(1, np.float32)])(*inputs)
+
+
+def test_device_functions_take_their_weights_from_a_file(describe, tmp_path):
+    model, path = nn.Linear(8, 64), tmp_path / "weights.safetensors"
+    module = torchopt.compile(model, X, accelerator=describe("aten.linear"), weights_file=path)
+    (function,) = torchopt.device_functions(module, X, weights=path)
+    np.testing.assert_allclose(function.results[0], model(X).detach(), atol=1e-5)
+
+
+def test_the_samples_have_the_files_dtypes_and_overwrite_no_input(describe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = "g (float[2, 5, 8] x) => (int64[1, 5, 8] y) { y = ArgMax(x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> {graph}'), "model.onnx")
+    np.savez("acme_0.npz", in0=X)
+    chip = str(describe("aten.argmax", dtypes=["f32", "i64"]))
+    words = ["model.onnx", "--accelerator", chip, "--emit", "tosa-flatbuffer", "--sample-inputs", "acme_0.npz"]
+    refused, done = (CliRunner().invoke(main, [*words, "--device-functions", folder]) for folder in (".", "parts"))
+    assert refused.exit_code and "`--device-functions` would overwrite `--sample-inputs`" in refused.output
+    assert list(np.load("acme_0.npz")) == ["in0"] and done.exit_code == 0, done.output
+    np.testing.assert_array_equal(np.load("parts/acme_0.npz")["out0"], X.argmax(0, True).int().numpy(), strict=True)
 
 
 def test_the_command_writes_a_test_for_each_device_function(describe, tmp_path):
@@ -185,6 +283,7 @@ def test_the_command_writes_a_test_for_each_device_function(describe, tmp_path):
         ('name = "a"\ndtypes = ["f32"]\nops = ["linear"]', r":3: .*did you mean `aten.linear`"),
         ('name = "a"\ndtypes = ["f32"]\nops = ["aten.mm"]\n[limits]\nmax_rnak = 3', r":5: .*did you mean `max_rank`"),
         ('name = "a"\ndtypes = "f32"\nops = ["aten.mm"]', r":2: `dtypes` must be a list"),
+        ('name = "a"\ndtypes = ["f32"]\nlayout = "channels-last"\nops = ["aten.conv2d"]', ":4: .*`aten.convolution`"),
         ('name = "a"\nops = ["aten.mm"]', "needs `dtypes`"),
         ('name = "a"\ndtypes = [f32]', ":2: this is not TOML"),
     ],
