@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchopt.api import Pass, Pipeline, dtypes, find_accelerator, option
+from torchopt.api import Pass, Pipeline, dtypes, option
 
 from ..partition._options import ACCELERATOR
 
@@ -20,7 +20,7 @@ class PartitionPipeline(Pipeline, name="torch-partition-pipeline"):
         from ..partition.torch_partition import TorchPartition
         from .frontend import OnnxPipeline
 
-        chip = find_accelerator(self.accelerator)
+        chip = TorchPartition(accelerator=self.accelerator).chip
         listed = chip.listed_ops()
         steps: list[Pass | Pipeline | str] = []
         if self.frontend:

@@ -1,5 +1,6 @@
 """Descriptions, the partition that follows from one, and running its parts."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -9,13 +10,13 @@ import numpy as np
 import onnx
 import pytest
 import torch
-import toy_target  # noqa: F401
 from click.testing import CliRunner
 from torch import nn
 from torch.nn import functional as F
 from tosa_reference import run_flatbuffer
 
 import torchopt
+from torchopt._backends import backend
 from torchopt._cli.import_model import main
 from torchopt.api import Module
 
@@ -213,7 +214,14 @@ def test_whole_ops_survive_serializing(target, options, format, forms):
     assert "Traceback" not in str(refusal.value)
 
 
-def test_a_plugins_target_answers_in_code():
+@pytest.fixture
+def toy_target(monkeypatch):
+    """Other tests in this process must not see it."""
+    monkeypatch.setattr(backend, "_BY_TARGET", backend.backends(private=True))
+    yield importlib.import_module("toy_target")
+
+
+def test_a_plugins_target_answers_in_code(toy_target):
     weight = torch.randn(8, 8)
     host, devices, _ = split(lambda x: F.silu(x[0] @ weight).double().relu(), [X], "toy")
     assert devices == [["mm", "sigmoid", "mul"]] and host[-2:] == ["to", "relu"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from torchopt._ops.rules import products, windows
-from torchopt._ops.rules.common import broadcast_all, dtype_of
+from torchopt._ops.rules.common import broadcast_all, dtype_of, ranked, shape_of
 from torchopt.api import Builder, Tensor, TensorType, Trait, dtypes, op, tensor_type
 from torchopt.api.shapes import along, reshape, select, shifted, value_range
 
@@ -77,7 +77,7 @@ def integer_convolution(aten: Builder, x: Tensor, weight: Tensor, bias: Tensor, 
 
 
 def _resized(x: TensorType, sizes: list[int], *_: Any) -> TensorType:
-    return tensor_type([*x.sizes[:2], *sizes], INT32)
+    return tensor_type(ranked(x, len(sizes) + 2)[:2] + shape_of(sizes), INT32)
 
 
 @op("torchopt.integer_bilinear", type_rule=_resized, on_demand=True)

@@ -7,6 +7,15 @@ import torch.ao.quantization.fx._decomposed  # registers the quantized_decompose
 
 # Ops that cannot be called here through `torch.ops`, and a function that gives the same types.
 STAND_INS = {"aten.cuda": torch.clone, "aten.tensor": torch.tensor, "aten.as_tensor.list": torch.as_tensor}
+STAND_INS |= {
+    "torchopt.rescale": lambda x, multiplier, shift, zero, new_zero, dtype: (x * multiplier * shift).to(dtype),
+    "torchopt.scaled_product": lambda a, b, shift: (a * b).int(),
+    "torchopt.headroom": lambda x, is_squared: x.int(),
+    "torchopt.table": lambda x, values: values[x.long()],
+    "torchopt.integer_product": lambda a, b, *_: a.int() @ b.int(),
+    "torchopt.integer_convolution": lambda x, w, b, *rest: torch.convolution(x.int(), w.int(), b, *rest[:6]),
+    "torchopt.integer_bilinear": lambda x, sizes, *_: torch.nn.functional.interpolate(x.float(), sizes).int(),
+}
 
 
 def calls(name, dtype):
@@ -22,7 +31,7 @@ def _table(dtype):
         return torch.ones(shape, dtype=dtype)
 
     table = {}
-    for family in (_elementwise, _movement, _creation, _layers, _gradients, _quantized):
+    for family in (_elementwise, _movement, _creation, _layers, _gradients, _quantized, _integers):
         for names, *samples in family(t):
             for name in names.split():
                 table.setdefault(name, []).extend(samples)
@@ -176,6 +185,22 @@ def _gradients(t):
     yield "native_batch_norm_backward", (image, image, *[channels] * 5, True, 1e-5, every)
     yield "native_group_norm_backward", (image, image, t(2, 2), t(2, 2), channels, 2, 4, 36, 2, every)
     yield "native_layer_norm_backward", (x, x, [3], t(2, 1), t(2, 1), t(3), t(3), every)
+
+
+def _integers(t):
+    x, wide, image = (
+        _ints(2, 4, dtype=torch.int8),
+        _ints(3, 1, 4, dtype=torch.int32),
+        _ints(2, 4, 5, 6, dtype=torch.int8),
+    )
+    yield "torchopt.rescale", (x, wide[0], x[:1], 1, 2, torch.int16)
+    yield "torchopt.scaled_product", (wide, x.int(), 3)
+    yield "torchopt.headroom", (wide, True)
+    yield "torchopt.table", (x, _ints(256, dtype=torch.int16))
+    yield "torchopt.integer_product", (wide.to(torch.int8), x.T, None, 1, 2)
+    settings = [2, 1], [1, 0], [1, 1], False, [0, 0], 1
+    yield "torchopt.integer_convolution", (image, image[:, :, :3, :3], wide[0, 0, :2], *settings, 1, 2)
+    yield "torchopt.integer_bilinear", (image, [10, 12], [4, 4], [2, 2], [-1, -1])
 
 
 def _quantized(t):
