@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 
-from torchopt.api import Block, Functions, Module, Op, PassContext, attributes, bytes_of, erase_dead_ops
+from torchopt.api import Block, Functions, Module, Op, PassContext, attributes, bytes_of, codes, erase_dead_ops
 
 from ._options import AcceleratorPass
 from ._placement import Placement
@@ -16,7 +16,11 @@ class TorchPartition(AcceleratorPass, name="torch-partition"):
     """Put the accelerator's ops into private functions with `torchopt.device`, with as few calls as can be."""
 
     def run(self, module: Module, ctx: PassContext) -> None:
-        functions, report = Functions(module), Report(self.chip.name)
+        if not self.accelerator:
+            help = "name a description's file or a built-in one, as in accelerator=ethos-u55"
+            ctx.error(module.root, "partitioning needs an accelerator", code=codes.BAD_OPTION_VALUE, help=help)
+            return
+        functions, report = Functions(module), Report(self.chip)
         for function in module.functions():
             if attributes.DEVICE not in function.attributes and attributes.FUSED not in function.attributes:
                 for block in [function.regions[0], *(region for op in function.walk() for region in op.regions)]:

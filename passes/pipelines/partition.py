@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from torchopt.api import Pass, Pipeline, dtypes, option
 
-from ..partition._options import ACCELERATOR
+from ..partition._options import ACCELERATOR, chip_named
 
 
 class PartitionPipeline(Pipeline, name="torch-partition-pipeline"):
@@ -15,13 +15,16 @@ class PartitionPipeline(Pipeline, name="torch-partition-pipeline"):
     accelerator: str = option("", ACCELERATOR)
     frontend: bool = option(True, "Run the frontend first, so that the accelerator's ops stay whole.")
 
+    def __init__(self, **values: object) -> None:
+        super().__init__(**values)
+        self.chip = chip_named(self.accelerator)
+
     def steps(self) -> Sequence[Pass | Pipeline | str]:
         from ..partition.torch_fit_accelerator import TorchFitAccelerator
         from ..partition.torch_partition import TorchPartition
         from .frontend import OnnxPipeline
 
-        chip = TorchPartition(accelerator=self.accelerator).chip
-        listed = chip.listed_ops()
+        chip, listed = self.chip, self.chip.listed_ops()
         steps: list[Pass | Pipeline | str] = []
         if self.frontend:
             steps += [OnnxPipeline(backend_legal_ops=tuple(listed), keep_composites=True), "torch-recognize"]

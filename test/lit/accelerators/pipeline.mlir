@@ -1,4 +1,9 @@
 // RUN: torchopt %s -torch-partition-pipeline=accelerator=%examples/acme.toml | FileCheck %s
+// RUN: not torchopt %s -torch-partition-pipeline 2>&1 | FileCheck %s --check-prefix=NONE
+// RUN: not torchopt %s -torch-partition-pipeline=accelerator=ethos-u58 2>&1 | FileCheck %s --check-prefix=WRONG
+
+// NONE: error: partitioning needs an accelerator
+// WRONG: error: the accelerator `ethos-u58` is no file{{.*}}did you mean
 
 // CHECK-LABEL: func.func @forward(
 // CHECK:         call @acme_0({{.*}}) : (!torch.vtensor<[4],bf16>) -> !torch.vtensor<[4],bf16>

@@ -147,6 +147,12 @@ def test_the_report_says_what_would_gain_most(describe):
     assert 0.9 < report.facts["share_of_arithmetic"] < 1 and "First in" in str(report)
 
 
+def test_an_op_saves_a_call_even_if_conversions_stand_around_it():
+    module = torchopt.compile(*network(), accelerator=Path(__file__).parents[3] / "examples/acme.toml", optimize=True)
+    first = torchopt.partition_report(module).rows[0]
+    assert (first["op"], first["calls_saved"]) == ("aten.max_pool2d", 1)
+
+
 class Stateful(nn.Module):
     def __init__(self):
         super().__init__()
