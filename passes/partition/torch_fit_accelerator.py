@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from torchopt.api import (
     Accelerator,
     Decline,
@@ -18,11 +20,14 @@ from torchopt.api import (
     pattern,
     try_pattern,
 )
+from torchopt.api.shapes import select
 
 from ._options import AcceleratorPass
 from ._spellings import other_spellings
 
 _DEEPEST = 6  # decompositions within one another
+_ATTENTION = "torch.aten.scaled_dot_product_attention"
+_LARGEST = {dtypes.FLOAT16: (2 - 2**-10) * 2.0**15, dtypes.BFLOAT16: (2 - 2**-7) * 2.0**127}
 
 
 class TorchFitAccelerator(AcceleratorPass, name="torch-fit-accelerator"):
@@ -31,11 +36,24 @@ class TorchFitAccelerator(AcceleratorPass, name="torch-fit-accelerator"):
     per_function = True
 
     def run(self, module: Module, ctx: PassContext) -> None:
+        if dtypes.FLOAT32 not in self.chip.dtypes and _ATTENTION in self.chip.ops:
+            ctx.rewrite(module, [_narrow_mask])
         # Dtypes and layout are arranged later, so they do not count here.
         floats = (dtypes.FLOAT32,) if any(dtype.is_float for dtype in self.chip.dtypes) else ()
         chip = self.chip._replace(dtypes=self.chip.dtypes + floats, layout="channels-first")
         fitter = _Fitter(module, chip)
         ctx.count("rewritten", sum(try_pattern(module, op, pattern()(fitter.fit)) for op in module.walk() if op.block))
+
+
+@pattern(_ATTENTION)
+def _narrow_mask(op: Op, aten: Rewriter) -> Decline | None:
+    """Lowering the precision leaves a mask in f32. A finite entry must stay finite, or its row could become zeros."""
+    mask, dtype = aten.wrap(op.attn_mask), op.result.tensor_type.dtype
+    if mask is None or mask.dtype is not dtypes.FLOAT32 or dtype not in _LARGEST:
+        return Decline("it has no mask that is wider than its operands")
+    mask = select(mask.eq(-math.inf), mask, mask.clamp(-_LARGEST[dtype], _LARGEST[dtype])).to(dtype)
+    aten.replace(op, aten.op(op.name, *op.operands[:3], mask, *op.operands[4:]))
+    return None
 
 
 class _Fitter:

@@ -129,6 +129,16 @@ def test_dtype_and_layout_change_at_the_borders_alone(describe):
     assert "f32>" not in str(torchopt.device_functions(module)[0].module)
 
 
+def test_a_chip_without_f32_gets_attention_with_its_mask(describe):
+    def model(x, shown, added):
+        return F.scaled_dot_product_attention(x, x, x, shown) + F.scaled_dot_product_attention(x, x, x, added)
+
+    shown = torch.ones(5, 5).tril(-1).bool()  # the first row is all hidden
+    added = torch.zeros(5, 5).masked_fill(~shown, torch.finfo(torch.float32).min)
+    chip = describe("aten.scaled_dot_product_attention", dtypes=["bf16"])
+    assert split(model, [X, shown, added], chip, 0.05)[1] == [["scaled_dot_product_attention"] * 2]
+
+
 def test_limits_and_fused_sequences(describe):
     more = 'fused = { conv_relu = ["aten.convolution", "aten.relu"] }\n[limits]\nmax_kernel = 3'
     host, devices, module = split(*network(), describe("aten.max_pool2d", more), optimize=True)
