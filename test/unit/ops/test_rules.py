@@ -17,7 +17,7 @@ from torchopt._core.facts.schemas import all_names, find_schema
 from torchopt._core.facts.types import BOOL, FLOAT, INT, NUMBER, TensorType, meet, tensor_type
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-BUILT_IN = sorted(set(filter(find_rule, records.index())) - own_samples.INTEGER_OPS)
+BUILT_IN = sorted(filter(find_rule, records.index()))
 QUICK = (torch.float32, torch.int32)
 THOROUGH = (*QUICK, torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float64, torch.complex64)
 # Some size of a result depends on the elements of an operand.

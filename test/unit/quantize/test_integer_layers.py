@@ -93,6 +93,16 @@ def test_a_built_in_description_takes_a_whole_classifier(chip):
     assert torch.equal(torchopt.load(module, run_device=detector.on_the_simulator)(steps), classify(steps))
 
 
+def test_integer_convolutions_can_have_their_channels_last(tmp_path):
+    ops = '"torchopt.integer_convolution", "torchopt.rescale"'
+    text = f'name = "a"\ndtypes = ["i8", "i32"]\nlayout = "channels-last"\ninteger_kernels = true\nops = [{ops}]'
+    (tmp_path / "chip.toml").write_text(text)
+    network, steps = quantized_network(["strided transposed convolution"])
+    module = torchopt.compile(network, steps, accelerator=tmp_path / "chip.toml")
+    assert "channels_last_integer_convolution" in str(torchopt.device_functions(module)[0].module)
+    assert_within(1, torchopt.load(module, run_device=detector.on_the_simulator)(steps), network(steps))
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int16], ids=str)
 @pytest.mark.parametrize("chip", ["ethos-u55", "ethos-u85"])

@@ -14,6 +14,9 @@ STAND_INS |= {
     "torchopt.table": lambda x, values: values[x.long()],
     "torchopt.integer_product": lambda a, b, *_: a.int() @ b.int(),
     "torchopt.integer_convolution": lambda x, w, b, *rest: torch.convolution(x.int(), w.int(), b, *rest[:6]),
+    "torchopt.channels_last_integer_convolution": lambda x, w, *rest: STAND_INS["torchopt.integer_convolution"](
+        x.movedim(-1, 1), w.movedim(-1, 1), *rest
+    ).movedim(1, -1),
     "torchopt.integer_bilinear": lambda x, sizes, *_: torch.nn.functional.interpolate(x.float(), sizes).int(),
 }
 
@@ -200,6 +203,7 @@ def _integers(t):
     yield "torchopt.integer_product", (wide.to(torch.int8), x.T, None, 1, 2)
     settings = [2, 1], [1, 0], [1, 1], False, [0, 0], 1
     yield "torchopt.integer_convolution", (image, image[:, :, :3, :3], wide[0, 0, :2], *settings, 1, 2)
+    yield "torchopt.channels_last_integer_convolution", (image, image[:, :3, :3], wide[0, 0, :2], *settings, 1, 2)
     yield "torchopt.integer_bilinear", (image, [10, 12], [4, 4], [2, 2], [-1, -1])
 
 
