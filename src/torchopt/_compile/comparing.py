@@ -51,7 +51,6 @@ def compare(
     if not (hasattr(a, "operation") or isinstance(a, torch.nn.Module)) or not hasattr(b, "operation"):
         raise TypeError("`a` must be a torch.nn.Module or the result of torchopt.compile, and `b` such a result")
     arguments = tuple(inputs) if type(inputs) in (tuple, list) else (inputs,)
-    arguments = pytree.tree_map_only(np.ndarray, torch.as_tensor, arguments)
     if tolerance is None:
         tolerance = max(_tolerance_of(form) for form in (a, b) if hasattr(form, "operation"))
     try:
@@ -70,6 +69,7 @@ def _tolerance_of(module: Any) -> float:
 
 
 def _run_of(form: Any, arguments: tuple[Any, ...], entry: str | None, weights: Files) -> Run:
+    arguments = pytree.tree_map_only(np.ndarray, torch.as_tensor, arguments)
     if isinstance(form, torch.nn.Module):
 
         def run(visit: Any) -> tuple[list[torch.Tensor], None]:

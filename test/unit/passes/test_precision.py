@@ -169,9 +169,10 @@ def test_compare_finds_nothing_in_a_sound_model(options):
     assert found.first_wrong is found.first_non_finite is None and {"2", "3"} <= {row["layer"] for row in found.layers}
 
 
-def test_the_budget_keeps_few_layers():
+@pytest.mark.parametrize("samples", [None, X.numpy()], ids=["the example", "arrays"])
+def test_the_budget_keeps_few_layers(samples):
     with pytest.warns(UserWarning, match="these layers stay in f32") as said:
-        module = torchopt.compile(deep(3), X, precision="f16", max_error=5e-3)
+        module = torchopt.compile(deep(3), X, precision="f16", max_error=5e-3, sample_inputs=samples)
     assert set(re.search(r"stay in f32: (.*)", str(said[-1].message))[1].split(", ")) == {"3.up", "3.down"}
     assert error_of(module, deep(3)) < 5e-3
 
