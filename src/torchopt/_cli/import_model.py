@@ -131,7 +131,7 @@ class _Answer(NamedTuple):
     help="What to write. vmfb is an artifact for torchopt.load. All after bytecode choose the output type too.",
 )
 @click.option("--device", type=click.Choice(DEVICES), help="For vmfb and iree: what will run it.  [default: cpu]")
-@click.option("--chip", metavar="NAME", help="A CPU such as znver4, or a GPU such as sm_90.  [default: this CPU]")
+@click.option("--chip", metavar="NAME", help="A CPU such as znver4, or a GPU such as sm_89.  [default: this CPU]")
 @click.option("--triple", metavar="TRIPLE", help="Another kind of CPU, such as aarch64-linux-gnu.")
 @click.option("--iree-flag", "iree_flags", multiple=True, metavar="FLAG", help="One more flag for IREE's compiler.")
 @click.option("--summary", is_flag=True, help="Print each layer's shape and costs, and the IR only with -o.")

@@ -19,7 +19,7 @@ class Machine(NamedTuple):
     """What an artifact is built for."""
 
     device: str = "cpu"
-    chip: str | None = None  # a CPU such as `znver3` or a GPU such as `sm_90`; by default this CPU
+    chip: str | None = None  # a CPU such as `znver3` or a GPU such as `sm_89`; by default this CPU
     triple: str | None = None
     iree_flags: Sequence[str] = ()
 
