@@ -10,6 +10,7 @@ from torchopt._core.diagnostics import codes
 from torchopt._core.facts.errors import TypeConflict
 from torchopt._core.facts.records import Trait, has_trait
 from torchopt._core.facts.schemas import find_schema
+from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op
 from torchopt._core.ir.module import Module
 from torchopt._core.passes.context import PassContext
@@ -68,6 +69,8 @@ def _apply(
     op: Op, rewriter: Rewriter, decomposer: Decomposer, ours: Decomposition | None, must_go: bool
 ) -> Decline | None:
     """A dialect op whose decomposition declines stays: a backend may yet take it."""
+    if any(isinstance(x.type, TensorType) and not x.type.complete for x in op.inputs()):
+        return Decline("the rank or the dtype of an operand is unknown; run a frontend pipeline first")
     declined = Decline("") if ours is None else decomposer.decompose(op, rewriter, ours)
     if declined is None or not must_go or not find_schema(op.name):
         return declined
