@@ -13,7 +13,7 @@ from torchopt._compat.pytorch import pytree, share_members
 from torchopt._core.diagnostics.records import Diagnostic, Note
 from torchopt._importers.examples import Call
 from torchopt._importers.model_state import Change, preserved, without_fused_attention
-from torchopt._importers.refusal import CannotImport, finding, refusing
+from torchopt._importers.refusal import CannotImport, NoCaptureCanImport, finding, refusing
 from torchopt._importers.script.live_writes import HiddenAliases, drop_extra_results, keeping_writes
 from torchopt._importers.script.script_graphs import all_nodes
 from torchopt._importers.script.torchscript import import_script_module
@@ -77,6 +77,8 @@ def is_captured(model: Any) -> bool:
 def _export_or_script(model: Any, calls: Mapping[str, Call], keeps_whole: Callable[[str], bool]) -> Imported:
     try:
         exported = _export(model, calls["forward"], None, keeps_whole)
+    except NoCaptureCanImport:
+        raise
     except CannotImport as refusal:
         try:
             return _script(model, calls)

@@ -28,6 +28,10 @@ class CannotImport(Exception):
         self.diagnostic = finding("error", message, stack, notes, help)
 
 
+class NoCaptureCanImport(CannotImport):
+    """So no other capture is tried, whose failure would hide this cause."""
+
+
 @contextmanager
 def refusing(what: str, help: str | Callable[[Exception], str] = "") -> Iterator[None]:
     """Turns whatever PyTorch or the model raises into a refusal at the model's line."""

@@ -71,6 +71,15 @@ def test_wrong_inputs_and_broken_guards_raise():
             program(*map(torch.ones, sizes))
 
 
+def test_backward_in_a_model_that_could_be_scripted_is_refused_with_the_way_out():
+    def step(x):
+        x.sum().backward()
+        return x
+
+    with pytest.raises(torchopt.CompileError, match=r"torch\.autograd\.grad\(loss, weights\)"):
+        torchopt.compile(step, torch.ones(2, requires_grad=True))
+
+
 def test_the_training_example_learns():
     losses = train.train(200)
     assert losses[-1] < losses[0] / 2

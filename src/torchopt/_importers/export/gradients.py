@@ -14,7 +14,7 @@ from torchopt._compat.pytorch import pytree
 from torchopt._compat.tracing import FakeTensorMode
 from torchopt._importers.export.program import Program, calls_in
 from torchopt._importers.export.retracing import traced
-from torchopt._importers.refusal import CannotImport
+from torchopt._importers.refusal import NoCaptureCanImport
 from torchopt._importers.source_lines import current_stack
 
 _FUNCTIONAL_STEP = """do the same functionally:
@@ -33,7 +33,7 @@ def refusing_hidden_state() -> Iterator[None]:
         message = (
             "`backward()` and `torch.optim` keep gradients and state outside the program, where capture cannot see"
         )
-        raise CannotImport(message, current_stack(), help=_FUNCTIONAL_STEP)
+        raise NoCaptureCanImport(message, current_stack(), help=_FUNCTIONAL_STEP)
 
     with _replaced(torch.autograd, "backward", refuse), register_optimizer_step_pre_hook(refuse):
         yield
