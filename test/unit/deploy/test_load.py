@@ -1,5 +1,7 @@
 """`torchopt.load`, weights in a file, and the examples that build on them."""
 
+import sys
+
 import generate
 import pytest
 import safetensors.torch
@@ -78,6 +80,13 @@ def test_backward_in_a_model_that_could_be_scripted_is_refused_with_the_way_out(
 
     with pytest.raises(torchopt.CompileError, match=r"torch\.autograd\.grad\(loss, weights\)"):
         torchopt.compile(step, torch.ones(2, requires_grad=True))
+
+
+def test_the_text_for_iree_is_written_where_iree_is_not_installed(monkeypatch):
+    for name in ("iree", "iree.compiler"):
+        monkeypatch.setitem(sys.modules, name, None)
+    module = torchopt.compile(nn.Linear(3, 2), torch.ones(1, 3))
+    assert b'"linalg.' in torchopt.serialize(module, "iree", chip="znver2")
 
 
 def test_the_training_example_learns():

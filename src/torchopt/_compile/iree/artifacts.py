@@ -79,7 +79,8 @@ def lower_for_iree(module: Any, machine: Machine) -> Any:
         return module
     steps = [frontend, "torch-backend-to-linalg-on-tensors-backend-pipeline"]
     if machine.device == "cpu":
-        options = f"{_vectors_of(tuple(machine.flags()))} optimize={OPTIMIZED in module.operation.attributes}"
+        vectors = _vectors_of(tuple(machine.flags())) if is_installed("iree.compiler") else ""
+        options = f"{vectors} optimize={OPTIMIZED in module.operation.attributes}"
         steps.insert(1, f"torch-tune-for-iree-cpu-pipeline{{{options}}}")
     return run_on_a_copy(module, ",".join(steps), "Loading")
 
