@@ -104,7 +104,9 @@ def compile(
                 (*_as_arguments(example_args), example_kwargs or {}) if sample_inputs is None else sample_inputs
             )
             exact = _lower(module, planned.until(PASS).after(frontend), False, dict)
-            planned = plan(middle._replace(precision=narrowing.within_budget(exact, samples).steps()))
+            planned = plan(
+                middle._replace(precision=narrowing.within_budget(exact, samples, planned.behind(PASS)).steps())
+            )
         if not check_numerics:
             return weights.settle(_lower(module, planned.after(frontend), verbose, dict), aside, weights_file)
     from torchopt._compile import numerics

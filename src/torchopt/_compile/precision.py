@@ -36,14 +36,14 @@ class Precision(NamedTuple):
         options = {"dtype": self.dtype, "keep": self.keep or None, "narrow-io": self.narrow_io or None}
         return [step_text(PASS, options)] if self.dtype else []
 
-    def within_budget(self, exact: Any, inputs: Any) -> Precision:
-        """With the layers kept that the module `exact` needs on these inputs. It says which."""
+    def within_budget(self, exact: Any, inputs: Any, later_steps: Sequence[str]) -> Precision:
+        """With the layers kept that the module `exact` needs on these inputs, after all steps. It says which."""
         from torchopt._compile.comparing import layers_to_keep
         from torchopt._compile.pipelines import run_on_a_copy
 
         def narrowed(layers: Sequence[str]) -> Any:
             trial = self._replace(keep=(*self.keep, *layers))
-            return run_on_a_copy(exact, trial.steps()[0], "Narrowing", is_quiet=True)
+            return run_on_a_copy(exact, ",".join([*trial.steps(), *later_steps]), "Narrowing", is_quiet=True)
 
         assert self.max_error is not None
         layers, error = layers_to_keep(exact, narrowed, inputs, self.max_error)

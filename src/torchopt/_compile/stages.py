@@ -70,6 +70,10 @@ class Stages(NamedTuple):
         middle = tuple(itertools.takewhile(lambda step: not step.startswith(name), self.middle))
         return Stages("torch", self.frontend_options, middle, "")
 
+    def behind(self, name: str) -> tuple[str, ...]:
+        """The passes on Torch IR that follow the one with this name."""
+        return self.middle[len(self.until(name).middle) + 1 :]
+
     def after(self, frontend: str) -> dict[str, str]:
         """The pipeline text that leads to each form."""
         if self.output == "raw":

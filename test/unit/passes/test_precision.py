@@ -175,6 +175,8 @@ def test_the_budget_keeps_few_layers(samples):
         module = torchopt.compile(deep(3), X, precision="f16", max_error=5e-3, sample_inputs=samples)
     assert set(re.search(r"stay in f32: (.*)", str(said[-1].message))[1].split(", ")) == {"3.up", "3.down"}
     assert error_of(module, deep(3)) < 5e-3
+    promised = float(re.search(r"an error of (\S+)", str(said[-1].message))[1])
+    assert samples is not None or torchopt.compare(deep(3), module, X).error == pytest.approx(promised, rel=0.1)
 
 
 def test_the_command(tmp_path):
