@@ -105,3 +105,12 @@ def argument_names(module: Any, entry: str | None) -> list[str]:
         return [slot.name for slot in _signature(name, entries[name]).arguments]
     except RuntimeError:
         return []
+
+
+def unsigned_results(module: Any, entry: str | None) -> list[int]:
+    """The positions of those whose lowered type may have lost its sign."""
+    entries = find_entries(module.operation)
+    function = entries[choose_entry(entries, entry)]
+    attributes = dict(function.function.attributes.items())
+    count = len(attributes["function_type"].value.results) - function.state_count
+    return [at for at in _plain(attributes.get(names.UNSIGNED_RESULTS, ())) if at < count]

@@ -138,3 +138,9 @@ def test_tuned_code_is_right_at_irees_higher_levels(level, tmp_path):
         torchopt.serialize(module, "vmfb", iree_flags=[f"--iree-opt-level={level}"])
     )
     torch.testing.assert_close(torchopt.load(path)(x), model(x), rtol=1e-4, atol=1e-4)
+
+
+def test_the_command_gives_lowered_bytes_their_sign(tmp_path):
+    module = torchopt.compile(lambda x: (x > -99).to(torch.uint8) * 200, torch.ones(2), "linalg-on-tensors")
+    (path := tmp_path / "bytes.mlir").write_text(str(module))
+    assert "[200, 200]" in subprocess.run([BIN / "torchopt-run", path], capture_output=True, text=True).stdout

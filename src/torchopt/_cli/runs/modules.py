@@ -59,14 +59,16 @@ def read_module(path: str, weights: str | None, reporter: Reporter) -> tuple[Any
 
 
 def _interpreted(module: Any, request: Request) -> Answer:
-    from torchopt._compile.signatures import argument_names
+    from torchopt._compile.signatures import argument_names, unsigned_results
     from torchopt._debug.runnable import runnable
-    from torchopt._runtime.interpreter.arrays import load_inputs, pack
+    from torchopt._runtime.interpreter.arrays import as_unsigned, load_inputs, pack
     from torchopt._runtime.interpreter.compare import preview
     from torchopt._runtime.interpreter.run import run_isolated
 
     given = None if request.inputs is None else load_inputs(request.inputs, argument_names(module, request.entry))
     results = run_isolated(runnable(module.operation), given, request.entry, request.seed)
+    for at in unsigned_results(module, request.entry):
+        results[at] = as_unsigned(results[at])
     if request.packs:
         return Answer("", pack("out", results))
     return Answer("".join(f"out{at}: {preview(x, SHOWN_ELEMENTS)}\n" for at, x in enumerate(results)))

@@ -41,3 +41,7 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
     elif tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float64):
         tensor = tensor.float()
     return np.asarray(tensor.to_dense().resolve_conj().resolve_neg().numpy())
+
+
+def as_unsigned(x: torch.Tensor) -> torch.Tensor:
+    return x.view(getattr(torch, f"uint{8 * x.element_size()}"))
