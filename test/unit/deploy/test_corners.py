@@ -87,3 +87,31 @@ def test_a_value_tensor_is_never_a_lazy_conjugate():
 def test_a_loop_that_carries_several_tensors_until_the_data_stops_it():
     model, x, n = Calling(torch.special.shifted_chebyshev_polynomial_u), torch.tensor(0.3), torch.tensor(4.0)
     torch.testing.assert_close(torchopt.load(torchopt.compile(model, (x, n), optimize=True))(x, n), model(x, n))
+
+
+@pytest.mark.parametrize("output_type", ["torch", "stablehlo", "tosa"])
+def test_a_constant_of_dynamic_size_is_reduced_over_its_whole_length(output_type):
+    def reduced(x, y):
+        twos = torch.ones_like(x) + 1
+        return twos.sum(), twos.int().sum(1), torch.full_like(y, 2).prod(0), twos.cumsum(1)
+
+    x, sizes = torch.ones(3, 5), {0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}
+    module = torchopt.compile(Calling(reduced), (x, x + 1), output_type, dynamic_shapes=[sizes, sizes])
+    torch.testing.assert_close(torchopt.load(module)(x, x), reduced(x, x))
+
+
+def test_forms_that_iree_compiles_only_behind_a_barrier():
+    def awkward(x, y):
+        at, first = torch.tensor([1, 0]), torch.zeros(1, 1, dtype=torch.int64)
+        inner = torch.zeros(3, 3).slice_scatter(torch.ones(1, 3), 0, 2, 3)
+        return (
+            x[1:2, 0, ::2].exp().flatten()[at],
+            x[:, 2].scatter(0, at[:, None].expand(2, 4), 1.0),
+            y[1:2].view(1, 1).scatter(0, first, 2.0),
+            torch.zeros(3, 2, 3).select_scatter(inner, 1, 1),
+            torch.arange(5.0, dtype=torch.float64).fmod(3) + y[0],
+            y.bfloat16().sort().values,
+        )
+
+    x, y = torch.randn(5, 5, 4), torch.randn(5000)
+    torch.testing.assert_close(torchopt.load(torchopt.compile(Calling(awkward), (x, y)))(x, y), awkward(x, y))

@@ -29,7 +29,9 @@ from torchopt._runtime.artifact import WEIGHTS_SCOPE, Artifact, Manifest, read_a
 from torchopt._runtime.interpreter.outline import nested
 from torchopt._runtime.loading import is_installed
 
-_FUNCTION_OF_F64 = re.compile(rb'math\.\w+".*\(f64|stablehlo\.(exp|log|pow|rem|sine|cosine|tan|atan2)\w*".*f64>')
+_FUNCTION_OF_F64 = re.compile(
+    rb'(math\.\w+|arith\.remf)".*\(f64|stablehlo\.(exp|log|pow|rem|sine|cosine|tan|atan2)\w*".*f64>'
+)
 _EMBEDDED_SCOPE = "embedded"
 _WORTH_THREADS = 1 << 17  # elements in all tensors together
 _FLAGS = ("--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false")
@@ -154,7 +156,7 @@ def _is_small(lowered: Any) -> bool:
 def _flags_for(text: bytes) -> list[str]:
     flags = []
     if _FUNCTION_OF_F64.search(text):  # IREE's own linker has no library for these
-        flags.append("--iree-llvmcpu-link-embedded=false")
+        flags += ["--iree-llvmcpu-link-embedded=false", "--iree-opt-const-eval=false"]
     if NARROW_PRODUCT.encode() in text:
         flags.append("--iree-opt-data-tiling")
     return flags
