@@ -115,3 +115,16 @@ def test_forms_that_iree_compiles_only_behind_a_barrier():
 
     x, y = torch.randn(5, 5, 4), torch.randn(5000)
     torch.testing.assert_close(torchopt.load(torchopt.compile(Calling(awkward), (x, y)))(x, y), awkward(x, y))
+
+
+def test_a_returned_copy_keeps_its_values_when_the_original_is_written():
+    def copy_then_write(x, y):
+        turned = (x + y).permute(2, 1, 0)
+        copy = turned.clone(memory_format=torch.contiguous_format)
+        turned[..., ::2] = 2
+        return copy, turned
+
+    x = torch.randn(5, 5, 1)
+    torch.testing.assert_close(
+        torchopt.load(torchopt.compile(Calling(copy_then_write), (x, -x)))(x, x), copy_then_write(x, x)
+    )

@@ -53,10 +53,21 @@ def apart_from(source: Array, x: Array) -> Array:
     if dim is None or x.value is None:
         return x
     storages = _possible_storages(x.value)
-    is_returned = any(user.name == "func.return" for user in storages[0].users)
-    if not (is_returned or (source.value and _reads_memory_of(source.value, storages))):
+    if not (_is_returned(storages[0]) or (source.value and _reads_memory_of(source.value, storages))):
         return x
     return in_two_halves(x, dim)
+
+
+def _is_returned(tensor: Value) -> bool:
+    """Itself, or a view of it."""
+    views = [tensor]
+    for view in views:
+        for user in view.users:
+            if user.name == "func.return":
+                return True
+            if is_view(user) and user.operands[0] is view:
+                views.append(user.results[0])
+    return False
 
 
 def in_two_halves(x: Array, dim: int) -> Array:

@@ -17,6 +17,7 @@ from torchopt._backends.builtin import tensor_parts
 from torchopt._backends.linalg.emitter import LinalgEmitter
 from torchopt._backends.linalg.scalars import INDEX
 from torchopt._core.facts.dtypes import BOOL
+from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op, Operand, Value
 from torchopt._core.ir.module import Module
 from torchopt._core.rewrite.rewriter import Rewriter
@@ -45,10 +46,16 @@ def _is_outside_kernels(op: Op) -> bool:
 
 
 def _in_its_own_buffer(value: Value, emit: LinalgEmitter) -> Value:
-    if not value.type.text.startswith("tensor<") or "?" not in _before_casts(value).type.text:
+    if not value.type.text.startswith("tensor<"):
+        return value
+    (shape, dtype), first = tensor_parts(value.type), _before_casts(value).type
+    uncast = first.shape if isinstance(first, TensorType) else tensor_parts(first)[0]
+    # Along an axis that only a cast made dynamic, IREE would give the copy another type than the branch has.
+    dims = [dim for dim, size in enumerate(uncast) if size is None]
+    if not dims or None not in shape:
         return value  # IREE packs static tensors first
-    shape, dtype = tensor_parts(value.type)
-    x, dim = emit.wrap(value, shape, dtype), shape.index(None)
+    dim = next((dim for dim in dims if shape[dim] is None), shape.index(None))
+    x = emit.wrap(value, shape, dtype)
     size = emit.array(x.shape[dim], INDEX)
     emit.emit_assertion(size / 2 <= size, _MESSAGE)
     return emit.value_of(in_two_halves(x, dim))
