@@ -6,7 +6,7 @@ from torchopt._core.analysis.messages import spelling
 from torchopt._core.diagnostics import codes
 from torchopt._core.facts import dtypes
 from torchopt._core.facts.schemas import find_schema
-from torchopt._core.facts.types import Type
+from torchopt._core.facts.types import TensorType, Type
 from torchopt._core.ir.graph import Op, Operand, Value
 from torchopt._core.rewrite.numbers import build_size
 from torchopt._frontend.evaluator import Evaluator, handles
@@ -101,6 +101,17 @@ def _like_other(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
         return evaluate_view(ev, op, args)
     operands = [all_sizes(ev, args[1]), False] if "expand" in op.name else [all_sizes(ev, args[1])]
     return view(ev, op.name.removesuffix("_as"), args[0], operands, op.result.type)
+
+
+@handles("aten.flatten.using_ints")
+def _flatten(ev: Evaluator, op: Op, args: list[Abstract]) -> Abstract:
+    """With nothing to join it returns the very same object, which a later `unsqueeze_` shows."""
+    source, (first, last) = operand_of(ev, args[0]).type, operand_of(ev, with_defaults(ev, op.name, args)[1:])
+    rank = len(source.shape_or_none or ()) if isinstance(source, TensorType) else 0
+    is_known = rank and type(first) is int and type(last) is int and op.name not in ev.settings.legal
+    if type(args[0]) is Ref and is_known and checked_dim(ev, source, first) == checked_dim(ev, source, last):
+        return same_tensor(ev, op, args[0])
+    return evaluate_view(ev, op, args)
 
 
 @handles("aten.squeeze", "aten.squeeze.dims", "aten.squeeze_copy", "aten.squeeze_copy.dims")
