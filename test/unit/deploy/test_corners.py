@@ -128,3 +128,28 @@ def test_a_returned_copy_keeps_its_values_when_the_original_is_written():
     torch.testing.assert_close(
         torchopt.load(torchopt.compile(Calling(copy_then_write), (x, -x)))(x, x), copy_then_write(x, x)
     )
+
+
+def test_what_reads_a_tensor_before_a_write_sees_the_old_values():
+    def read_then_write(x, y):
+        picked = y.index_select(1, torch.tensor([1, 3]))
+        old = picked.float().expand(2, 5, 5, 2).clone()
+        return old, picked.index_fill_(0, torch.tensor([0, 1]), 3), torch.ones_like(x).sum(-1)
+
+    x, y = torch.ones(5, 2, 2), torch.randn(5, 4).half()
+    torch.testing.assert_close(
+        torchopt.load(torchopt.compile(Calling(read_then_write), (x, y)))(x, y), read_then_write(x, y)
+    )
+
+
+class FlattensNothing(nn.Module):
+    def forward(self, x):
+        y = x + 1
+        same = y.flatten(-1)
+        y.unsqueeze_(0)
+        return same
+
+
+def test_a_flatten_of_one_axis_is_the_tensor_itself():
+    module = torchopt.compile(torch.jit.script(FlattensNothing()), torch.ones(3))
+    assert torchopt.load(module, engine="reference")(torch.ones(3)).shape == (1, 3)

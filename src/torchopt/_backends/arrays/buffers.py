@@ -7,6 +7,8 @@ from itertools import islice
 from torchopt._backends.arrays.array import Array
 from torchopt._core.facts.types import TensorType
 from torchopt._core.ir.graph import Op, Operand, Value
+from torchopt._core.rewrite.decompositions import Declined
+from torchopt._core.rewrite.stamps import is_placeholder
 
 VIEW = "torchopt.view"  # on a Torch op that will be written as views alone
 _SLICES = (
@@ -17,6 +19,7 @@ _VIEWS = (
     "torch_c.from_builtin_tensor", "torch_c.to_builtin_tensor", "tensor.cast", "tensor.expand_shape",
     "tensor.collapse_shape", "torch.aten.view", "torch.aten.unsqueeze", "tosa.reshape", "stablehlo.reshape",
 )  # fmt: skip
+_SIZES = ("torch.aten.size.int", "torch.aten.numel", "tensor.dim", "stablehlo.get_dimension_size")
 _CONTROL_FLOW = ("scf.if", "scf.for", "scf.while", "stablehlo.if", "stablehlo.while")
 _FUSED_VALUES = 100
 _FITS_THE_STACK = 2048
@@ -48,25 +51,28 @@ def storage_of(tensor: Value) -> Value:
 
 
 def apart_from(source: Array, x: Array) -> Array:
-    """`x`, to write `source` into; a copy if that reads it or it is a result, as IREE would overwrite it early."""
+    """`x`, to write `source` into; a copy if anything else reads it, as IREE may overwrite it before that."""
     dim = next((dim for dim, size in enumerate(x.shape) if size != 1), None)
     if dim is None or x.value is None:
         return x
     storages = _possible_storages(x.value)
-    if not (_is_returned(storages[0]) or (source.value and _reads_memory_of(source.value, storages))):
-        return x
-    return in_two_halves(x, dim)
+    if is_placeholder(storages[0]):
+        raise Declined("whether a write needs a copy differs from call to call")
+    is_shared = _has_other_readers(storages[0], x.emitter.builder._before)
+    if is_shared or (source.value and _reads_memory_of(source.value, storages)):
+        return in_two_halves(x, dim)
+    return x
 
 
-def _is_returned(tensor: Value) -> bool:
-    """Itself, or a view of it."""
+def _has_other_readers(tensor: Value, writer: Op | None) -> bool:
+    """Of its elements, directly or through views. To return it is to read it."""
     views = [tensor]
     for view in views:
         for user in view.users:
-            if user.name == "func.return":
-                return True
             if is_view(user) and user.operands[0] is view:
                 views.append(user.results[0])
+            elif user is not writer and user.name not in _SIZES:
+                return True
     return False
 
 

@@ -58,16 +58,24 @@ def _separate_dynamic_tensors(op: Any) -> None:
 
 
 def _store_reduced_constants(root: Any) -> None:
-    """If IREE folds the operand of a reduction to one number, it takes a vector's length for a dynamic size."""
+    """If IREE folds the operand of a reduction to one number, it miscounts the elements."""
     constants: set[Any] = set()
     for op in [*nested(root)]:
         tensors = [x for x in op.operands if isinstance(x.type, ir.RankedTensorType)]
-        if op.name in _SIZES or constants.issuperset(tensors):
+        if op.name in _SIZES or (op.results and constants.issuperset(tensors) and not _is_weight(op)):
             constants.update(op.results)
         if op.name in _REDUCTIONS or _is_reducing_generic(op):
             for at, x in enumerate([*op.operands][: len(op.operands) - len(op.results)] or [op.operands[0]]):
-                if x in constants and _is_dynamic(x.type):
+                if x in constants:
                     _store(op, at)
+
+
+def _is_weight(op: Any) -> bool:
+    """A constant whose elements differ."""
+    values = [value for name, value in op.attributes.items() if name in ("value", "values")]
+    return any(
+        isinstance(op.results[0].type, ir.RankedTensorType) and not getattr(x, "is_splat", False) for x in values
+    )
 
 
 def _is_reducing_generic(op: Any) -> bool:

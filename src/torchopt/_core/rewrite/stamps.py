@@ -46,6 +46,10 @@ def has_static_tensors(op: Op) -> bool:
     return all(type(value.type) is TensorType and value.type.is_static for value in op.inputs() + op.results)
 
 
+def is_placeholder(value: Value) -> bool:
+    return value.producer is _HIDDEN
+
+
 class Stamp:
     """Ops that are in no block, and that compute `outputs` from `placeholders`."""
 
