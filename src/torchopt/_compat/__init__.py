@@ -1,1 +1,1 @@
-"""Every use of a private API of torch or of the library. They are why both versions are pinned."""
+"""Every use of a private API of torch or of the library, and what differs between releases of torch."""

@@ -8,6 +8,7 @@ from typing import Any
 from torchopt._backends.arrays.array import Array
 from torchopt._backends.arrays.registry import Site, axis, known_length, lowers
 from torchopt._backends.lowerings.scalars import as_int, dtype_of_scalar
+from torchopt._compat.releases import arange_truncates_bounds
 from torchopt._core.facts.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from torchopt._core.facts.shapes import from_the_start, if_negative, range_length, replaced, slice_bounds, view_sizes
 from torchopt._core.facts.sizes import Dim, Size, larger, product
@@ -31,7 +32,7 @@ def _never_read(site: Site) -> Any:
 
 @lowers("arange.start_step")
 def _arange(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Array:
-    if site.dtype is INT64:  # for this dtype alone, PyTorch truncates the bounds before it counts
+    if site.dtype is INT64 and arange_truncates_bounds():
         start, end, step = (as_int(site, x) for x in (start, end, step))
     emit, dtype = site.emit, dtype_of_scalar(start, end, step)
     length: Dim | None = site.shape[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from torchopt._compat.releases import arange_truncates_bounds
 from torchopt._core.facts import dtypes, types
 from torchopt._core.facts.choices import unknown
 from torchopt._core.facts.dtypes import FLOAT32, FLOAT64, INT64, DType
@@ -106,7 +107,7 @@ def _range_length(start: Number, end: Number, step: Number) -> Dim:
 
 def arange(start: Number, end: Number, step: Number, dtype: Int | None, *_: Any) -> TensorType:
     found = _chosen_or_inferred(dtype, *sorted((start, end, step), key=lambda x: x is types.NUMBER), 0)
-    if found is INT64:  # for this dtype alone, PyTorch truncates the bounds before it counts
+    if found is INT64 and arange_truncates_bounds():
         start, end, step = (int(x) if isinstance(x, float) and math.isfinite(x) else x for x in (start, end, step))
     return tensor_type([_range_length(start, end, step)], found)
 
