@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
@@ -17,6 +17,19 @@ ScriptObject = torch._C.ScriptModule
 ScriptNoneType = torch._C.NoneType
 inline_script_calls = torch._C._jit_pass_inline
 inline_script_forks = torch._C._jit_pass_inline_fork_wait
+
+
+# torch 2.16 took these three out of `torch.jit`. They are looked up late, so that only their callers need them.
+def script(model: Any) -> Any:
+    return torch.jit._script.script(model)
+
+
+def trace_methods(module: torch.nn.Module, examples: dict[str, Any]) -> Any:
+    return torch.jit._trace.trace_module(module, examples, check_trace=False, strict=False)
+
+
+def load_script(file: BinaryIO) -> torch.jit.ScriptModule:
+    return torch.jit._serialization.load(file, map_location="cpu")
 
 
 def schema_of(overload: Any) -> Any:

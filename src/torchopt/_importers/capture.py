@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from torchopt._compat.pytorch import pytree, share_members
+from torchopt._compat.pytorch import pytree, script, share_members, trace_methods
 from torchopt._core.diagnostics.records import Diagnostic, Note
 from torchopt._importers.examples import Call
 from torchopt._importers.model_state import Change, preserved, without_fused_attention
@@ -96,7 +96,7 @@ def _export_or_script(model: Any, calls: Mapping[str, Call], keeps_whole: Callab
 def _script(model: Any, calls: Mapping[str, Call]) -> Imported:
     is_module = isinstance(model, torch.nn.Module)
     with refusing("TorchScript cannot compile the model"), keeping_writes():
-        scripted = torch.jit.script(model)
+        scripted = script(model)
     return Imported(import_script_module(scripted, calls, model if is_module else None), SCRIPT_FRONTEND)
 
 
@@ -139,7 +139,7 @@ def _trace(model: Any, calls: Mapping[str, Call]) -> Imported:
         with preserved(model) as before, without_fused_attention(), refusing("cannot trace the model"):
             padded: set[str] = set()
             wrapper = _on_flat_tensors(model, calls, padded)
-            traced = torch.jit.trace_module(wrapper, examples, check_trace=False, strict=False)
+            traced = trace_methods(wrapper, examples)
             for name in padded:
                 drop_extra_results(getattr(traced, name).graph)
             return traced, before.changes()

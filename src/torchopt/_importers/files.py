@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import torch
 
 from torchopt._compat.archives import PT2ArchiveReader, load_exported, script_records
-from torchopt._compat.pytorch import has_script_method
+from torchopt._compat.pytorch import has_script_method, load_script
 from torchopt._importers.refusal import CannotImport, refusing
 from torchopt._importers.untrusted import code_in_exported, code_in_script
 
@@ -45,7 +45,7 @@ def load_program(
         if "constants.pkl" in members:
             _refuse_code(path, [] if trusted else code_in_script(script_records(file, (".py", "model.json"))))
             file.seek(0)
-            return torch.jit.load(file, map_location="cpu")
+            return load_script(file)
     what = (
         "holds what `torch.save` writes, which has no program" if "data.pkl" in members else "holds no PyTorch program"
     )

@@ -1,5 +1,6 @@
 """Control flow, scalars and dynamic sizes on TOSA and StableHLO."""
 
+import jit
 import pytest
 import torch
 from batches import call, check_calls
@@ -18,7 +19,7 @@ both_targets = pytest.mark.parametrize("target", ["tosa", "stablehlo"])
 def check_function(function, target, *inputs, dynamic=(), options=""):
     """Compiles a function of one tensor, whose `dynamic` sizes may differ, and runs it on each input."""
     placeholder = TensorPlaceholder.like(inputs[0], dynamic)
-    module = Module(import_script_module(torch.jit.script(function), [placeholder]))
+    module = Module(import_script_module(jit.script(function), [placeholder]))
     run_passes(module, "torchscript-module-to-torch-backend-pipeline", backend(target, options))
     for x in inputs:
         assert_same(execute(module, [x]), tree_leaves(function(x.clone())))

@@ -1,5 +1,6 @@
 """`torchopt-import`."""
 
+import jit
 import pytest
 import torch
 from click.testing import CliRunner
@@ -22,7 +23,7 @@ class Scale(nn.Module):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    torch.jit.save(torch.jit.script(Scale()), "scale.pt")
+    jit.save(jit.script(Scale()), "scale.pt")
     return tmp_path
 
 

@@ -6,6 +6,7 @@ import os
 import zipfile
 from pathlib import Path
 
+import jit
 import pytest
 import torch
 from click.testing import CliRunner
@@ -139,7 +140,7 @@ class Restored(nn.Module):
 
 
 def test_torchscript_is_not_restored_by_its_own_code():
-    torch.jit.save(torch.jit.script(Restored()), "net.pt")
+    jit.save(jit.script(Restored()), "net.pt")
     assert_refused(CliRunner().invoke(main, ["net.pt", "--input", "2xf32"]), "__setstate__")
     assert CliRunner().invoke(main, ["net.pt", "--input", "2xf32", "--trust"]).exit_code == 0
     assert Path("marker").exists()

@@ -10,6 +10,7 @@ import sysconfig
 from collections import namedtuple
 from pathlib import Path
 
+import jit
 import pytest
 import torch
 from harness import assert_same
@@ -156,7 +157,7 @@ def test_fx_graph_that_fills_through_a_view():
         return shifted
 
     ids = torch.tensor([[7, 5, 2]])
-    module = torchopt.compile(torch.jit.script(scripted_fx(shift, X, ids)), (X, ids), OutputType.RAW, use_tracing=True)
+    module = torchopt.compile(jit.script(scripted_fx(shift, X, ids)), (X, ids), OutputType.RAW, use_tracing=True)
     torchopt.run_pipeline_with_repro_report(module, "builtin.module(torchscript-module-to-torch-backend-pipeline)")
     assert_matches(module, shift, X, ids)
 
@@ -183,7 +184,7 @@ def test_traced_module_with_shared_layers_that_returns_lists():
             return [conv(a) for conv in self.left], [conv(b) for conv in self.right]
 
     model, args = Towers(), [X[None], -X[None]]
-    assert_matches(torchopt.compile(torch.jit.trace(model, args), args), model, *args)
+    assert_matches(torchopt.compile(jit.trace(model, args), args), model, *args)
 
 
 def test_check_numerics_finds_what_the_capture_lost():
@@ -230,7 +231,7 @@ def test_wrong_calls(options, message):
 
 
 def test_failure_carries_diagnostics_and_a_reproducer(tmp_path):
-    model = torch.jit.script(small_net())
+    model = jit.script(small_net())
     with pytest.raises(CompileError, match="Lowering to torch failed") as caught:
         torchopt.compile(model, torch.ones(2, 5))
     error = pickle.loads(pickle.dumps(caught.value))

@@ -2,6 +2,7 @@
 
 import itertools
 
+import jit
 import numpy as np
 import onnx
 import pytest
@@ -67,7 +68,7 @@ class SumOfNothing(nn.Module):
 
 def test_the_sum_and_product_of_nothing_are_folded_rightly():
     x = torch.ones(2)
-    program = torchopt.load(torchopt.compile(torch.jit.script(SumOfNothing()), x), engine="reference")
+    program = torchopt.load(torchopt.compile(jit.script(SumOfNothing()), x), engine="reference")
     torch.testing.assert_close(program(x), SumOfNothing()(x))
 
 

@@ -1,6 +1,7 @@
 """Scripted programs through the frontend, against eager PyTorch."""
 
 import harness
+import jit
 import pytest
 import torch
 from torch import Tensor, nn
@@ -221,7 +222,7 @@ def test_a_wildcard_size_is_static_when_dynamic_sizes_cancel():
         y = F.linear(x, torch.ones(5, 3)).relu().transpose(0, 1).transpose(0, 1)
         return y.reshape(x.size(0), -1)
 
-    native = import_script_module(torch.jit.script(program), [TensorPlaceholder([-1, 3], torch.float32)])
+    native = import_script_module(jit.script(program), [TensorPlaceholder([-1, 3], torch.float32)])
     module = harness.Module(native)
     harness.run_passes(module, "torch-specialize")
     assert module.functions()[0].regions[0].terminator.operands[0].type.shape == (None, 5)

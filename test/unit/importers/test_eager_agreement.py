@@ -1,5 +1,6 @@
 """Programs on which a capture is easily wrong: aliases, numbers, guards, custom ops and gradients."""
 
+import jit
 import pytest
 import torch
 from torch import nn
@@ -129,7 +130,7 @@ class Reassigning(nn.Module):
 @pytest.mark.parametrize("start", [torch.ones(3, 2).T, torch.ones(2, 1).expand(2, 3)], ids=["transposed", "expanded"])
 def test_a_write_that_depends_on_the_strides_of_a_reassigned_attribute_is_refused(start):
     with pytest.raises(torchopt.CompileError, match="may or may not be an alias|sometimes expanded"):
-        torchopt.compile(torch.jit.script(Reassigning(start)), torch.ones(2, 3))
+        torchopt.compile(jit.script(Reassigning(start)), torch.ones(2, 3))
 
 
 @pytest.mark.parametrize(("output_type", "engine"), [("linalg-on-tensors", "reference"), ("torch", "iree")])

@@ -3,6 +3,7 @@
 import enum
 import io
 
+import jit
 import pytest
 import torch
 from harness import assert_same
@@ -109,8 +110,8 @@ def test_attributes_of_every_kind():
 def test_loaded_module_calls_its_own_functions():
     file = io.BytesIO()
     model = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.LayerNorm(4))
-    torch.jit.save(torch.jit.script(model), file)
-    assert_matches(torchopt.compile(torch.jit.load(io.BytesIO(file.getvalue())), X, "raw"), model, X)
+    jit.save(jit.script(model), file)
+    assert_matches(torchopt.compile(jit.load(io.BytesIO(file.getvalue())), X, "raw"), model, X)
 
 
 def test_op_that_the_dialect_lacks_is_an_operator():

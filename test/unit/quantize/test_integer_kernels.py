@@ -141,6 +141,7 @@ def test_what_stays_in_floats_is_named():
 
 
 def test_the_example_goes_to_the_npu_whole(tmp_path):
+    pytest.importorskip("ethosu", reason="Vela has no wheel for this Python")
     torch.manual_seed(0)
     images = [torch.randn(1, 3, 32, 32) for _ in range(4)]
     model = quantize_for_npu.quantized(quantize_for_npu.network(), images)

@@ -1,5 +1,6 @@
 """A trace does its size arithmetic in rank-0 tensors. Static sizes must stay static through it."""
 
+import jit
 import pytest
 import torch
 from harness import assert_same
@@ -31,7 +32,7 @@ def test_a_computed_size_is_eagers(size, shape):
         return x.sum().expand(size(*(torch.as_tensor(n) if type(n) is int else n for n in x.shape)))
 
     x = torch.ones(5, 7)
-    traced = torch.jit.trace(program, x, check_trace=False)
+    traced = jit.trace(program, x, check_trace=False)
     module = torchopt.compile(traced, TensorPlaceholder(shape, torch.float32))
     assert ("?" in str(module)) == (-1 in shape)
     assert_same(run_module(module, [x]), [program(x)])

@@ -3,6 +3,7 @@
 import copy
 import functools
 
+import jit
 import own_samples
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -150,7 +151,7 @@ def script_module(model, inputs, hide_sizes=False):
 
     shapes = [[-1 if hide_sizes and n != 1 else n for n in x.shape] for x in inputs]
     placeholders = [TensorPlaceholder(shape, x.dtype) for shape, x in zip(shapes, inputs)]
-    return Module(import_script_module(torch.jit.script(model), placeholders))
+    return Module(import_script_module(jit.script(model), placeholders))
 
 
 def check_program(model, *inputs, target=None, hide_sizes=False, options="", tolerance=None):
