@@ -15,7 +15,8 @@ import torch.ao.quantization.fx._decomposed  # registers the quantized_decompose
 from stamps import stamp
 from torch_mlir.dialects import _torch_ops_gen
 
-TABLE = Path(__file__).parent.parent / "src/torchopt/_core/facts/schemas.tsv"
+ROOT = Path(__file__).parents[1]
+TABLE = ROOT / "src/torchopt/_core/facts/schemas.tsv"
 NAMESPACES = ("aten", "prim", "prims", "quantized_decomposed", "torchopt")
 OUR_OPS = (
     "torchopt::rotary_embedding(Tensor self, Tensor cos, Tensor sin, bool interleaved=False) -> Tensor",
@@ -92,10 +93,28 @@ def table_text() -> str:
     return "\n".join([header, *sorted(lines.values())]) + "\n"
 
 
+def signatures(text: str) -> dict[str, str]:
+    """By op, its operands and results without their names."""
+    rows = (line.split("\t") for line in text.splitlines()[1:])
+    return {name: re.sub(r"(^|;)\w*", ";", f"{operands};->;{results}") for name, operands, results, _ in rows}
+
+
+def changed_ops() -> list[str]:
+    """The ops that we have a record for, and that the installed torch calls in another way than the table says."""
+    recorded = {line.split()[0] for line in (ROOT / "src/torchopt/_ops/index.tsv").read_text().splitlines()}
+    old, new = signatures(TABLE.read_text()), signatures(table_text())
+    return sorted(name for name in recorded & old.keys() & new.keys() if old[name] != new[name])
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="only fail if the table is out of date")
-    if not parser.parse_args().check:
+    parser.add_argument("--compatible", action="store_true", help="only fail if an op of ours has another signature")
+    options = parser.parse_args()
+    if options.compatible:
+        if changed := changed_ops():
+            sys.exit(f"the installed torch has other signatures for {', '.join(changed)}")
+    elif not options.check:
         TABLE.write_text(table_text())
     elif TABLE.read_text() != table_text():
         sys.exit("the schemas are out of date: run tools/generate_schemas.py")

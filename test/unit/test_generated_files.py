@@ -8,10 +8,12 @@ import aten_samples
 import pytest
 import refusals
 from operator_sweep import TARGETS
-from stamps import stamp
+from stamps import has_default_torch, stamp
 
 ROOT = Path(__file__).parents[2]
 COVERAGE = ROOT / "docs" / "coverage.md"
+
+on_the_default_torch = pytest.mark.skipif(not has_default_torch(), reason="the tables come from another torch")
 
 
 def source_file(name):
@@ -23,6 +25,7 @@ def tool(name, *arguments):
     subprocess.run([sys.executable, ROOT / "tools" / name, *arguments], check=True)
 
 
+@on_the_default_torch
 @pytest.mark.parametrize(
     ("path", "packages"),
     [
@@ -36,12 +39,13 @@ def test_a_table_comes_from_the_installed_versions(path, packages):
     assert f" {stamp(*packages)}:" in path.read_text().partition("\n")[0]
 
 
+@on_the_default_torch
 def test_the_coverage_page_comes_from_the_installed_versions():
     assert f"with {stamp('torch', 'torch-mlir')}." in COVERAGE.read_text()
 
 
 def test_the_schemas_are_current():
-    tool("generate_schemas.py", "--check")
+    tool("generate_schemas.py", "--check" if has_default_torch() else "--compatible")
 
 
 def test_the_table_of_onnx_ops_is_current():
@@ -53,6 +57,7 @@ def test_the_fits_are_current(thorough):
 
 
 @pytest.mark.thorough
+@on_the_default_torch
 def test_the_index_of_opinfo_is_current():
     tool("index_opinfo.py", "--check")
 
