@@ -21,3 +21,8 @@ def torch_is_before(major: int, minor: int) -> bool:
 def arange_truncates_bounds() -> bool:
     """Whether a range of int64 cuts its bounds and step to whole numbers before it counts. No other dtype does."""
     return torch_is_before(2, 14)
+
+
+def angle_sees_negative_zero() -> bool:
+    """Whether the angle of a real -0.0 is pi, and not 0."""
+    return not torch_is_before(2, 16)

@@ -36,3 +36,8 @@ def test_a_range_of_integers_with_fractions_from_the_run():
     compiled = run(program, torch.ones(3), "script")
     for bounds in torch.tensor(RANGES):
         torch.testing.assert_close(compiled(bounds), program(bounds))
+
+
+def test_the_angle_of_a_negative_zero():
+    x = torch.tensor([-0.0, 0.0, -2.0, 3.0, -torch.nan])
+    torch.testing.assert_close(run(lambda x: x.angle(), x, "export")(x), x.angle(), equal_nan=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from torchopt._compat.releases import angle_sees_negative_zero
 from torchopt._ops.common.numeric import filled, float_op, is_nan
 from torchopt._ops.rules import elementwise, views
 from torchopt.api import Builder, Tensor, Trait, declare, dtypes, op
@@ -72,7 +73,10 @@ def angle(aten: Builder, x: Tensor) -> Tensor:
     if x.dtype.is_complex:
         real, imag = parts(x)
         return imag.atan2(real)
-    return select(is_nan(x), x, select(x < 0, math.pi, 0.0, x.dtype))
+    is_negative = x < 0
+    if angle_sees_negative_zero():
+        is_negative = is_negative | (x.reciprocal() < 0)  # TOSA cannot read a sign bit
+    return select(is_nan(x), x, select(is_negative, math.pi, 0.0, x.dtype))
 
 
 @op("aten.sgn", type_rule=elementwise.unchanged)
