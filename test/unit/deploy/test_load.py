@@ -98,3 +98,10 @@ def test_the_language_model_example_generates_eagers_text():
     torch.manual_seed(0)
     model = generate.Decoder().eval()
     assert generate.generate(*generate.compiled(model), "ab", 9) == generate.generate(model, model, "ab", 9)
+
+
+def test_an_old_iree_is_refused(monkeypatch):
+    module = torchopt.compile(lambda x: x + 1, torch.ones(2))
+    monkeypatch.setattr("iree.compiler.version.VERSION", "3.9.0rc1")
+    with pytest.raises(RuntimeError, match=r"IREE 3\.9\.0rc1 computes some programs wrongly"):
+        torchopt.load(module)

@@ -42,6 +42,7 @@ def build_artifact(module: Any, machine: Machine = Machine(), weights: Files = N
     flags = [*_FLAGS, *machine.flags()]
     if not is_installed("iree.compiler"):
         raise RuntimeError("IREE is not installed; `pip install 'torchopt[iree]'` adds it")
+    _refuse_an_old_iree()
     with ONE_AT_A_TIME, storing(SMALLEST_IN_A_FILE) as store, tempfile.TemporaryDirectory(prefix="torchopt-") as folder:
         lowered = lower_for_iree(_with_weights_aside(module, store), machine)
         embedded, external = _weights_of(lowered, store)
@@ -62,6 +63,18 @@ def build_artifact(module: Any, machine: Machine = Machine(), weights: Files = N
         for_profiles = layers.kernels_in(schedule, numbered), _arithmetic_by_layer(module)
         Manifest(machine.device, signatures, overwritten, external, _is_small(lowered), *for_profiles).add_to(path)
         return read_artifact(path)
+
+
+def _refuse_an_old_iree() -> None:
+    """With IREE 3.13, `unique` of a dynamic size gives wrong values, and nothing says so."""
+    try:
+        from iree.compiler.version import VERSION
+    except ImportError:  # a build from source
+        return
+    if tuple(map(int, re.findall(r"\d+", VERSION)[:2])) < (3, 14):
+        raise RuntimeError(
+            f"IREE {VERSION} computes some programs wrongly; `pip install 'torchopt[iree]'` upgrades it to 3.14"
+        )
 
 
 def iree_input(module: Any, machine: Machine) -> bytes:
