@@ -213,5 +213,7 @@ def test_the_plain_path_imports_little(flags, unwanted):
     command = [sys.executable, "-X", "importtime", TORCHOPT, write("in.mlir", GOOD), *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    if sys.version_info >= (3, 14):
+        imported.discard("inspect")  # the bindings import `logging`, which now brings it
     # The bindings try to import numpy, and find it masked.
     assert imported & {name + "._core" * (name == "numpy") for name in unwanted.split()} == set()

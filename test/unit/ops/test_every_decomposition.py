@@ -29,6 +29,7 @@ ROUNDED_OFTEN = ("grid_sampler", "addbmm", "addr")  # eager rounds halves at eac
 OVERFLOW_IN_HALVES = ("matrix_exp", "soft_margin", "with_logits")  # eager computes these in 16 bits
 INEXACT = ("matrix_exp", "special_bessel", "airy")  # ill-conditioned, or inexact in PyTorch itself
 ANY_INDEX_WILL_DO = ("topk", "kthvalue", "aten.mode", "nanmedian")
+DROPPED = ("aten.cholesky", "aten.qr")  # by later releases of torch
 
 
 def quantized_per_tensor(x):
@@ -136,6 +137,8 @@ def check(name, args, kwargs, hide_sizes):
 
 @pytest.mark.parametrize("name", OPS)
 def test_has_a_sample_and_matches_eager(name, thorough, expect_refusals):
+    if name in DROPPED and not hasattr(torch.ops.aten, name.removeprefix("aten.")):
+        pytest.skip("this torch no longer has the op")
     outcomes, found = {}, samples(name, thorough)
     assert found, "OpInfo does not call this op: give it a sample in support/samples/"
     for number, ((dtype, label), (args, kwargs)) in enumerate(found.items()):

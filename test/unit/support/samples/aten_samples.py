@@ -72,11 +72,12 @@ def _index():
 
 @functools.cache
 def recorded(entry_name, dtype):
-    return cached(f"{entry_name}-{dtype}", lambda: _record(entries()[entry_name], dtype))
+    """Empty for an entry that a later torch than the index's has dropped."""
+    return cached(f"{entry_name}-{dtype}", lambda: _record(entries().get(entry_name), dtype))
 
 
 def _record(entry, dtype):
-    if dtype not in entry.supported_dtypes("cpu") or "sparse" in entry.name:
+    if entry is None or dtype not in entry.supported_dtypes("cpu") or "sparse" in entry.name:
         return {}
     recorder = _Recorder()
     with warnings.catch_warnings(), torch.random.fork_rng(), contextlib.suppress(Exception):

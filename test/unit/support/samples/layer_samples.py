@@ -370,6 +370,7 @@ def _backward():
     yield "_pdist_backward", *[(t(3), x, p, torch.pdist(x, p)) for p in (0.0, 0.5, 1.0, 2.0, float("inf"))]
     points = t(2, 5, 4)
     yield "_cdist_backward", *[(t(2, 5, 3), points, x, p, torch.cdist(points, x, p)) for p in (1.0, 3.0)]
+    yield "_euclidean_dist", (t(2, 5, 3), t(2, 4, 3))
     yield "_cdist_backward", (t(0, 5, 3), t(1, 5, 4), t(0, 3, 4), 3.0, t(0, 5, 3))
     yield "masked_scatter_backward", (x, labels > 0, [2, 5]), (x, labels[0] > 0, [6]), (x, labels > 9, [0])
     yield from _segment_gradients()
