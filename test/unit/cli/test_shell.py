@@ -71,7 +71,7 @@ def test_shared_messages_name_only_flags_that_both_commands_have():
     """Any other flag must come with the name of its command."""
     known = {flag for parameter in import_model.main.params for flag in parameter.opts}
     source, named = Path(import_model.__file__).parents[1], []
-    for path in set(source.rglob("*.py")) - set(source.glob("_cli/*.py")):
+    for path in set(source.rglob("*.py")) - set(source.glob("_cli/**/*.py")):
         if re.search(r"[ `]--[a-z]", code := path.read_text()):
             nodes = list(ast.walk(ast.parse(code)))
             docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
