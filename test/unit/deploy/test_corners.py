@@ -152,5 +152,16 @@ class FlattensNothing(nn.Module):
 
 
 def test_a_flatten_of_one_axis_is_the_tensor_itself():
-    module = torchopt.compile(torch.jit.script(FlattensNothing()), torch.ones(3))
+    module = torchopt.compile(jit.script(FlattensNothing()), torch.ones(3))
     assert torchopt.load(module, engine="reference")(torch.ones(3)).shape == (1, 3)
+
+
+@pytest.mark.parametrize("output_type", ["torch", "stablehlo", "tosa"])
+def test_the_halves_of_a_dynamic_slice_are_rotated(output_type):
+    def rotate_the_rest(x, y):
+        rest = (x + y)[:, 3:]
+        return torch.cat([-rest[..., 4:], rest[..., :4]], -1)
+
+    x, sizes = torch.randn(2, 7, 8), {1: torch.export.Dim("n", min=6)}
+    module = torchopt.compile(Calling(rotate_the_rest), (x, -x), output_type, dynamic_shapes=[sizes, sizes])
+    torch.testing.assert_close(torchopt.load(module)(x, x), rotate_the_rest(x, x))

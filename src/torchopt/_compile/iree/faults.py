@@ -16,6 +16,7 @@ _REARRANGING = (
     "stablehlo.transpose", "tosa.reshape", "tosa.transpose",
 )  # fmt: skip
 _GATHERS = ("stablehlo.gather", "stablehlo.reverse", "tosa.gather", "tosa.reverse")
+_JOINS = ("tensor.concat", "stablehlo.concatenate", "tosa.concat")
 _SIZES = ("stablehlo.get_dimension_size", "tosa.dim")
 _REDUCTIONS = ("tm_tensor.scan", "stablehlo.reduce", "tosa.reduce_sum", "tosa.reduce_product")
 _MOST_FUSED_OPS = 100
@@ -36,6 +37,8 @@ def add_barriers(root: Any) -> None:
         elif op.name == "tm_tensor.sort":  # it would compute the operands on its small stack
             for at in range(len(op.operands)):
                 _store(op, at)
+        elif op.name in _JOINS and _rotates_a_slice(op):
+            _store(producer(op.operands[1]), 0)
         elif op.name == "tensor.insert_slice" and _is_reshaped_padding(op.operands[0]):
             _store(op, 0)
 
@@ -105,6 +108,13 @@ def _store_for_scatter(op: Any) -> None:
     if set(target.type.shape) == {1} and _producer_name(target) == "tensor.expand_shape":
         _store(producer(target), 0)
     _store_if_sliced(op, 2, op)
+
+
+def _rotates_a_slice(join: Any) -> bool:
+    """IREE fuses `cat(-second half, first half)`, and takes a dynamic slice along another axis for the whole."""
+    if len(join.operands) != 2 or not _is_dynamic(join.result.type) or _producer_name(join.operands[1]) not in _SLICES:
+        return False
+    return _producer_name(producer(join.operands[1]).operands[0]) in _SLICES
 
 
 def _is_reshaped_padding(tensor: Any) -> bool:
