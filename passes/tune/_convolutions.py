@@ -21,11 +21,12 @@ from torchopt.api.shapes import (
     product,
     repeat_each,
     reshape,
+    swap_axes,
 )
 
 from . import _winograd as winograd
 from ._cpu import CACHE_BYTES, Cpu
-from ._shapes import every, padded_to
+from ._shapes import every, is_stored, padded_to
 
 _FEW_GROUPS = 8  # each of so many is a convolution of its own
 _MOST_COPIES = 27  # of the input, as the columns of a product
@@ -163,7 +164,14 @@ def _by_columns(x: Tensor, weight: Tensor, window: Window, groups: int, dtype: D
     else:
         columns = join([window.shifted(x, tap, counts) for tap in taps_of(kernel)], x.rank - 1)
     rows = product([batch, *counts])
-    if groups == 1:
+    if groups == 1 and taps > 1 and not is_stored(weight) and type(rows) is int and rows < filters:
+        # Weights that are arguments would be rearranged in each call, and the columns are the smaller of the two.
+        columns = swap_axes(reshape(columns, [rows, taps, channels]), 1, 2)
+        by_filter = reshape(
+            permute(weight, [weight.rank - 1, weight.rank - 2, *range(len(kernel))]), [filters, channels * taps]
+        )
+        result = merge_axes(columns, 1, 2).to(dtype) @ swap_axes(by_filter, 0, 1).to(dtype)
+    elif groups == 1:
         result = reshape(columns, [rows, taps * channels]).to(dtype) @ reshape(weight, [taps * channels, filters]).to(
             dtype
         )

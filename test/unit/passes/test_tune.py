@@ -97,6 +97,14 @@ def test_convolutions_of_dynamic_sizes(seeds):
         assert "aten.convolution" not in check(cases, lambda shape: range(2, len(shape)), spoil=False)
 
 
+def test_convolutions_whose_weights_are_arguments():
+    cases = [
+        (lambda x, w: torch.conv2d(x, w, None, 1, 1), [(1, 130, 3, 5), (150, 130, 3, 3)]),
+        (lambda x, w: torch.conv1d(x, w, None, 2), [(2, 5, 6), (11, 5, 2)]),
+    ]
+    assert "aten.convolution" not in check(cases)
+
+
 def test_winograd_is_for_optimize_alone():
     cases = [(nn.Conv2d(72, 80, 3, padding=1), [(1, 72, 13, 18)])]
     assert "[36,20,72]" in check(cases, optimize=True, spoil=False)
