@@ -40,6 +40,7 @@ class IreeCpuPipeline(Pipeline, name="torch-tune-for-iree-cpu-pipeline"):
             f"torch-decompose{{legal-ops={_KERNELS}}}",
             "torch-simplify",
             f"torch-tune-products{{{cpu}}}",
+            "torch-tune-reductions",
             "torch-tune-functions",
             "torch-gather-epilogues",
             "torch-simplify",

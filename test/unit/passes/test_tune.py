@@ -105,6 +105,14 @@ def test_convolutions_whose_weights_are_arguments():
     assert "aten.convolution" not in check(cases)
 
 
+def test_reductions_across_long_rows():
+    cases = [
+        (nn.Softmax(1), [(2, 21, 33, 32)]),
+        (lambda x: x.amax(0) + x.sum(-2), [(75, 1030)]),
+    ]
+    assert "aten.amax" not in check(cases)
+
+
 def test_winograd_is_for_optimize_alone():
     cases = [(nn.Conv2d(72, 80, 3, padding=1), [(1, 72, 13, 18)])]
     assert "[36,20,72]" in check(cases, optimize=True, spoil=False)
