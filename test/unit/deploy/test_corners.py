@@ -165,3 +165,15 @@ def test_the_halves_of_a_dynamic_slice_are_rotated(output_type):
     x, sizes = torch.randn(2, 7, 8), {1: torch.export.Dim("n", min=6)}
     module = torchopt.compile(Calling(rotate_the_rest), (x, -x), output_type, dynamic_shapes=[sizes, sizes])
     torch.testing.assert_close(torchopt.load(module)(x, x), rotate_the_rest(x, x))
+
+
+def test_a_count_of_what_always_holds():
+    model, x = Calling(lambda x, y: ((x == x).sum(1), y.nanmedian(1).values)), torch.arange(15, dtype=torch.int32).view(3, 5)
+    torch.testing.assert_close(torchopt.load(torchopt.compile(model, (x, -x)))(x, x), model(x, x))
+
+
+def test_a_loop_starts_from_a_constant_of_dynamic_size():
+    model, sizes = Calling(torch.special.chebyshev_polynomial_v), {0: torch.export.Dim("n")}
+    x, n = torch.rand(5), torch.arange(5.0)
+    module = torchopt.compile(model, (x, n), dynamic_shapes=[sizes, sizes])
+    torch.testing.assert_close(torchopt.load(module)(x, n), model(x, n), rtol=1e-4, atol=1e-4)

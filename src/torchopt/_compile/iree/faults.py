@@ -27,6 +27,8 @@ def add_barriers(root: Any) -> None:
     _store_reduced_constants(root)
     for op in [*nested(root)]:
         if op_name(op) in _CONTROL_FLOW:
+            _separate_dynamic_tensors(op, *([*block][-1].operation for region in op.regions for block in region.blocks))
+        elif op.name in ("scf.for", "scf.while"):  # our linalg copies them, but IREE folds the copy of a constant
             _separate_dynamic_tensors(op)
         elif op.name in _GATHERS:
             _store_if_sliced(op, 0, op)
@@ -47,14 +49,13 @@ def _store(user: Any, at: int, before: Any = None) -> None:
     user.operands[at] = _behind_a_barrier(user.operands[at], before or user)
 
 
-def _separate_dynamic_tensors(op: Any) -> None:
-    """Those that enter or leave a branch or a loop. Our linalg needs none of this, since it copies such tensors.
+def _separate_dynamic_tensors(*users: Any) -> None:
+    """Those that enter or leave a branch or a loop.
 
     IREE packs several tensors into one buffer. If it cannot bound a size, it loses the offset of the tensors after that
     one wherever two paths meet, and reads the wrong tensor.
     """
-    ends = [[*block][-1].operation for region in op.regions for block in region.blocks]
-    for user in (op, *ends):
+    for user in users:
         for at, value in enumerate([*user.operands]):
             if _is_dynamic(value.type) and isinstance(value, ir.OpResult):
                 _store(user, at)
@@ -69,8 +70,15 @@ def _store_reduced_constants(root: Any) -> None:
             constants.update(op.results)
         if op.name in _REDUCTIONS or _is_reducing_generic(op):
             for at, x in enumerate([*op.operands][: len(op.operands) - len(op.results)] or [op.operands[0]]):
-                if x in constants:
+                if x in constants or (producer(x) is not None and _sums_integers(op)):
                     _store(op, at)
+
+
+def _sums_integers(op: Any) -> bool:
+    """It folds `x == x` and the like of integers, so any computed operand may turn out to be a constant."""
+    is_integer = isinstance(op.results[0].type.element_type, ir.IntegerType)
+    steps = {inner.name.partition(".")[2] for inner in nested(op)}
+    return is_integer and len(op.operands) == 2 and bool(steps & {"addi", "muli", "add", "multiply"})
 
 
 def _is_weight(op: Any) -> bool:
