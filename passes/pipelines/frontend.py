@@ -35,7 +35,7 @@ class _FrontendPipeline(Pipeline):
         if wanted := sorted(name for name in legal_names(legal) if has_trait(name, Trait.COMPOSITE)):
             steps += [decompose(composites="keep"), f"torch-recognize{{ops={','.join(wanted)}}}"]
         last = decompose(composites="keep" if self.keep_composites else "too")
-        return [*steps, last, TorchCheckContract(legal_ops=legal)]
+        return [*steps, last, TorchCheckContract(legal_ops=legal, composites=self.keep_composites)]
 
 
 class TorchscriptPipeline(_FrontendPipeline, name="torchscript-module-to-torch-backend-pipeline"):

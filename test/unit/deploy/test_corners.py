@@ -168,7 +168,10 @@ def test_the_halves_of_a_dynamic_slice_are_rotated(output_type):
 
 
 def test_a_count_of_what_always_holds():
-    model, x = Calling(lambda x, y: ((x == x).sum(1), y.nanmedian(1).values)), torch.arange(15, dtype=torch.int32).view(3, 5)
+    model, x = (
+        Calling(lambda x, y: ((x == x).sum(1), y.nanmedian(1).values)),
+        torch.arange(15, dtype=torch.int32).view(3, 5),
+    )
     torch.testing.assert_close(torchopt.load(torchopt.compile(model, (x, -x)))(x, x), model(x, x))
 
 
@@ -177,3 +180,13 @@ def test_a_loop_starts_from_a_constant_of_dynamic_size():
     x, n = torch.rand(5), torch.arange(5.0)
     module = torchopt.compile(model, (x, n), dynamic_shapes=[sizes, sizes])
     torch.testing.assert_close(torchopt.load(module)(x, n), model(x, n), rtol=1e-4, atol=1e-4)
+
+
+def test_a_composite_that_the_dialect_lacks_loads():
+    def rotate(x, y):
+        return x * y.cos() + torch.cat([-x[..., 4:], x[..., :4]], -1) * y.sin()
+
+    x = torch.randn(3, 8)
+    module = torchopt.compile(Calling(rotate), (x, -x), backend_legal_ops=["torchopt.rotary_embedding"])
+    assert "torchopt.rotary_embedding" in str(module)
+    torch.testing.assert_close(torchopt.load(module)(x, x), rotate(x, x))
