@@ -11,6 +11,7 @@ import onnxruntime
 from onnx import helper, numpy_helper, parser
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
+BYTES = (np.uint8, np.int8)
 MICROSOFT = "com.microsoft"
 F16, BF16, F32, F64 = map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
 FLOATS = (F32, F32, F16, F16, F64, BF16)

@@ -5,7 +5,10 @@ import itertools
 import pkgutil
 
 import onnx
+import onnx_image_draws  # noqa: F401
 import onnx_layer_draws  # noqa: F401
+import onnx_quantized_draws  # noqa: F401
+import onnx_sequence_draws  # noqa: F401
 import onnx_tensor_draws  # noqa: F401
 import pytest
 from onnx_checking import check
